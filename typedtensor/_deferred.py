@@ -1,32 +1,58 @@
-"""The parts of the package that are imported when first used, to keep `import` quick."""
+"""The package's names, each imported when it is first used.
+
+So a program pays only for the parts that it uses, and mypy loads the plugin without NumPy.
+"""
 
 import os
 import sys
 from importlib import import_module
 from typing import Any, Final
 
-from ._tensor.spellings import missing_function
-
 _PACKAGE: Final = sys.modules["typedtensor"]
 _SUBPACKAGES: Final = ("data", "distributed", "nn", "optim", "testing")
-_HOMES: Final = {
-    "checked": "._checking.decorator",
-    "set_checks": "._checking.decorator",
-    "load": "._checkpoint",
-    "load_tensors": "._checkpoint",
-    "save": "._checkpoint",
-    "save_tensors": "._checkpoint",
-    "compile": "._compiler.function",
-    "detect_nans": "._debugging",
+_NAMES: Final = {
+    "_checking.decorator": "checked set_checks",
+    "_checkpoint": "load load_tensors save save_tensors",
+    "_compiler.function": "compile",
+    "_debugging": "detect_nans",
+    "_devices.dtypes": "DType bf16 bool_ f16 f32 f64 i32 i64 u8",
+    "_devices.random": "seed",
+    "_shapes.errors": (
+        "CheckpointError ConfigError DeviceError DTypeError GraphError ShapeError TapeError "
+        "TypedTensorError VarStoreError"
+    ),
+    "_tensor.algebra": "Add Batch Div Mul Sub",
+    "_tensor.core": "NoTape OwnsTape Tape",
+    "_tensor.creation": (
+        "arange eye full full_like linspace ones ones_like rand rand_like randint randn "
+        "randn_like tensor zeros zeros_like"
+    ),
+    "_tensor.custom": "custom_op",
+    "_tensor.distributions": "Distribution",
+    "_tensor.elementwise": "maximum minimum where",
+    "_tensor.gradients": "Gradients",
+    "_tensor.graphs": "Feed Graph graph",
+    "_tensor.indexing": "categorical",
+    "_tensor.joining": "concat stack",
+    "_tensor.notation": "einsum rearrange",
+    "_tensor.ranks": "Tensor0D Tensor1D Tensor2D Tensor3D Tensor4D Tensor5D Tensor6D",
+    "_tensor.taping": "grad",
+    "_tensor.tensor": "Tensor",
 }
+_HOMES: Final = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 
 def attribute(name: str) -> Any:
     if name in _SUBPACKAGES:
         return import_module(f".{name}", _PACKAGE.__name__)
+    if name.startswith("_"):  # Python and its tools probe for such names.
+        raise AttributeError(f"module {_PACKAGE.__name__!r} has no attribute {name!r}")
     if name not in _HOMES:
+        from ._tensor.spellings import missing_function
+
         missing_function(name)
-    setattr(_PACKAGE, name, found := getattr(import_module(_HOMES[name], _PACKAGE.__name__), name))
+    found = getattr(import_module(f".{_HOMES[name]}", _PACKAGE.__name__), name)
+    setattr(_PACKAGE, name, found)
     return found
 
 

@@ -9,10 +9,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from math import gcd
 from typing import Final, TypeAlias, final
 
 from .errors import ShapeError
+
+_remembered: Final = lru_cache(maxsize=4096)
+"""A type checker meets the same few sizes again and again."""
 
 
 @final
@@ -68,15 +72,18 @@ class Polynomial:
 
     terms: tuple[tuple[Monomial, int], ...]
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
     def __add__(self, other: Dim) -> Dim:
-        if isinstance(other, Unknown):
-            return other
-        return _collect([*self.terms, *_terms(other)])
+        return other if isinstance(other, Unknown) else _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, Unknown):
-            return other
-        return _collect((a + b, i * j) for a, i in self.terms for b, j in _terms(other))
+        return other if isinstance(other, Unknown) else _times(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -112,6 +119,7 @@ Dim: TypeAlias = int | Polynomial | Unknown
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+@_remembered
 def symbol(name: str, key: Hashable = None) -> Polynomial:
     """The size that is just this symbol."""
     return _from_atom(Symbol(name, key))
@@ -194,6 +202,17 @@ def show(shape: Iterable[Dim]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
+@_remembered
+def _sum(a: Polynomial, b: int | Polynomial) -> Dim:
+    return _collect([*a.terms, *_terms(b)])
+
+
+@_remembered
+def _times(a: Polynomial, b: int | Polynomial) -> Dim:
+    return _collect((x + y, i * j) for x, i in a.terms for y, j in _terms(b))
+
+
+@_remembered
 def _floor(numerator: int | Polynomial, divisor: int | Polynomial) -> Dim:
     if divisor == 0:
         raise ShapeError(f"cannot divide the size {numerator} by zero")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import Final
 
 from mypy import nodes
 from mypy.nodes import ARG_STAR, ARG_STAR2, Context, Expression
@@ -19,11 +19,15 @@ from mypy.types import (
 )
 
 from ._types import Codec, unknown
-from ._values import ANYTHING, Reader, Value, is_fixed, spread
+from ._values import ANYTHING, LITERALS, Reader, Value, is_fixed, spread
+
+_UNREAD: Final = object()
 
 
 class Argument:
     """One argument. Nothing is worked out until it is asked for."""
+
+    __slots__ = ("_reader", "_type", "_value", "expr", "name")
 
     def __init__(
         self,
@@ -33,24 +37,34 @@ class Argument:
         name: str | None = None,
     ) -> None:
         self._reader, self.expr, self._type, self.name = reader, expr, typ, name
+        self._value: Value = _UNREAD
 
-    @cached_property
+    @property
     def type(self) -> ProperType:
-        if self._type is None and self.expr is not None:
-            self._type = self._reader.infer(self.expr)
-        return get_proper_type(self._type or unknown())
+        if self._type is None:
+            self._type = unknown() if self.expr is None else self._reader.infer(self.expr)
+        return get_proper_type(self._type)
 
-    @cached_property
+    @property
     def value(self) -> Value:
+        if self._value is _UNREAD:
+            self._value = self._read()
+        return self._value
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._value = value
+
+    def _read(self) -> Value:
         expr = self.expr
-        if isinstance(expr, nodes.IntExpr | nodes.FloatExpr | nodes.StrExpr):
+        if isinstance(expr, LITERALS):
             return expr.value
         if isinstance(expr, nodes.LambdaExpr):
             return ANYTHING
         typ = self.type  # This also stores the types of the expression's parts.
         if expr is None or isinstance(expr, nodes.TempNode):
             return self._reader.of_type(typ)
-        return self._reader.value(expr)
+        return self._reader.codec.tensor(typ) or self._reader.value(expr)
 
     def items(self) -> list[Argument]:
         """What unpacking it gives. An item whose value is a `Many` stands for any number."""
@@ -115,7 +129,8 @@ def matched(
     for kind, expressions in zip(signature.arg_kinds, given, strict=True):
         if kind.is_required() and not expressions:
             return None
-    if call is None:
+    count = sum(map(len, given))
+    if call is None or call.arg_kinds.count(nodes.ARG_POS) == len(call.args) == count:
         return [[Argument(reader, x) for x in expressions] for expressions in given]
     passed = dict(zip(call.args, zip(call.arg_kinds, call.arg_names, strict=True), strict=True))
     used = {expr for expressions in given for expr in expressions}

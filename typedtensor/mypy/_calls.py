@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from mypy import nodes
-from mypy.erasetype import erase_typevars
 from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import Expression
 from mypy.plugin import FunctionContext, MethodContext
@@ -20,7 +20,6 @@ from mypy.types import (
     Type,
     TypeVarType,
     UnionType,
-    UnpackType,
     get_proper_type,
 )
 from mypy.typevars import fill_typevars
@@ -44,7 +43,7 @@ class Outcome(NamedTuple):
     error: Exception | None = None
 
 
-def resolve(call: Call, rule_name: str | None, is_overloaded: bool) -> Outcome:
+def resolve(call: Call, rule_name: str | None, is_overloaded: Callable[[], bool]) -> Outcome:
     """`rule_name` is the name under which a function of the library's is known."""
     outcome = by_library(call, rule_name)
     if outcome.result is not None:
@@ -55,7 +54,7 @@ def resolve(call: Call, rule_name: str | None, is_overloaded: bool) -> Outcome:
     try:
         binder.bind(lambda name: f"argument `{name}`")
     except MISTAKES as error:
-        if is_overloaded:
+        if is_overloaded():
             return Outcome()  # Another overload may fit.
         if _is_one_of_several_layers(call):
             return Outcome(call.codec.tensor_type(ANY_TENSOR))
@@ -74,24 +73,6 @@ def by_library(call: Call, rule_name: str | None) -> Outcome:
     except Mistake as mistake:
         error = None if _is_one_of_several_layers(call) else mistake.error
         return Outcome(mistake.result, error=error)
-
-
-def with_result(call: Call, result: Type) -> CallableType:
-    """The signature with this result, for arguments whose tensors are checked already."""
-    signature = call.signature
-    # After `*lead, d = x.shape`, mypy takes `lead` for a list of objects.
-    has_star = nodes.ARG_STAR in getattr(call.context, "arg_kinds", ())
-
-    def loosened(formal: Type, kind: nodes.ArgKind) -> Type:
-        proper = get_proper_type(formal)
-        if isinstance(proper, UnpackType) or (has_star and kind is nodes.ARG_STAR):
-            return call.codec.instance("builtins.object")
-        if isinstance(proper, Instance) and not proper.args:
-            return formal
-        return erase_typevars(call.codec.loosened(formal))
-
-    formals = list(map(loosened, signature.arg_types, signature.arg_kinds))
-    return signature.copy_modified(arg_types=formals, ret_type=result, variables=[])
 
 
 def unhooked_call(reader: Reader, name: str, ctx: FunctionContext | MethodContext) -> Call | None:

@@ -28,12 +28,12 @@ from mypy.types import (
 from .._shapes.spec import RULES
 from . import _annotations
 from . import _functions as functions
-from ._call import Argument, Call, matched, written_call
-from ._calls import Outcome, by_library, resolve, unhooked_call, whole_receiver, with_result
-from ._definitions import Definitions
+from ._call import Argument, Call
+from ._calls import Outcome, by_library, unhooked_call, whole_receiver
 from ._functions import OPERATORS, Mistake
 from ._messages import Rewording, report
 from ._relevance import Relevance, is_standard
+from ._signatures import SigContext, Signatures
 from ._types import (
     ARITHMETIC,
     MODULE,
@@ -50,7 +50,7 @@ from ._types import (
 from ._values import Reader
 
 T = TypeVar("T")
-SigContext = plugin.FunctionSigContext | plugin.MethodSigContext
+AttributeHook = Callable[[plugin.AttributeContext], Type]
 ResultContext = plugin.FunctionContext | plugin.MethodContext
 
 DEBUG: Final = "TYPEDTENSOR_PLUGIN_DEBUG"
@@ -61,18 +61,19 @@ _POWERS: Final = ("builtins.float.__pow__", "builtins.float.__rpow__")
 _REAL_UFUNCS: Final = ("sqrt", "cbrt", "exp", "exp2", "log", "log2", "log10", "sin", "cos", "tanh")
 
 
-def _guarded(work: Callable[[Any], T], default: str) -> Callable[[Any], T]:
-    """A hook that gives the context's `default` when the plugin cannot cope."""
+def _guarded(default: str, work: Callable[..., T], *arguments: Any) -> T:
+    """Do a hook's work. If the plugin cannot cope, give `default` of the last, mypy's context."""
+    try:
+        return work(*arguments)
+    except Exception:
+        if os.environ.get(DEBUG):
+            raise
+        return cast(T, getattr(arguments[-1], default))
 
-    def hook(ctx: Any) -> T:
-        try:
-            return work(ctx)
-        except Exception:
-            if os.environ.get(DEBUG):
-                raise
-            return cast(T, getattr(ctx, default))
 
-    return hook
+_for_signature: Final = partial(partial, _guarded, "default_signature")
+_for_result: Final = partial(partial, _guarded, "default_return_type")
+_for_attribute: Final = partial(partial, _guarded, "default_attr_type")
 
 
 @cache
@@ -89,11 +90,10 @@ class TensorPlugin(plugin.Plugin):
         self._codec = Codec(self.lookup_fully_qualified)
         self._rewording: Rewording | None = None
         # These hold for the code as it is now. The daemon analyses annotations when it changes.
-        self._definitions: dict[nodes.MypyFile, Definitions] = {}
+        self._last_reader: Reader | None = None
         self._names = Relevance(self.lookup_fully_qualified, lambda: self._modules or {})
-        # mypy asks again for each overload and each context. The answer changes with its binder.
-        self._outcomes: dict[object, Outcome] = {}
-        self._binder_state: tuple[object, int] | None = None
+        self._attribute_hooks: dict[str, AttributeHook | None] = {}
+        self._signatures = Signatures(self._codec, self._names, self._reader)
 
     def report_config_data(self, ctx: plugin.ReportConfigContext) -> str | None:
         return None if is_standard(f"{ctx.id}.") else _fingerprint()
@@ -106,13 +106,9 @@ class TensorPlugin(plugin.Plugin):
     def _reader(self, api: plugin.CheckerPluginInterface) -> Reader:
         checker = cast(TypeChecker, api)
         self._watch(checker.errors)
-
-        def definitions() -> Definitions:
-            if checker.tree not in self._definitions:
-                self._definitions[checker.tree] = Definitions(checker.tree)
-            return self._definitions[checker.tree]
-
-        return Reader(checker, self._codec, definitions)
+        if self._last_reader is None or self._last_reader.checker is not checker:
+            self._last_reader = Reader(checker, self._codec)
+        return self._last_reader
 
     # Annotations and classes
 
@@ -121,7 +117,8 @@ class TensorPlugin(plugin.Plugin):
     ) -> Callable[[plugin.AnalyzeTypeContext], Type] | None:
         self._names.forget()
         self._codec.forget()
-        self._definitions.clear()
+        self._attribute_hooks.clear()
+        self._last_reader = None
         if fullname in _ALGEBRA:
             return partial(_annotations.arithmetic, self._codec, _ALGEBRA[fullname])
         if fullname in RANKS or fullname == TENSOR:
@@ -156,79 +153,21 @@ class TensorPlugin(plugin.Plugin):
     def _signature_hook(self, fullname: str) -> Callable[[SigContext], FunctionLike] | None:
         if not self._names.concerns(fullname):
             return None
-        return _guarded(partial(self._signature, fullname), "default_signature")
-
-    def _signature(self, fullname: str, ctx: SigContext) -> FunctionLike:
-        signature, context, name = ctx.default_signature, ctx.context, fullname.rpartition(".")[2]
-        reader = self._reader(ctx.api)
-        checker = reader.checker
-        if checker.current_node_deferred or not checker.in_checked_function():
-            return signature
-        if checker.tree.fullname.startswith("typedtensor._tensor.") or not self._names.node(TENSOR):
-            return signature  # The library's own code, from before it has its tensor classes.
-        holder = ctx.type if isinstance(ctx, plugin.MethodSigContext) else None
-        rule_name = (
-            None if self._codec.tensor(holder or unknown()) else self._names.rule_name(fullname)
-        )
-        if fullname.startswith("numpy."):
-            if not any(self._codec.tensor(reader.stored(x)) for xs in ctx.args for x in xs):
-                return signature
-        elif not (
-            rule_name
-            or self._names.mentions_tensors(holder)
-            or self._names.mentions_tensors(signature)
-        ):
-            return signature
-        written = written_call(context, name if holder else None)
-        arguments = matched(reader, signature, ctx.args, written)
-        if arguments is None:
-            return signature
-        receiver = None if holder is None else Argument(reader, None, holder)
-        call = Call(reader, name, signature, arguments, receiver, context)
-        outcome = self._outcome(call, fullname, rule_name)
-        if outcome.error is not None:
-            report(checker, outcome.error, context, name in OPERATORS and written is None)
-        if outcome.result is None and name in OPERATORS and name not in str(signature.name):
-            return signature.with_name(f"{name} of {fullname.split('.')[-2]}")
-        if outcome.result is None:
-            return outcome.signature or signature
-        # Where every argument is checked already, mypy has nothing to add.
-        only_tensors = all(self._codec.tensor(reader.stored(x)) for xs in ctx.args for x in xs)
-        is_checked = name in OPERATORS or (only_tensors and name in ("__call__", "forward"))
-        if is_checked or outcome.error is not None:
-            anything = [self._codec.instance("builtins.object")] * len(signature.arg_types)
-            return signature.copy_modified(anything, ret_type=outcome.result, variables=[])
-        return with_result(call, outcome.result)
-
-    def _outcome(self, call: Call, fullname: str, rule_name: str | None) -> Outcome:
-        checker = call.reader.checker
-        stand_ins = [x.type for xs in call.arguments for x in xs if type(x.expr) is nodes.TempNode]
-        key = call.context, fullname, call.receiver and call.receiver.type, *stand_ins
-        state = checker.binder, checker.binder.version
-        if state == self._binder_state and key in self._outcomes:
-            return self._outcomes[key]
-        outcome = resolve(call, rule_name, self._names.is_overloaded(fullname))
-        if state != self._binder_state:
-            self._outcomes, self._binder_state = {}, state
-        expressions = checker.expr_checker
-        steady = not (expressions.in_lambda_expr or expressions.type_overrides)
-        if outcome.result is not None and steady and not checker.current_node_deferred:
-            self._outcomes[key] = outcome
-        return outcome
+        return _for_signature(self._signatures.of, fullname)
 
     def get_function_hook(self, fullname: str) -> Callable[[ResultContext], Type] | None:
         if fullname == "builtins.abs":
-            return _guarded(self._magnitude, "default_return_type")
+            return _for_result(self._magnitude)
         if fullname == "builtins.sum":
-            return _guarded(self._total, "default_return_type")
+            return _for_result(self._total)
         if is_ours(fullname) or not self._names.concerns(fullname):
             return None
-        return _guarded(partial(self._result, fullname), "default_return_type")
+        return _for_result(self._result, fullname)
 
     def get_method_hook(self, fullname: str) -> Callable[[plugin.MethodContext], Type] | None:
         is_ufunc = fullname.startswith("numpy.") and "ufunc" in fullname.lower()
         if fullname in _POWERS or (is_ufunc and fullname.endswith(".__call__")):
-            return _guarded(self._real_number, "default_return_type")
+            return _for_result(self._real_number)
         return None if fullname.startswith("numpy.") else self.get_function_hook(fullname)
 
     def _result(self, fullname: str, ctx: ResultContext) -> Type:
@@ -274,24 +213,28 @@ class TensorPlugin(plugin.Plugin):
 
     # Attributes
 
-    def get_attribute_hook(self, fullname: str) -> Callable[[plugin.AttributeContext], Type] | None:
+    def get_attribute_hook(self, fullname: str) -> AttributeHook | None:
+        if fullname in self._attribute_hooks:
+            return self._attribute_hooks[fullname]
+        hook = self._attribute_hook(fullname)
+        if is_ours(fullname):  # The type of a user's attribute may be yet to be inferred.
+            self._attribute_hooks[fullname] = hook
+        return hook
+
+    def _attribute_hook(self, fullname: str) -> AttributeHook | None:
         if is_standard(fullname):
             return None
         name = fullname.rpartition(".")[2]
         if fullname == f"{TENSOR}.shape":
-            return _guarded(self._shape, "default_attr_type")
+            return _for_attribute(self._shape)
         if fullname.startswith("typedtensor._tensor."):
             is_property = (
                 name in RULES and getattr(self._names.node(fullname), "var", None) is not None
             )
-            return (
-                _guarded(partial(self._property, name), "default_attr_type")
-                if is_property
-                else None
-            )
+            return _for_attribute(self._property, name) if is_property else None
         declared = getattr(self._names.node(fullname), "type", None)
         if declared is not None and any(map(is_symbolic, walk(declared))):
-            return _guarded(self._normalised_attribute, "default_attr_type")
+            return _for_attribute(self._normalised_attribute)
         return None
 
     def _normalised_attribute(self, ctx: plugin.AttributeContext) -> Type:

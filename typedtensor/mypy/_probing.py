@@ -72,12 +72,13 @@ def _is_plain(value: Value) -> bool:
     return type(value) not in (Either, Run)
 
 
-def _leaves(value: Value) -> Iterator[Value]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
+def _leaves(value: Value) -> list[Value]:
+    if not isinstance(value, tuple):
+        return [value]
+    found: list[Value] = []
+    for item in value:
+        found += _leaves(item) if isinstance(item, tuple) else (item,)
+    return found
 
 
 def _choices(value: Value) -> Iterator[Value]:
@@ -93,7 +94,7 @@ def _choices(value: Value) -> Iterator[Value]:
 def _ask(rule: Rule, arguments: tuple[Value, ...]) -> Value:
     """The answer for fixed ranks. A dtype variable is unknown to the rule; where that leaves the
     answer's unknown, real dtypes stand in for the variables, to see which of them comes out."""
-    leaves = [x for x in _leaves(arguments) if isinstance(x, Static | DTypeValue)]
+    leaves = [x for x in _leaves(arguments) if type(x) in (Static, DTypeValue)]
     tape = joint_tape(x.tape for x in leaves if isinstance(x, Static))
     answer = _statics(rule(*_specs(arguments, {})), tape, {})
     markers = (x.dtype if isinstance(x, Static) else x.marker for x in leaves)
@@ -129,7 +130,7 @@ def _statics(answer: Any, tape: Any, variables: Mapping[Any, Symbol]) -> Value:
 
 
 def _over_runs(rule: Rule, arguments: tuple[Value, ...]) -> Value:
-    leaves = list(_leaves(arguments))
+    leaves = _leaves(arguments)
     runs = [a for x in leaves for a in getattr(x, "shape", (x,)) if isinstance(a, Run)]
     if not runs:
         return _ask(rule, arguments)

@@ -31,10 +31,18 @@ class Relevance:
         self._lookup, self._modules = lookup, modules
         self._known: dict[str, bool] = {}
         self._rule_names: dict[str, str | None] = {}
+        self._has_tensors = False
 
     def forget(self) -> None:
         self._known.clear()
         self._rule_names.clear()
+        self._has_tensors = False
+
+    @property
+    def has_tensors(self) -> bool:
+        """Whether the program imports the library, and mypy has read its tensor classes."""
+        self._has_tensors = self._has_tensors or self.node(TENSOR) is not None
+        return self._has_tensors
 
     def node(self, fullname: str) -> SymbolNode | None:
         found = self._lookup(fullname)
@@ -55,6 +63,8 @@ class Relevance:
         return sized and (is_ours(info.fullname) or self.uses_library(info.module_name))
 
     def mentions_tensors(self, typ: Type | None) -> bool:
+        if isinstance(typ, Instance) and self._is_relevant_part(typ):
+            return True
         return typ is not None and any(map(self._is_relevant_part, walk(typ)))
 
     def concerns(self, fullname: str) -> bool:
@@ -76,17 +86,17 @@ class Relevance:
             if name == "__call__" and is_ours(owner_name):
                 return True
             if owner.has_base("numpy.generic") or owner.has_base("numpy.ndarray"):
-                return name in OPERATORS and self.node(TENSOR) is not None
+                return name in OPERATORS and self.has_tensors
             node = getattr(owner.get(name), "node", None)
         if node is None:  # It is local to a function.
-            return self.node(TENSOR) is not None
+            return self.has_tensors
         if isinstance(node, TypeInfo):
             if self._is_relevant_part(Instance(node, [])):
                 return True
             node = getattr(node.get("__init__"), "node", None)
         declared = getattr(node, "type", None) or getattr(getattr(node, "func", None), "type", None)
         if declared is None and isinstance(node, nodes.Var):
-            return self.node(TENSOR) is not None  # It is yet to be inferred.
+            return self.has_tensors  # It is yet to be inferred.
         return bool(self.rule_name(fullname)) or self.mentions_tensors(declared)
 
     def rule_name(self, fullname: str) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import EllipsisType
 from typing import Any, Final, get_args, get_origin, get_type_hints
 
@@ -31,6 +31,7 @@ from ._values import (
 )
 
 _Kind: Final = inspect.Parameter
+_STARRED: Final = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
 _AXIS_NAMES: Final = frozenset({"axis", "axes", "first", "second", "start", "end"})
 _ANY_AXIS: Final = Either((0, 1, 2, 3, 4, 5))
 
@@ -87,17 +88,18 @@ def fallback(name: str, values: list[Value]) -> Value:
 def bind(name: str, call: Call, *leading: Value) -> dict[str, Value]:
     """The values for the rule's parameters. `leading` come before the call's own arguments."""
     signature, declared = call.signature, parameters(name)
+    names = signature.arg_names
     given = {p.name: value for p, value in zip(declared, leading, strict=False)}
     for position, p in enumerate(declared[len(leading) :]):
-        if p.kind in (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD):
+        if p.kind in _STARRED:
             kind = ARG_STAR if p.kind is _Kind.VAR_POSITIONAL else ARG_STAR2
             arguments = call.arguments[signature.arg_kinds.index(kind)]
             if kind is ARG_STAR:
                 given[p.name] = tuple(argument.value for argument in arguments)
             else:
                 given.update({f"**{argument.name}": argument.value for argument in arguments})
-        elif p.name in signature.arg_names:
-            for argument in call.arguments[signature.arg_names.index(p.name)]:
+        elif p.name in names:
+            for argument in call.arguments[names.index(p.name)]:
                 given[p.name] = argument.value
         elif p.default is _Kind.empty:
             given[p.name] = call.arguments[position][0].value
@@ -106,6 +108,11 @@ def bind(name: str, call: Call, *leading: Value) -> dict[str, Value]:
 
 def ask(name: str, given: dict[str, Value]) -> Value:
     """The rule's answer. It raises the rule's error, or `Unfollowed`."""
+    return _answer(name, **given)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _answer(name: str, /, **given: Value) -> Value:
     positional: list[Value] = []
     keywords: dict[str, Value] = {}
     for p in parameters(name):
@@ -120,7 +127,7 @@ def ask(name: str, given: dict[str, Value]) -> Value:
             optional = p.name == "dtype" and p.default is not _Kind.empty
             absent = p.name not in given or (optional and given[p.name] is None)
             if not absent and p.takes_tuple_only and given[p.name] is ANYTHING:
-                given = {**given, p.name: (Many(ANYTHING),)}
+                given[p.name] = (Many(ANYTHING),)
             value = p.default if absent else _prepared(given[p.name], p)
             if p.kind is _Kind.KEYWORD_ONLY:
                 keywords[p.name] = value

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
 from typing import Any, Final
 
+from mypy.erasetype import erase_typevars
 from mypy.nodes import SymbolTableNode, TypeInfo
 from mypy.types import (
     AnyType,
@@ -53,11 +54,7 @@ _MARKER_CLASSES: Final = {
     **{name: f"typedtensor._devices.dtypes.{name}" for name in DTYPE_NAMES},
 }
 _MARKERS: Final = {fullname: name for name, fullname in _MARKER_CLASSES.items()}
-
-
-@lru_cache(maxsize=4096)
-def _worked_out(operation: str, a: Dim, b: Dim) -> Dim:
-    return ARITHMETIC[operation](a, b)
+_named: Final = lru_cache(maxsize=4096)(Symbol)
 
 
 def unknown() -> AnyType:
@@ -110,7 +107,7 @@ def walk(typ: Type) -> Iterator[ProperType]:
         yield part
         if isinstance(part, Instance):
             pending += part.args
-        elif isinstance(part, TupleType | UnionType | Overloaded):
+        elif isinstance(part, (TupleType, UnionType, Overloaded)):
             pending += part.items
         elif isinstance(part, CallableType):
             pending += [*part.arg_types, part.ret_type]
@@ -146,9 +143,23 @@ class Codec:
         self.lookup = lookup
         self._origins: dict[Symbol, ProperType] = {}
         self._classes: dict[str, TypeInfo] = {}
+        self._sizes: dict[Dim, Type] = {}
+        self._written: dict[Static, Instance] = {}
+        self._read: dict[int, tuple[Instance, Static]] = {}  # Equal types may differ in names.
+        self._formals: dict[tuple[Type, ...], list[Type]] = {}
 
     def forget(self) -> None:
-        self._classes.clear()
+        """Drop what was made from mypy's classes, which the daemon replaces."""
+        for kept in (self._classes, self._sizes, self._written, self._read, self._formals):
+            kept.clear()
+
+    @property
+    def anything(self) -> Instance:
+        return self.instance("builtins.object")
+
+    @property
+    def any_tensor(self) -> Instance:
+        return self.instance(TENSOR, unknown(), unknown(), unknown())
 
     def instance(self, fullname: str, *args: Type) -> Instance:
         if fullname not in self._classes:
@@ -160,9 +171,9 @@ class Codec:
 
     def symbol(self, typ: TypeVarLikeType | Instance) -> Symbol:
         if isinstance(typ, Instance):
-            found = Symbol(typ.type.name, typ.type.fullname)
+            found = _named(typ.type.name, typ.type.fullname)
         else:
-            found = Symbol(typ.name, (typ.id.namespace, typ.id.raw_id, typ.id.meta_level))
+            found = _named(typ.name, (typ.id.namespace, typ.id.raw_id, typ.id.meta_level))
         self._origins[found] = typ
         return found
 
@@ -178,7 +189,8 @@ class Codec:
         elif typ.last_known_value is not None:
             return self.dim(typ.last_known_value)
         elif is_symbolic(typ):
-            return _worked_out(typ.type.name, *map(self.dim, typ.args))
+            left, right = typ.args
+            return ARITHMETIC[typ.type.name](self.dim(left), self.dim(right))
         elif not typ.type.is_newtype:
             return UNKNOWN
         found = self.symbol(typ)
@@ -204,6 +216,8 @@ class Codec:
 
     def tensor(self, typ: Type) -> Static | None:
         """The tensor that the type stands for, if it is one."""
+        if (known := self._read.get(id(typ))) is not None:
+            return known[1]
         typ = get_proper_type(typ)
         if isinstance(typ, TypeVarType):
             return self.tensor(typ.upper_bound)
@@ -211,9 +225,16 @@ class Codec:
             return None
         *sizes, tape, dtype = typ.args
         shape = self.axes(sizes[0]) if typ.type.fullname == TENSOR else tuple(map(self.dim, sizes))
-        return Static(shape, self.marker(tape), self.marker(dtype))
+        x = Static(shape, self.marker(tape), self.marker(dtype))
+        self._read[id(typ)] = typ, x
+        return x
 
     def dim_type(self, dim: Dim) -> Type:
+        if (typ := self._sizes.get(dim)) is None:
+            typ = self._sizes[dim] = self._dim_type(dim)
+        return typ
+
+    def _dim_type(self, dim: Dim) -> Type:
         if isinstance(dim, Unknown):
             return unknown()
         if not isinstance(dim, Polynomial):
@@ -256,6 +277,11 @@ class Codec:
         return TupleType(items, fallback)
 
     def tensor_type(self, x: Static) -> Instance:
+        if (typ := self._written.get(x)) is None:
+            typ = self._written[x] = self._tensor_type(x)
+        return typ
+
+    def _tensor_type(self, x: Static) -> Instance:
         rest = self.marker_type(x.tape), self.marker_type(x.dtype)
         sizes = [axis for axis in x.shape if not isinstance(axis, Run)]
         if len(sizes) == len(x.shape) < len(_RANK_NAMES):
@@ -282,7 +308,17 @@ class Codec:
 
         def replace(part: ProperType) -> Type | None:
             if isinstance(part, Instance) and is_tensor_class(part.type):
-                return self.instance(TENSOR, unknown(), unknown(), unknown())
+                return self.any_tensor
             return None
 
         return rebuild(typ, replace)
+
+    def loosened_formals(self, signature: CallableType) -> list[Type]:
+        """Its parameters' types, loosened and without variables."""
+        key = tuple(signature.arg_types)
+        if (formals := self._formals.get(key)) is None:
+            formals = self._formals[key] = [
+                self.anything if isinstance(x, UnpackType) else erase_typevars(self.loosened(x))
+                for x in key
+            ]
+        return formals

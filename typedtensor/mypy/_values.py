@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Final, TypeAlias
 
 from mypy import nodes, types
@@ -61,6 +62,8 @@ class DTypeValue:
     marker: Marker
 
 
+LITERALS: Final = (nodes.IntExpr, nodes.FloatExpr, nodes.StrExpr)
+
 _OPERATORS: Final = {"+": "Add", "-": "Sub", "*": "Mul", "//": "Div"}
 _CONSTANTS: Final = {"builtins.True": True, "builtins.False": False, "builtins.None": None}
 _NUMPY_DTYPES: Final = {
@@ -87,7 +90,7 @@ def is_dim(value: Value) -> bool:
 
 def is_fixed(value: Value) -> bool:
     """Whether it is a tuple of known length."""
-    return isinstance(value, tuple) and not any(isinstance(item, Many | Run) for item in value)
+    return isinstance(value, tuple) and not any(isinstance(item, (Many, Run)) for item in value)
 
 
 def tensors_in(value: Value) -> list[Static]:
@@ -99,16 +102,23 @@ def tensors_in(value: Value) -> list[Static]:
 class Reader:
     """Works out values for the file that `checker` is checking."""
 
-    def __init__(
-        self, checker: TypeChecker, codec: Codec, definitions: Callable[[], Definitions]
-    ) -> None:
-        self.checker, self.codec, self._definitions = checker, codec, definitions
+    def __init__(self, checker: TypeChecker, codec: Codec) -> None:
+        self.checker, self.codec = checker, codec
         self._following: set[Var] = set()
+
+    @cached_property
+    def _definitions(self) -> Definitions:
+        return Definitions(self.checker.tree)
 
     def infer(self, expr: Expression) -> Type:
         """The type of an argument that mypy has yet to check, which is when it reports errors."""
         with self.checker.msg.filter_errors(save_filtered_errors=True, filter_deprecated=True):
-            return self.checker.get_expression_type(expr)
+            found = self.checker.get_expression_type(expr)
+        # mypy's cache would miss at that second look, since it then has a type to expect.
+        remembered = self.checker.expr_checker.expr_cache
+        if (entry := remembered.get((expr, None))) is not None and self.codec.tensor(found):
+            remembered[expr, self.codec.anything] = remembered[expr, self.codec.any_tensor] = entry
+        return found
 
     def stored(self, expr: Expression) -> ProperType:
         """The type of an expression that mypy has seen, or else what its names are declared as."""
@@ -121,7 +131,7 @@ class Reader:
         return get_proper_type(found or unknown())
 
     def value(self, expr: Expression) -> Value:
-        if isinstance(expr, nodes.IntExpr | nodes.FloatExpr | nodes.StrExpr):
+        if isinstance(expr, LITERALS):
             return expr.value
         if isinstance(expr, nodes.EllipsisExpr):
             return ...
@@ -198,7 +208,7 @@ class Reader:
             return ANYTHING
         if variable.is_final and isinstance(variable.final_value, int | float | str):
             return variable.final_value
-        if (definition := self._definitions().of(variable)) is None:
+        if (definition := self._definitions.of(variable)) is None:
             return ANYTHING
         self._following.add(variable)
         try:
