@@ -11,7 +11,6 @@ from op_case import Case
 import typedtensor as tt
 from typedtensor import nn
 from typedtensor._ops.activations import Prelu
-from typedtensor._ops.functions import Log1p
 from typedtensor._tensor.core import apply
 
 M, V, CUBE = (3, 4), (4,), (2, 3, 4)
@@ -57,6 +56,15 @@ OPERATORS = [
         }.items()
     ),
     same("numbers on either side", lambda x: (2 - x) * 3 + 1.5 / x - x / 4, POSITIVE),
+    same("remainder", lambda a, b: (a % b, a % -0.625), SPREAD, POSITIVE[1] + 0.03),
+    case(
+        "floor_divide",
+        lambda a, b: (a // b, a // -0.625),
+        lambda torch, a, b: tuple(a.div(by, rounding_mode="floor") for by in (b, -0.625)),
+        SPREAD,
+        POSITIVE[1] + 0.03,
+    ),
+    same("integer division", lambda a, b: (a // b, a % b, a // -2, 7 % b), COUNTS, COUNTS[1]),
     same("negate", operator.neg, M),
     same("power", operator.pow, POSITIVE, SPREAD[0]),
     same("power of a number", lambda x: 2.5**x, M),
@@ -103,9 +111,20 @@ ELEMENTWISE = [
             "sign",
             "erf",
             "clone",
+            "expm1",
+            "floor",
+            "ceil",
+            "round",
         )
     ),
     *(same(name, operator.methodcaller(name), POSITIVE) for name in ("log", "sqrt", "rsqrt")),
+    same("log1p", lambda x: x.log1p(), POSITIVE),
+    same(
+        "isnan and isfinite",
+        lambda x, n: (x.log().isnan(), x.relu().log().isfinite(), n.isnan(), n.isfinite()),
+        SPREAD,
+        COUNTS,
+    ),
     case("ln", lambda x: x.ln(), lambda torch, x: x.log(), POSITIVE),
     *(
         case(
@@ -176,6 +195,10 @@ REDUCTIONS = [
         }.items()
         for axis, keep in [(None, False), (-1, False), ((0, 2), True)]
     ),
+    same("prod", lambda x: (x.prod(), x.prod(0), x.prod(-1, True), x[:0].prod(0)), SPREAD),
+    same("prod with zeros", lambda x: x.prod(1), np.array([[2.0, 0, 3], [0, 0.5, 0], [1, 2, 3]])),
+    same("cumprod", lambda x: (x.cumprod(0), x.flatten().cumprod(-1)), SPREAD * (SPREAD > -2)),
+    same("products of masks and integers", lambda m, n: (m.prod(0), n.cumprod(1)), MASK, COUNTS),
     same("var corrected", lambda x: x.var(1, correction=1), M),
     same("argmax and argmin", lambda x: (x.argmax(), x.argmax(0), x.argmin(1, True)), SPREAD),
     same("any and all", lambda x: (x.any(), x.all(0), x.any(1, True)), MASK),
@@ -206,10 +229,20 @@ LAYOUT = [
     case("broadcast_to", lambda x: x.broadcast_to(2, 3, 4), lambda t, x: x.expand(CUBE), (3, 1)),
     same("split", lambda x: (*x.split(3, 1), *x.split([1, 0, 2])), M),
     same("chunk", lambda x: x.chunk(2, -1), M),
+    same("unbind", lambda x: (*x.unbind(), *x.unbind(-1)), M),
+    same("tile", lambda x: (x.tile(2), x.tile(2, 1, 3), x.tile(1, 1), x.tile(0, 2)), (2, 3)),
+    same("repeat_interleave", lambda x: (x.repeat_interleave(2), x.repeat_interleave(3, -2)), M),
     same("iteration", lambda x: list(x), M),
     case("concat", lambda *xs: tt.concat(xs, -1), lambda t, *xs: t.cat(xs, -1), M, (3, 0), (3, 2)),
     case("concat of one twice", lambda x: tt.concat([x, x]), lambda t, x: t.cat([x, x]), M),
     case("stack", lambda *xs: tt.stack(xs, 1), lambda t, *xs: t.stack(xs, 1), M, M),
+    case(
+        "concat and stack of many",
+        lambda a, b: (tt.concat([a, b, b] * 22), tt.stack([a, a, b] * 22, -1)),
+        lambda t, a, b: (t.cat([a, b, b] * 22), t.stack([a, a, b] * 22, -1)),
+        (2,),
+        (2,),
+    ),
     case("stack of scalars", lambda *xs: tt.stack(xs), lambda t, *xs: t.stack(xs), (), (), ()),
     case(
         "with_slice",
@@ -310,6 +343,7 @@ PICKING = [
         lambda torch, x: (*x.sort(stable=True), *x.sort(stable=True, descending=True)),
         COUNTS,
     ),
+    same("argsort", lambda x: (x.argsort(), x.argsort(0, True)), SPREAD),
     same("topk", lambda x: (*x.topk(2), *x.topk(1, 0, False)), SPREAD),
     case("categorical", lambda x: tt.categorical(x, rng=seeded()), None, SPREAD),
 ]
@@ -327,8 +361,7 @@ OTHERS = [
     case("prelu", lambda *xs: apply(Prelu(), *xs), lambda t, *xs: t.prelu(*xs), SPREAD, V),
     case("access_elem", lambda x: x.access_elem(-3), lambda t, x: x.flatten()[-3], M),
     case("raw_hook", lambda x: x.raw_hook(len), lambda t, x: x.clone(), M),
-    # These occur only inside other ops' expansions and derivatives.
-    case("log1p", lambda x: apply(Log1p(), x), lambda t, x: x.log1p(), POSITIVE),
+    # This occurs only inside another op's derivative.
     case("slope of max pooling", slope_of_pooling, None, SPREAD.reshape(1, 1, 3, 4)),
 ]
 

@@ -96,3 +96,12 @@ def test_a_users_subclass_keeps_its_own_name():
         pass
 
     assert Mine.__module__ == __name__ and Mine.__qualname__.endswith("Mine")
+
+
+def test_an_index_error_is_shown_briefly_too_and_pickles(tmp_path):
+    said = run(tmp_path, "import typedtensor as tt\ntt.zeros(3)[[5]]")
+    assert files(said) == ["test_script.py"] and said.splitlines()[-1].startswith("IndexError: ")
+    with pytest.raises(IndexError) as caught:
+        tt.zeros(3)[3]
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert type(copy) is type(caught.value) and str(copy) == str(caught.value)

@@ -431,7 +431,7 @@ REFUSALS = [
     (
         "x.size(0)",
         AttributeError,
-        "a tensor has no `size`; use `.shape`, `.shape[axis]` or `math.prod(x.shape)`",
+        "a tensor has no `size`; use `.shape`, `.shape[axis]` or `.numel()`",
     ),
     (
         "x.grad",

@@ -82,7 +82,10 @@ NOTHING_TO_CHECK = {
     "Categorical": "it gives integers",
     "DrawLike": "it reads only a shape",
     "FillLike": "it reads only a shape",
+    "IsFinite": "it gives a mask",
+    "IsNan": "it gives a mask",
     "RunningAverage": "its result is assigned to a buffer",
+    "Stepwise": "it is the base of Sign and the roundings",
     "UserOp": "its derivative is the user's",
     "Result": "it is a part of UserOp",
 }

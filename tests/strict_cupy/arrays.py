@@ -297,7 +297,8 @@ def ravel_multi_index(multi_index, dims):
 
 erf = ufunc(lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x))
 
-_UFUNCS = "exp log log1p tanh sin cos sqrt sign maximum minimum isnan"
+_UFUNCS = """exp expm1 log log1p tanh sin cos sqrt sign maximum minimum isnan
+floor ceil rint fmod floor_divide"""
 _FUNCTIONS = from_dlpack, asarray, empty, concatenate, argsort, nonzero, ravel_multi_index
 NAMES = {
     "ndarray": ndarray,

@@ -171,3 +171,12 @@ def test_python_numbers_and_text():
     assert (float(x), int(x), bool(x), f"{x:.2f}", len(x)) == (2.5, 2, True, "2.50", 1)
     assert repr(x.trace()) == "Tensor1D[1, OwnsTape, f32]([2.5])"
     assert tt.tensor([-1.7, 1.7]).astype(tt.i64).tolist() == [-1, 1]
+
+
+def test_randperm_is_a_new_order_at_each_call_of_a_compiled_function():
+    draw = tt.compile(lambda: tt.randperm(50, dtype=tt.i32))
+    first, second = draw(), draw()
+    assert first.dtype is tt.i32 and first.tolist() != second.tolist()
+    assert sorted(first.tolist()) == sorted(second.tolist()) == [*range(50)]
+    with pytest.raises(tt.DTypeError, match="299 does not fit u8"):
+        tt.randperm(300, dtype=tt.u8)

@@ -12,6 +12,7 @@ import pytest
 import typedtensor as tt
 from typedtensor import NoTape, OwnsTape, TapeError, nn
 from typedtensor._ops.base import Op
+from typedtensor._ops.layout import Unslice
 
 
 def owns_tape(x):
@@ -403,3 +404,23 @@ class TestMemory:
         assert first() is not None
         del y
         assert first() is None
+
+
+@pytest.mark.parametrize("leaf", [tt.Tensor.trace, nn.parameter])
+def test_slices_add_up_without_touching_a_gradient_that_is_shared(leaf):
+    x, y = leaf(tt.zeros(2, 3)), leaf(tt.zeros(2, 3))
+    rows = x[0] * 2 + x[1] * 3 + x[0, ::-1] * tt.arange(3, dtype=tt.f32) + x[1, 2]
+    loss = rows.sum() + (x + y).square().sum() + ((x + y) * tt.ones(2, 3)).sum()
+    grads = loss.trace().backward()
+    assert grads[x].tolist() == [[5, 4, 3], [4, 4, 7]]
+    assert grads[y].tolist() == [[1, 1, 1], [1, 1, 1]]
+
+
+def test_a_loop_over_slices_makes_one_whole_gradient(monkeypatch):
+    made, forward = [], Unslice.forward
+    monkeypatch.setattr(Unslice, "forward", lambda *args: made.append(1) or forward(*args))
+    x = tt.zeros(2, 100).trace()
+    assert tt.stack([x[:, t] * t for t in range(100)]).sum().backward()[x][1].tolist() == [
+        *range(100)
+    ]
+    assert len(made) == 1

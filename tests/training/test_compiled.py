@@ -244,3 +244,31 @@ def test_what_a_plan_could_not_repeat_is_refused():
     ):
         with pytest.raises(tt.GraphError, match="compiled function"):
             tt.compile(action)()
+
+
+def test_float_arguments_are_checked_at_each_call_before_anything_changes():
+    model = nn.Linear(2, 2)
+    average, opt = nn.Linear(2, 2), optim.SGD(model, lr=0.1)
+    good = {"p": 0.5, "low": -1.0, "delta": 1.0, "limit": 1.0, "lr": 0.1, "decay": 0.9}
+
+    @tt.compile
+    def step(x, p, low, delta, limit, lr, decay):
+        loss = nn.huber_loss(model(x.trace()).dropout(p).clamp(low, 1.0), x, delta=delta)
+        opt.lr = lr
+        opt.step(loss.backward().clip_norm(limit))
+        optim.ema_update(average, model, decay=decay)
+
+    step(tt.ones(4, 2), **good)
+    before = model.weight.tolist()
+    for name, bad, needs in [
+        ("p", 1.5, "dropout needs a probability"),
+        ("p", float("nan"), "dropout needs a probability"),
+        ("low", 2.0, "clamp needs min <= max"),
+        ("delta", 0.0, "`delta` above zero"),
+        ("limit", -1.0, "a limit above zero"),
+        ("lr", float("inf"), "a finite `lr`"),
+        ("decay", 1.5, "a finite `decay`"),
+    ]:
+        with pytest.raises(tt.ConfigError, match=needs):
+            step(tt.ones(4, 2), **{**good, name: bad})
+    assert (model.weight.tolist(), opt.steps) == (before, 1)

@@ -42,8 +42,15 @@ class Log(Function):
         return grad / x
 
 
+class Expm1(Function):
+    name = "expm1"
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
+        return grad * Exp()(x)  # `out + 1` would round to zero where `x` is very negative.
+
+
 class Log1p(Function):
-    name = "log"
+    name = "log1p"
 
     def forward(self, xp: Backend, x: Array) -> Array:
         if xp is not np or x.itemsize == 8 or x.size <= SMALL:
@@ -105,12 +112,32 @@ class Abs(Function):
         return grad * Sign()(x)
 
 
-class Sign(Function):
-    name = "sign"
+class Stepwise(Function):
+    """A function that is flat between its jumps."""
+
     reads_inputs = False
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         return grad.full_like(0)
+
+
+class Sign(Stepwise):
+    name = "sign"
+
+
+class Floor(Stepwise):
+    name = "floor"
+
+
+class Ceil(Stepwise):
+    name = "ceil"
+
+
+class Round(Stepwise):
+    name = "round"
+
+    def forward(self, xp: Backend, x: Array) -> Array:
+        return xp.rint(x)
 
 
 class Relu(Function):

@@ -21,7 +21,7 @@ class InRange(Op):
     """
 
     size: int
-    what: str
+    what: str | rules.Refusal
     wrap: bool = False
 
     def infer(self, index: Spec) -> Spec:
@@ -35,6 +35,11 @@ class InRange(Op):
         if outside.any():
             raise rules.out_of_range(self.what, int(given.ravel()[outside.argmax()]), self.size)
         return index
+
+
+def forbid(mask: Value, refusal: rules.Refusal) -> Value:
+    """A check that raises if `mask` holds anywhere, in eager and compiled code alike."""
+    return InRange(1, refusal)(mask.astype("i64"))
 
 
 class Pick(Op):

@@ -31,7 +31,14 @@ class Select(Movement, Composite):
         return Slice(self._ranges(x))(x).reshape(*Value(self.infer(x.spec), x.device).shape)
 
     def forward(self, xp: Backend, x: Array) -> Array:
-        return x[tuple([item.slice if isinstance(item, Span) else item for item in self.key])]
+        return x[self._plain_key()]
+
+    def add_to(self, total: Array, grad: Array) -> None:
+        """`total += backward(grad)` in place, at the cost of the selected elements alone."""
+        total[self._plain_key()] += grad
+
+    def _plain_key(self) -> tuple[Any, ...]:
+        return tuple([item.slice if isinstance(item, Span) else item for item in self.key])
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         ranges = self._ranges(x)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from .._shapes import joining as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.spec import Spec
 from .arithmetic import Where
-from .base import Composite, Value, from_host
+from .base import Composite, Op, Value, from_host
 from .gathering import InRange, take_along
 from .layout import Movement, Slice, Unslice, part
+
+_FEW: Final = 64
 
 
 class Concat(Movement):
@@ -48,6 +50,62 @@ class Stack(Movement, Composite):
 
     def backward(self, which: int, grad: Value, out: Value, *parts: Value) -> Value:
         return part(grad, self.axis, range(which, which + 1)).reshape(*parts[which].shape)
+
+
+class InGroups(Movement, Composite):
+    """A join of many as joins of few, since each input's derivative looks at all the others."""
+
+    join: Concat | Stack
+
+    def infer(self, *parts: Spec) -> Spec:
+        return self.join.infer(*parts)
+
+    def expand(self, *parts: Value) -> Value:
+        groups = [self.join(*parts[at : at + _FEW]) for at in range(0, len(parts), _FEW)]
+        return of_many(Concat(self.join.axis), len(groups))(*groups)
+
+    def forward(self, xp: Backend, *parts: Array) -> Array:
+        return self.join.forward(xp, *parts)
+
+
+def of_many(join: Concat | Stack, count: int) -> Op:
+    """The op that does `join` on `count` inputs."""
+    return join if count <= _FEW else InGroups(join)
+
+
+class Tile(Movement, Composite):
+    counts: tuple[int, ...]
+
+    def infer(self, x: Spec) -> Spec:
+        return rules.tile(x, *self.counts)
+
+    def expand(self, x: Value) -> Value:
+        rank = max(len(x.shape), len(self.counts))
+        x = x.reshape(*rules.of_rank(x.shape, rank))
+        for axis, count in enumerate(rules.of_rank(self.counts, rank)):
+            x = _repeated(x, axis, count, inside=False)
+        return x
+
+
+class RepeatInterleave(Movement, Composite):
+    count: int
+    axis: int | None
+
+    def infer(self, x: Spec) -> Spec:
+        return rules.repeat_interleave(x, self.count, self.axis)
+
+    def expand(self, x: Value) -> Value:
+        x = x.reshape(math.prod(x.shape)) if self.axis is None else x
+        return _repeated(x, (self.axis or 0) % len(x.shape), self.count, inside=True)
+
+
+def _repeated(x: Value, axis: int, count: int, inside: bool) -> Value:
+    """Copies along an axis, of each element if `inside` and otherwise of the whole."""
+    if count == 1:
+        return x
+    before, after = x.shape[: axis + inside], x.shape[axis + inside :]
+    copies = x.reshape(*before, 1, *after).broadcast_to(*before, count, *after)
+    return copies.reshape(*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :])
 
 
 class WithSlice(Movement, Composite):

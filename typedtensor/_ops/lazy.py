@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from .._devices.device import Array, Backend
 from .._shapes import lazy as rules
+from .._shapes.errors import brief
 from .._shapes.spec import Spec
 from .arithmetic import Identity
 from .base import Composite, Op, Value
@@ -48,10 +49,8 @@ class AccessElement(Composite):
     def expand(self, x: Value) -> Value:
         count = math.prod(x.shape)
         if not -count <= self.index < count:
-            raise IndexError(
-                f"access_elem: index {self.index} is out of range for the {count} elements "
-                f"of {x.spec}"
-            )
+            among = f"the {count} elements of {x.spec}"
+            raise brief(IndexError, f"access_elem: index {self.index} is out of range for {among}")
         at = self.index % count
         return Slice((range(at, at + 1),))(x.reshape(count)).reshape()
 

@@ -7,6 +7,7 @@ from typing import ClassVar, Final
 
 from .._devices.device import Array, Backend
 from .._shapes import elementwise as rules
+from .._shapes.dtypes import FLOATS
 from .._shapes.spec import RULES, Spec
 from .arithmetic import Extremum, Where
 from .base import Composite, Op, Pull, Value
@@ -180,6 +181,19 @@ class NansTo(Pointwise):
 
     def expand(self, x: Value, value: Value) -> Value:
         return Where()(x.differs(x), value, x)
+
+
+class IsNan(Composite):
+    def infer(self, x: Spec) -> Spec:
+        return rules.predicate(x)
+
+    def expand(self, x: Value) -> Value:
+        return x.differs(x)
+
+
+class IsFinite(IsNan):
+    def expand(self, x: Value) -> Value:
+        return Abs()(x) < math.inf if x.dtype in FLOATS else x.equals(x)
 
 
 class Limit(Composite):

@@ -111,7 +111,7 @@ class Cumsum(Op):
     reads_inputs = False
 
     def infer(self, x: Spec) -> Spec:
-        return rules.cumsum(x, self.axis)
+        return rules.running("cumsum", x, self.axis)
 
     def forward(self, xp: Backend, x: Array) -> Array:
         wide = xp.float64 if x.dtype.kind == "f" else xp.int64  # A running f32 total would stall.

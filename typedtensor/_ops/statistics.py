@@ -1,4 +1,4 @@
-"""Means, spreads, norms and the softmax family."""
+"""Means, products, spreads, norms and the softmax family."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import math
 
 from .._shapes import reductions as rules
 from .._shapes.axes import Axes, resolve_axes
+from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
 from .arithmetic import StopGradient, Where
 from .base import Composite, Value
 from .functions import Abs, Exp, Log, Sqrt
+from .joining import Concat
+from .layout import part
 from .pointwise import Square
 from .reductions import Extreme, Reduction
 
@@ -20,6 +23,45 @@ class Mean(Reduction, Composite):
 
     def expand(self, x: Value) -> Value:
         return x.sum(self.axes(x), self.keepdims) / self.count(x)
+
+
+class Prod(Reduction, Composite):
+    """Halves multiplied with each other. No derivative divides, so all are exact at zero."""
+
+    def infer(self, x: Spec) -> Spec:
+        return rules.prod(x, self.axis, self.keepdims)
+
+    def expand(self, x: Value) -> Value:
+        axes = self.axes(x)
+        x = x.astype(self.infer(x.spec).dtype)
+        if 0 in x.shape:
+            return x.sum(axes, self.keepdims) + 1
+        result = Value(self.infer(x.spec), x.device)
+        for axis in axes:
+            while (size := x.shape[axis]) > 1:
+                half = size // 2
+                pairs = part(x, axis, range(half)) * part(x, axis, range(half, 2 * half))
+                x = Concat(axis)(pairs, part(x, axis, range(size - 1, size))) if size % 2 else pairs
+        return x.reshape(*result.shape)
+
+
+class Cumprod(Composite):
+    """Each round doubles the run of elements that a position has taken in."""
+
+    axis: int
+
+    def infer(self, x: Spec) -> Spec:
+        return rules.running("cumprod", x, self.axis)
+
+    def expand(self, x: Value) -> Value:
+        # In f32 the product of a run could overflow where no running product does.
+        dtype = self.infer(x.spec).dtype
+        x = x.astype("f64" if dtype in FLOATS else dtype)
+        size, run = x.shape[self.axis] if x.shape else 1, 1
+        while run < size:
+            later = part(x, self.axis, range(run, size)) * part(x, self.axis, range(size - run))
+            x, run = Concat(self.axis)(part(x, self.axis, range(run)), later), 2 * run
+        return x.astype(dtype)
 
 
 def centred(x: Value, axes: tuple[int, ...]) -> Value:

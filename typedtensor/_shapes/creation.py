@@ -32,6 +32,12 @@ def randint(*sizes: Dim, dtype: str | None = "i64") -> Spec:
 
 
 @rule()
+def randperm(size: Dim, dtype: str | None = "i64") -> Spec:
+    dtypes.need_integer("randperm", dtype, "an integer dtype")
+    return filled("randperm", size, dtype=dtype)
+
+
+@rule()
 def full(*sizes: Dim, value: float, dtype: str | None = DEFAULT) -> Spec:
     dtype = scalar_dtype(value) if dtype == DEFAULT else dtype
     dtypes.need_scalar_fit("full", dtype, value)

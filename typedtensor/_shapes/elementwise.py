@@ -79,7 +79,7 @@ def combine(op: str, *operands: Operand) -> Spec:
     return Spec(shape, dtype)
 
 
-@rule_family("add", "subtract", "multiply", "minimum", "maximum")
+@rule_family("add", "subtract", "multiply", "minimum", "maximum", "floor_divide", "remainder")
 def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
     result = combine(op, a, b)
     dtypes.need_number(op, result.dtype)
@@ -129,10 +129,16 @@ def numeric(op: str, x: Spec) -> Spec:
 @rule_family(
     *("sin", "cos", "ln", "log", "exp", "sigmoid", "tanh", "sqrt", "rsqrt", "erf"),
     *("gelu", "silu", "softplus", "leaky_relu", "nans_to", "dropout"),
+    *("log1p", "expm1", "floor", "ceil", "round"),
 )
 def floating(op: str, x: Spec) -> Spec:
     dtypes.need_float(op, x.dtype)
     return x
+
+
+@rule("isnan", "isfinite")
+def predicate(x: Spec) -> Spec:
+    return Spec(x.shape, dtypes.BOOL)
 
 
 @rule()

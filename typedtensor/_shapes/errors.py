@@ -1,8 +1,11 @@
 """The errors that the library raises."""
 
-from typing import Any, Final
+from functools import cache
+from typing import Any, Final, TypeVar, cast
 
 from .tracebacks import Brief
+
+E = TypeVar("E", bound=Exception)
 
 _PACKAGE: Final = __name__.partition(".")[0]
 
@@ -36,6 +39,20 @@ class TypedTensorError(Brief):
 def _variant(key: str, args: tuple[Any, ...]) -> Exception:
     __import__(key.partition(":")[0])
     return _VARIANTS[key](*args)
+
+
+def brief(kind: type[E], message: str) -> E:
+    """An error of any kind that is shown as ours are, under its own name."""
+    given: type = kind
+    return cast(E, (given if issubclass(given, Brief) else _made_brief(given))(message))
+
+
+@cache
+def _made_brief(kind: type) -> type:
+    def reduce(error: Exception) -> tuple[Any, ...]:
+        return brief, (kind, *error.args), vars(error)
+
+    return type(kind.__name__, (Brief, kind), {"__module__": kind.__module__, "__reduce__": reduce})
 
 
 class ShapeError(TypedTensorError, ValueError):

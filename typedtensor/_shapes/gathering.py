@@ -1,24 +1,37 @@
 """Rules of ops that pick elements by integer tensors, and of the ops that put them back."""
 
-from typing import Final
+from typing import Final, NamedTuple
 
 from . import dtypes
 from .axes import resolve_axis
 from .dims import Dim, differ
 from .elementwise import need_same
-from .errors import ShapeError
+from .errors import ShapeError, brief
 from .joining import resized
 from .spec import Spec, cached, rule
 
-NO_CLASS: Final = "categorical has no class to draw from logits that hold NaN, inf or only -inf"
+
+class Refusal(NamedTuple):
+    """The error for a check of elements that has no index to report."""
+
+    kind: type[Exception]
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
 
 
-def out_of_range(what: str, index: int, size: Dim) -> IndexError:
+NO_CLASS: Final = Refusal(
+    IndexError, "categorical has no class to draw from logits that hold NaN, inf or only -inf"
+)
+
+
+def out_of_range(what: str | Refusal, index: int, size: Dim) -> Exception:
     """The error for an id, label or index, whether eager or compiled code finds it."""
-    if what == NO_CLASS:
-        return IndexError(what)
+    if isinstance(what, Refusal):
+        return brief(*what)
     valid = f"use 0 to {size - 1}" if size != 0 else "the axis is empty"
-    return IndexError(f"{what} {index} is out of range for size {size}; {valid}")
+    return brief(IndexError, f"{what} {index} is out of range for size {size}; {valid}")
 
 
 @rule()
@@ -63,6 +76,12 @@ def take(table: Spec, index: Spec) -> Spec:
 def sort(x: Spec, axis: int = -1) -> tuple[Spec, Spec]:
     resolve_axis("sort", x.shape, axis)
     return x, Spec(x.shape, "i64")
+
+
+@rule()
+def argsort(x: Spec, axis: int = -1) -> Spec:
+    resolve_axis("argsort", x.shape, axis)
+    return Spec(x.shape, "i64")
 
 
 @rule()

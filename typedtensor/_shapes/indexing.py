@@ -6,7 +6,7 @@ from typing import Final, TypeAlias
 
 from . import dtypes
 from .dims import UNKNOWN, Dim, Polynomial, Shape, Unknown, better_known, differ, show
-from .errors import AxisError, DTypeError, ShapeError
+from .errors import AxisError, DTypeError, ShapeError, brief
 from .spec import Spec, rule
 
 
@@ -137,7 +137,8 @@ def _need_position(x: Spec, axis: int, position: Dim) -> None:
     size = x.shape[axis]
     if size == 0 or _is_negative(size - 1 - position) or _is_negative(size + position):
         valid = "the axis is empty" if size == 0 else f"use {-size} to {size - 1}"
-        raise IndexError(f"index {position} is out of range for axis {axis} of {x}; {valid}")
+        place = f"axis {axis} of {x}"
+        raise brief(IndexError, f"index {position} is out of range for {place}; {valid}")
 
 
 def _picked(x: Spec, axis: int, given: Spec) -> Shape:

@@ -4,17 +4,28 @@ A tuple of tensors whose length is not known is written `(spec, ...)`, as its ty
 """
 
 from types import EllipsisType
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, TypeVar
 
 from . import dtypes
 from .axes import Axes, resolve_axes, resolve_axis
-from .dims import UNKNOWN, Dim, Shape, Unknown, assume_exact, better_known, differ, exact_quotient
+from .dims import (
+    UNKNOWN,
+    Dim,
+    Shape,
+    Unknown,
+    assume_exact,
+    better_known,
+    differ,
+    exact_quotient,
+    product,
+)
 from .elementwise import Operand, combine
 from .errors import AxisError, ConfigError, ShapeError
 from .spec import Spec, rule, rule_family
 
 Specs: TypeAlias = tuple[Spec | EllipsisType, ...]
 Widths: TypeAlias = tuple[Any, ...]
+Size = TypeVar("Size", bound=Dim)
 
 PAD_MODES: Final = ("constant", "reflect", "replicate", "circular")
 
@@ -123,6 +134,41 @@ def chunk(x: Spec, count: Dim, axis: int = 0) -> Specs:
     if isinstance(whole, int) and whole:
         return split(x, -(-whole // count), axis)
     return (resized(x, at, whole // count),) * count
+
+
+@rule()
+def unbind(x: Spec, axis: int = 0) -> Specs:
+    at = resolve_axis("unbind", x.shape, axis)
+    piece, count = Spec((*x.shape[:at], *x.shape[at + 1 :]), x.dtype), x.shape[at]
+    return (piece,) * count if isinstance(count, int) else (piece, ...)
+
+
+@rule()
+def tile(x: Spec, *counts: Dim) -> Spec:
+    _need_counts("tile", counts)
+    rank = max(len(x.shape), len(counts))
+    pairs = zip(of_rank(x.shape, rank), of_rank(counts, rank), strict=True)
+    return Spec(tuple(size * count for size, count in pairs), x.dtype)
+
+
+@rule()
+def repeat_interleave(x: Spec, count: Dim, axis: int | None = None) -> Spec:
+    _need_counts("repeat_interleave", (count,))
+    if axis is None:
+        return Spec((product(x.shape) * count,), x.dtype)
+    at = resolve_axis("repeat_interleave", x.shape, axis)
+    return resized(x, at, x.shape[at] * count)
+
+
+def of_rank(sizes: tuple[Size, ...], rank: int) -> tuple[Size | int, ...]:
+    """`sizes` with ones in front."""
+    return (1,) * (rank - len(sizes)) + sizes
+
+
+def _need_counts(op: str, counts: Shape) -> None:
+    for count in counts:
+        if isinstance(count, int) and count < 0:
+            raise ShapeError(f"{op} needs counts of zero or more but gets {count}; 1 keeps an axis")
 
 
 @rule()

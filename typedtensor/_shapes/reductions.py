@@ -28,6 +28,11 @@ def sum(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
     return Spec(reduced("sum", x, axis, keepdims), _total_dtype(x))
 
 
+@rule()
+def prod(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
+    return Spec(reduced("prod", x, axis, keepdims), _total_dtype(x))
+
+
 @rule_family("mean", "var", "std", "norm")
 def statistic(op: str, x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
     dtypes.need_float(op, x.dtype)
@@ -70,11 +75,11 @@ def normalised(op: str, x: Spec, axis: Axes = -1) -> Spec:
     return x
 
 
-@rule()
-def cumsum(x: Spec, axis: int = -1) -> Spec:
+@rule_family("cumsum", "cumprod")
+def running(op: str, x: Spec, axis: int = -1) -> Spec:
     if isinstance(axis, tuple) or axis is None:
-        raise ShapeError(f"cumsum takes one axis but gets {axis}")
-    resolve_axes("cumsum", x.shape, last_axis_or_none(x, axis))
+        raise ShapeError(f"{op} takes one axis but gets {axis}")
+    resolve_axes(op, x.shape, last_axis_or_none(x, axis))
     return Spec(x.shape, _total_dtype(x))
 
 

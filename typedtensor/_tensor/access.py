@@ -14,6 +14,7 @@ from .._ops.arithmetic import Cast
 from .._ops.base import Concrete, Value, from_host, mixed_devices
 from .._ops.transfer import Transfer
 from .._shapes import elementwise as rules
+from .._shapes.dims import product
 from .._shapes.dtypes import need_integer
 from .._shapes.errors import ConfigError, DeviceError, GraphError, ShapeError, TapeError
 from . import dlpack
@@ -39,6 +40,18 @@ class Access(Core):
     def ndim(self) -> int:
         """The number of axes."""
         return len(self._spec.shape)
+
+    def numel(self) -> int:
+        """The number of elements.
+
+        >>> import typedtensor as tt
+        >>> tt.zeros(3, 4).numel()
+        12
+        """
+        count = product(self._spec.shape)
+        if not isinstance(count, int):
+            raise GraphError("the size of a `-1` axis is not known until `eval`")
+        return count
 
     @property
     def device(self) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from .._devices.device import quiet
+from .._devices.device import CPU, quiet
 from .._graph.node import Node
 from .._ops.base import Concrete, Value
+from .._ops.indexing import Select
 from .._shapes.dims import UNKNOWN
+from .._shapes.dtypes import HALVES
 from .._shapes.errors import GraphError, TapeError
 from .history import History, Leaf, Record, Step, track
 from .recording import RECORDER
@@ -52,10 +54,19 @@ def _need_recordable(record: Record) -> None:
         raise GraphError("the tape needs every size; with `-1` axes use the graph's `grad`")
 
 
-def _pull(totals: Totals, record: Record, which: int, grad: Value) -> None:
-    """Add to `totals` what `grad` gives to one input of a step."""
+def _pull(totals: Totals, ours: set[History], record: Record, which: int, grad: Value) -> None:
+    """Add to `totals` what `grad` gives to one input of a step.
+
+    The totals named in `ours` are arrays that this pass made and has not yet handed on. A slice's
+    gradient is added to them in place, or a loop over `x[:, t]` would take quadratic time.
+    """
     op, inputs, out, parents, shortcut = record
     parent = parents[which]
+    if type(op) is Select and type(grad) is Concrete and grad.device is CPU and parent is not None:
+        if parent in ours and type(total := totals[parent]) is Concrete:
+            return quiet().run(op.add_to, total.array, grad.array)
+        if grad.dtype not in HALVES:
+            ours.add(parent)
     share: Value | None
     if shortcut is not None and type(grad) is Concrete:
         share = Concrete(inputs[which].spec, quiet().run(shortcut, which, grad.array), grad.device)
@@ -81,13 +92,14 @@ class Deferred:
 
     def resolve(self) -> Totals:
         totals = dict(self.totals)
+        ours: set[History] = set()
         for edge in self.edges:
-            _pull(totals, *edge)
+            _pull(totals, ours, *edge)
         for step, record in self.steps:
             if (grad := totals.pop(step, None)) is not None:
                 for which, parent in enumerate(record.parents):
                     if parent is not None:
-                        _pull(totals, record, which, grad)
+                        _pull(totals, ours, record, which, grad)
         self.edges, self.steps, self.totals = [], [], totals
         return totals
 
@@ -98,6 +110,7 @@ def backward(root: History, seed: Value, keep: bool) -> tuple[Totals, Deferred |
     later = Deferred([leaf for leaf in leaves if not leaf.is_parameter])
     wanted = later.wanted
     totals: Totals = {}
+    ours: set[History] = set()
     (totals if root.source.is_parameter else later.totals)[root] = seed
     while steps:
         step, record = steps.pop()
@@ -110,7 +123,7 @@ def backward(root: History, seed: Value, keep: bool) -> tuple[Totals, Deferred |
                 if parent is None:
                     continue
                 if parent.source.is_parameter:
-                    _pull(totals, record, which, grad)
+                    _pull(totals, ours, record, which, grad)
                 elif wanted:
                     later.edges.append((record, which, grad))
     return totals, later if wanted else None
@@ -130,5 +143,5 @@ def differentiate(root: History, seed: Value, target: History) -> Value | None:
             tracked = Record(record.op, inputs, track(record.out, step), record.parents)
             for which, parent in enumerate(record.parents):
                 if parent in reaching:
-                    _pull(totals, tracked, which, grad)
+                    _pull(totals, set(), tracked, which, grad)
     return totals.get(target)

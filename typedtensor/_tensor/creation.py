@@ -15,7 +15,7 @@ from .._ops.base import Concrete, Value, from_host
 from .._ops.lazy import DrawLike, FillLike
 from .._ops.live import is_live
 from .._shapes import creation as rules
-from .._shapes.dtypes import FLOATS
+from .._shapes.dtypes import FLOATS, need_scalar_fit
 from .._shapes.errors import ConfigError, DTypeError, TapeError
 from .._shapes.spec import Spec
 from . import dlpack
@@ -137,6 +137,21 @@ def randint(
     source, uniform = stream(rng), Distribution.Uniform(low, high)
     uniform._check(spec.dtype)
     return _drawn(spec, lambda shape: uniform._draw(source, shape, spec.dtype), get_device(device))
+
+
+@explains_keywords
+def randperm(
+    size: int, *, dtype: type[DType] = i64, device: str | None = None, rng: Rng = None
+) -> Any:
+    """The integers 0 to `size - 1`, in random order.
+
+    >>> sorted(randperm(4).tolist())
+    [0, 1, 2, 3]
+    """
+    spec, source = rules.randperm(integers("randperm", (size,))[0], name_of(dtype)), stream(rng)
+    need_scalar_fit("randperm", spec.dtype, max(int(size) - 1, 0))
+    kind = TO_NUMPY[spec.dtype]
+    return _drawn(spec, lambda _: source.permutation(size).astype(kind), get_device(device))
 
 
 @explains_keywords

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,13 +12,13 @@ from .._devices.random import stream
 from .._ops import functions, pointwise
 from .._ops.arithmetic import Extremum, Where
 from .._ops.base import Concrete, Op, Value, from_host, scalar
-from .._ops.live import is_live
+from .._ops.live import LiveFloat, is_live
 from .._shapes import elementwise as rules
 from .._shapes.errors import ConfigError
 from .._shapes.spec import Spec
 from .cell import CONSTANT
 from .core import Core, apply, need_operand, need_tensor, new
-from .recording import FLOAT, live
+from .recording import FLOAT, live, require
 from .spellings import methods_explain_keywords
 
 
@@ -54,6 +55,24 @@ class Elementwise(Core):
         """`e ** x`."""
         return self._map(functions.Exp())
 
+    def log1p(self) -> Self:
+        """`log(1 + x)`, exact near zero.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor(1e-20, dtype=tt.f64).log1p().item()
+        1e-20
+        """
+        return self._map(functions.Log1p())
+
+    def expm1(self) -> Self:
+        """`exp(x) - 1`, exact near zero.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor(1e-20, dtype=tt.f64).expm1().item()
+        1e-20
+        """
+        return self._map(functions.Expm1())
+
     def sigmoid(self) -> Self:
         """`1 / (1 + exp(-x))`."""
         return self._map(functions.Sigmoid())
@@ -84,6 +103,51 @@ class Elementwise(Core):
     def sign(self) -> Self:
         """-1, 0 or 1."""
         return self._map(functions.Sign())
+
+    def floor(self) -> Self:
+        """Rounded down. Like `ceil` and `round`, it keeps the dtype and has slope zero.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([1.5, -1.5]).floor().tolist()
+        [1.0, -2.0]
+        """
+        return self._map(functions.Floor())
+
+    def ceil(self) -> Self:
+        """Rounded up.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([1.5, -1.5]).ceil().tolist()
+        [2.0, -1.0]
+        """
+        return self._map(functions.Ceil())
+
+    def round(self) -> Self:
+        """The nearest whole number, or of two the even one.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([0.5, 1.5, 2.7]).round().tolist()
+        [0.0, 2.0, 3.0]
+        """
+        return self._map(functions.Round())
+
+    def isnan(self) -> Any:
+        """A mask of the elements that are NaN.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([-1.0, 0.0, 1.0]).log().isnan().tolist()
+        [True, False, False]
+        """
+        return apply(pointwise.IsNan(), self)
+
+    def isfinite(self) -> Any:
+        """A mask of the elements that are neither NaN nor infinite.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([-1.0, 0.0, 1.0]).log().isfinite().tolist()
+        [False, False, True]
+        """
+        return apply(pointwise.IsFinite(), self)
 
     def erf(self) -> Self:
         """The error function."""
@@ -120,8 +184,8 @@ class Elementwise(Core):
             raise ConfigError("clamp needs a `min`, a `max` or both")
         if len(bounds) == 1:
             return self._map(pointwise.Limit("maximum" if max is None else "minimum"), *bounds)
-        if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
-            raise ConfigError(f"clamp needs min <= max but gets {min} and {max}")
+        if all(isinstance(bound, int | float | LiveFloat) for bound in (min, max)):
+            require("clamp needs min <= max", operator.le, min, max)
         return self._map(pointwise.Clamp(), *bounds)
 
     def nans_to(self, value: float) -> Self:
@@ -165,8 +229,7 @@ def noise_key(beside: Core, rng: np.random.Generator | None) -> Value:
 
 
 def need_probability(op: str, p: float) -> None:
-    if not is_live(p) and not 0 <= p <= 1:
-        raise ConfigError(f"{op} needs a probability in [0, 1] but gets {p}")
+    require(f"{op} needs a probability in [0, 1]", lambda p: (p >= 0) & (p <= 1), p)
 
 
 def minimum(a: Any, b: Any) -> Any:

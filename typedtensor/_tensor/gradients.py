@@ -12,12 +12,12 @@ from .._ops.base import Value, scalar
 from .._ops.functions import Sqrt
 from .._ops.live import as_float, is_live
 from .._shapes.dtypes import HALVES
-from .._shapes.errors import ConfigError, TapeError
+from .._shapes.errors import TapeError
 from .backward import Deferred, Totals
 from .cell import CUT, HISTORY, Cell
 from .core import Core, need_tensor, wrap
 from .history import Leaf
-from .recording import fresh, read
+from .recording import fresh, read, require
 
 
 class HasParameters(Protocol):
@@ -108,8 +108,7 @@ class Gradients:
 
     def clip_norm(self, limit: float) -> Gradients:
         """New gradients, with the parameters' scaled down so that `norm()` is at most `limit`."""
-        if not is_live(limit) and not limit > 0:
-            raise ConfigError(f"clip_norm needs a limit above zero but gets {limit}")
+        require("clip_norm needs a limit above zero", lambda limit: limit > 0, limit)
         norm = self._norm()
         factor = Extremum("minimum")(norm.like(limit) / norm, norm.like(1))
         scaled = {leaf: _scaled(x, as_float(factor)) for leaf, x in self._values().items()}

@@ -97,6 +97,16 @@ class Indexing(Core):
         [axis] = integers("sort", (axis,), "axes")
         return self._ranked(Ranking(axis, descending))
 
+    def argsort(self, axis: int = -1, descending: bool = False) -> Any:
+        """The positions that `sort` gives, as i64.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([0.3, 0.1, 0.2]).argsort().tolist()
+        [1, 2, 0]
+        """
+        gathering.argsort(self._spec, *integers("argsort", (axis,), "axes"))
+        return apply(Ranking(int(axis), descending), self)
+
     def topk(self, k: int, axis: int = -1, largest: bool = True) -> Ranked[Any, Any]:
         """The `k` largest elements, largest first, and their positions."""
         k, axis = integers("topk", (k, axis), "k and axis")

@@ -30,6 +30,19 @@ class Joining(Core):
         count, axis = integers("chunk", (count, axis), "count and axis")
         return self._pieces(rules.chunk(self._spec, count, axis), axis)
 
+    def unbind(self, axis: int = 0) -> tuple[Any, ...]:
+        """The tensors that `tt.stack` would join along `axis` to give this one.
+
+        >>> import typedtensor as tt
+        >>> [column.tolist() for column in tt.tensor([[1, 2], [3, 4]]).unbind(1)]
+        [[1, 3], [2, 4]]
+        """
+        [axis] = integers("unbind", (axis,), "axes")
+        specs, lead = rules.unbind(self._spec, axis), (WHOLE,) * (axis % len(self._spec.shape))
+        if ... in specs:
+            raise GraphError("cannot unbind a `-1` axis, whose size is not known until `eval`")
+        return tuple(apply(Select((*lead, position)), self) for position in range(len(specs)))
+
     def _pieces(self, specs: rules.Specs, axis: int) -> tuple[Any, ...]:
         lead = (WHOLE,) * (axis % len(self._spec.shape))
         pieces, start = [], 0
@@ -39,6 +52,30 @@ class Joining(Core):
             pieces.append(apply(Select((*lead, Span(start, start + size))), self))
             start += size
         return tuple(pieces)
+
+    def tile(self, *counts: int) -> Any:
+        """Copies of the whole, end to end. The counts go with the last axes, and more add axes.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([1, 2]).tile(2, 2).tolist()
+        [[1, 2, 1, 2], [1, 2, 1, 2]]
+        """
+        return apply(ops.Tile(integers("tile", counts, "counts")), self)
+
+    def repeat_interleave(self, count: int, axis: int | None = None) -> Any:
+        """Each element `count` times in a row along `axis`. Without an axis, in flat order.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([[1, 2]]).repeat_interleave(2, axis=1).tolist()
+        [[1, 1, 2, 2]]
+        """
+        if isinstance(count, Core):
+            raise DTypeError(
+                "repeat_interleave takes one count for all; for a count each, index the tensor "
+                "with `numpy.repeat(range(len(counts)), counts)`"
+            )
+        [count] = integers("repeat_interleave", (count,), "counts")
+        return apply(ops.RepeatInterleave(count, axes_of("repeat_interleave", axis)), self)
 
     def with_slice(self, value: Core, axis: int = 0, start: int | Core = 0) -> Any:
         """A new tensor with `value` in place of the elements from `start` on, along `axis`.
@@ -110,24 +147,22 @@ class Joining(Core):
 @explains_keywords
 def concat(tensors: Iterable[Core], axis: int = 0) -> Any:
     """The tensors end to end along an axis that they have."""
-    operands = _operands("concat", tensors)
-    return apply(ops.Concat(*integers("concat", (axis,), "axes")), *operands)
+    return _joined("concat", ops.Concat, tensors, axis)
 
 
 @explains_keywords
 def stack(tensors: Iterable[Core], axis: int = 0) -> Any:
     """Tensors of one shape, side by side along a new axis."""
-    operands = _operands("stack", tensors)
-    return apply(ops.Stack(*integers("stack", (axis,), "axes")), *operands)
+    return _joined("stack", ops.Stack, tensors, axis)
 
 
-def _operands(op: str, tensors: Iterable[Core]) -> list[Core]:
+def _joined(op: str, join: type[ops.Concat | ops.Stack], tensors: Iterable[Core], axis: int) -> Any:
     if isinstance(tensors, Core) or not isinstance(tensors, Iterable):
         raise DTypeError(f"{op} takes its tensors in a list, as in `tt.{op}([a, b], axis=0)`")
     operands = [need_tensor(op, x) for x in tensors]
     if not operands:
         rules.members(op, ())
-    return operands
+    return apply(ops.of_many(join(*integers(op, (axis,), "axes")), len(operands)), *operands)
 
 
 def _numbers(op: str, given: Any, what: str) -> Any:

@@ -14,7 +14,7 @@ from .._graph.node import Node, Placeholder
 from .._ops.base import Concrete, Value
 from .._ops.lazy import AccessElement, Hook
 from .._shapes.dims import show
-from .._shapes.errors import ConfigError, GraphError
+from .._shapes.errors import ConfigError, GraphError, brief
 from .access import Access
 from .cell import DATA, Cell
 from .conversion import HostArray
@@ -70,7 +70,8 @@ class Lazy(Access):
         node, scope = self._node("get_backprop_input")
         inputs = derivatives.backprop_inputs(node)
         if not -len(inputs) <= index < len(inputs):
-            raise IndexError(f"there is no backprop input {index}; this tensor has {len(inputs)}")
+            absent = f"there is no backprop input {index}; this tensor has {len(inputs)}"
+            raise brief(IndexError, absent)
         return wrap(scope.cells.get(inputs[index]) or Cell(inputs[index], DATA))
 
     def raw_hook(self, callback: Callable[[HostArray], object]) -> Self:

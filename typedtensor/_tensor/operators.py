@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from .._ops import arithmetic as ops
 from .._ops.base import Op
+from .._ops.division import FloorDivide, Remainder
 from .._ops.products import Product
 from .._shapes.errors import DTypeError
 from .core import Core, apply, operand
@@ -46,6 +47,26 @@ class Operators(Core):
 
     def __rtruediv__(self, other: Any) -> Any:
         return self._binary("divide", ops.Divide(), other, reflected=True)
+
+    def __floordiv__(self, other: Any) -> Any:
+        """The quotient, rounded down as in Python.
+
+        >>> import typedtensor as tt
+        >>> x = tt.tensor([7, -7])
+        >>> (x // 2).tolist(), (x % 2).tolist()
+        ([3, -4], [1, 1])
+        """
+        return self._binary("floor_divide", FloorDivide(), other)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return self._binary("floor_divide", FloorDivide(), other, reflected=True)
+
+    def __mod__(self, other: Any) -> Any:
+        """What `//` leaves over. It has the divisor's sign."""
+        return self._binary("remainder", Remainder(), other)
+
+    def __rmod__(self, other: Any) -> Any:
+        return self._binary("remainder", Remainder(), other, reflected=True)
 
     def __pow__(self, other: Any) -> Any:
         if isinstance(other, int | float):

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import numpy as np
 
 from .._devices.device import CPU, Device
 from .._graph.node import Live, Node, Placeholder, Scope
 from .._ops.base import Concrete, Value, from_host
+from .._ops.gathering import forbid
 from .._ops.live import LiveFloat, as_float
+from .._shapes.errors import ConfigError
+from .._shapes.gathering import Refusal
 from .._shapes.spec import Spec
 from .cell import CONSTANT, Cell
 
@@ -123,6 +126,21 @@ def live_float(produce: Callable[[], float]) -> float:
     if RECORDER.get() is None:
         return produce()
     return as_float(live(lambda: from_host(np.array(produce(), np.float64)), FLOAT, CPU))
+
+
+def require(needs: str, test: Callable[..., Any], *numbers: float) -> None:
+    """Refuse settings that fail `test`: now, or at each call of the plan if one is a live float.
+
+    The test is given floats or values, so it joins its comparisons with `&`.
+    """
+    stand_ins = [x.value for x in cast(tuple[object, ...], numbers) if isinstance(x, LiveFloat)]
+    if not stand_ins:
+        if not test(*numbers):
+            raise ConfigError(f"{needs} but gets {' and '.join(map(str, numbers))}")
+    elif (recorder := RECORDER.get()) is not None:
+        refusal = Refusal(ConfigError, f"{needs}, which this call's float arguments do not give it")
+        check = forbid(~test(*map(stand_ins[0].like, numbers)), refusal)
+        recorder.results.append(recorder.scope.lift(check))
 
 
 class Register:

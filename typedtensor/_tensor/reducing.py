@@ -23,6 +23,15 @@ class Reducing(Core):
         """The sum. Integers and booleans add up in i64."""
         return apply(reductions.Sum(*_over("sum", axis, keepdims)), self)
 
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> Any:
+        """The product. Integers and booleans multiply in i64.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([[1, 2], [3, 4]]).prod(axis=1).tolist()
+        [2, 12]
+        """
+        return apply(statistics.Prod(*_over("prod", axis, keepdims)), self)
+
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Any:
         """The mean."""
         return apply(statistics.Mean(*_over("mean", axis, keepdims)), self)
@@ -80,6 +89,15 @@ class Reducing(Core):
     def cumsum(self, axis: int = -1) -> Any:
         """The running sum. Integers and booleans add up in i64."""
         return apply(reductions.Cumsum(axes_of("cumsum", axis)), self)
+
+    def cumprod(self, axis: int = -1) -> Any:
+        """The running product. Integers and booleans multiply in i64.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([1, 2, 3, 4]).cumprod().tolist()
+        [1, 2, 6, 24]
+        """
+        return apply(statistics.Cumprod(axes_of("cumprod", axis)), self)
 
     def sum_last_dim(self) -> Any:
         """The sum of each row. A scalar stays a scalar."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._ops.live import is_live
 from .._shapes.dims import Shape
 from .._shapes.errors import ConfigError
 from .._tensor.core import Core, need_tensor
-from .._tensor.recording import FLOAT
+from .._tensor.recording import FLOAT, require
 from ._settings import need_number
 
 
@@ -27,9 +28,14 @@ def specs(op: str, *given: object) -> list[Any]:
     return [None if x is None else need_tensor(op, x)._spec for x in given]
 
 
-def need_range(op: str, name: str, number: float, high: float = math.inf) -> float:
-    """`number`, which must lie between zero and `high` unless it has no value yet."""
-    return number if is_live(number) else need_number(op, name, number, 0, high)
+def need_range(op: str, name: str, number: float, high: float = math.inf, low: float = 0) -> float:
+    """`need_number` for a setting that a compiled step may be given anew at each call."""
+    if not is_live(number):
+        return need_number(op, name, number, low, high)
+    least, most = max(low, -sys.float_info.max), min(high, sys.float_info.max)
+    needs = f"{op} needs a finite `{name}` in [{low:g}, {high:g}]"
+    require(needs, lambda x: (x >= least) & (x <= most), number)
+    return number
 
 
 def setting(number: float, beside: Core) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
@@ -15,7 +16,7 @@ from .._tensor.creation import Rng
 from .._tensor.elementwise import need_probability
 from .._tensor.ranks import A, Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
-from ._arguments import known, label, need_batch_first, plain, setting, specs, together
+from ._arguments import known, label, need_batch_first, need_range, plain, setting, specs, together
 from ._linear import Linear, linear
 from ._module import Lead, Module
 from ._settings import need_flag, need_number
@@ -66,7 +67,7 @@ def attention(
 def _scale(scale: float | None, beside: Core) -> Any:
     if scale is None:
         return None
-    return setting(scale if is_live(scale) else need_number("attention", "scale", scale), beside)
+    return setting(need_range("attention", "scale", scale, low=-math.inf), beside)
 
 
 class MultiheadAttention(Module, Generic[Width, Heads, KeyWidth, ValueWidth]):

@@ -9,7 +9,7 @@ from typing import Any, Final, Generic, TypeVar, TypeVarTuple
 
 from .._shapes import modules as rules
 from .._shapes.dims import UNKNOWN
-from .._shapes.errors import ConfigError, DTypeError, ShapeError
+from .._shapes.errors import ConfigError, DTypeError, ShapeError, brief
 from .._shapes.spec import Spec
 from .._tensor.core import need_tensor
 from ._display import CALLS
@@ -54,7 +54,8 @@ class Numbered(Module):
 
     def __getitem__(self, index: int) -> Any:
         if not -len(self) <= index < len(self):
-            raise IndexError(f"{type(self).__name__} has {len(self)} layers, so none is {index}")
+            absent = f"{type(self).__name__} has {len(self)} layers, so none is {index}"
+            raise brief(IndexError, absent)
         return self._layers()[index]
 
     def __setitem__(self, index: int, layer: Callable[..., Any]) -> None:

@@ -9,6 +9,7 @@ from .._ops.live import is_live
 from .._shapes.dtypes import FLOATS
 from .._shapes.errors import ConfigError
 from .._tensor.core import Core, apply, need_tensor
+from .._tensor.recording import require
 from .._tensor.tensor import AnyTensor
 from ._arguments import need_range, plain, setting, tensors
 
@@ -44,9 +45,8 @@ def huber_loss(
 ) -> Any:
     """`e ** 2 / 2` for an error `e` within `delta`, and `delta * (abs(e) - delta / 2)` beyond."""
     pair = _pair("huber_loss", input, target)
-    delta = need_range("huber_loss", "delta", delta)
-    if not is_live(delta) and delta == 0:
-        raise ConfigError("huber_loss needs `delta` above zero but gets 0")
+    need_range("huber_loss", "delta", delta)
+    require("huber_loss needs `delta` above zero", lambda delta: delta > 0, delta)
     return apply(ops.Huber(reduction), *pair, setting(delta, input))
 
 

@@ -12,8 +12,8 @@ from .._shapes.errors import DTypeError, ShapeError, VarStoreError
 from .._tensor.cell import CONSTANT, Cell
 from .._tensor.recording import read, write
 from .._tensor.tensor import Tensor
+from ..nn._arguments import need_range
 from ..nn._holder import Holder
-from ..nn._settings import need_number
 from ..nn._variables import by_name, saved_variables, walk
 from ._optimizer import Model, need_model
 from ._slot import reconciled
@@ -33,7 +33,7 @@ def ema_update(target: Model, source: Model, decay: float = 0.999) -> None:
     >>> average["w"].tolist()
     [0.25]
     """
-    weight = 1 - (decay if is_live(decay) else need_number("ema_update", "decay", decay, 0, 1))
+    weight = 1 - need_range("ema_update", "decay", decay, 1)
     for cell, value in _pair(_tensors(target), _tensors(source)).items():
         dtype = cell.value.dtype
         if dtype not in FLOATS or (not is_live(weight) and weight == 1):

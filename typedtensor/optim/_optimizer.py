@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from .._ops.base import Value
-from .._ops.live import is_live
 from .._shapes.errors import ConfigError, DeviceError, DTypeError, TapeError
 from .._tensor.cell import DATA, HISTORY
 from .._tensor.core import Core, new
 from .._tensor.gradients import Gradients
 from .._tensor.recording import RECORDER, Guard, Recorder, Register, live_float, read
 from .._tensor.variables import Formula
+from ..nn._arguments import need_range
 from ..nn._holder import Holder
 from ..nn._settings import need_count, need_number
 from ..nn._state import LoadReport, Staged, need_state
@@ -110,7 +110,7 @@ class Optimizer:
     @lr.setter
     def lr(self, lr: Rate) -> None:
         if not callable(lr):
-            self._rate.set(lr if is_live(lr) else non_negative(type(self).__name__, "lr", lr))
+            self._rate.set(need_range(type(self).__name__, "lr", lr))
         if self._schedule is not (schedule := lr if callable(lr) else None):
             self._schedule = schedule
             Guard.disturb()

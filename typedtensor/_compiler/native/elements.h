@@ -95,6 +95,12 @@ INLINE f32 erf_f32(f32 x) {
     return tanh_f32(x * p);
 }
 
+/* Rounded down. A zero is refused by a check of its own, and neither it nor -1 may trap here. */
+INLINE i64 quotient(i64 a, i64 b) {
+    if (b == 0 || b == -1) return a * b;
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 INLINE u32 stir(u32 bits, u32 salt, u32 multiplier) {
     bits = (bits + salt) * multiplier;
     return bits ^ (bits >> 15);
