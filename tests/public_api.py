@@ -62,7 +62,7 @@ def member(name, value):
         return f"{name}{signature(value.__func__, isinstance(value, classmethod))}  [on the class]"
     if inspect.isfunction(value):
         return name if special else f"{name}{signature(value, bound=True)}"
-    if special or type(value).__name__ == "_Missing":
+    if special or type(value).__name__ in ("_Missing", "_Unsettable"):
         return None
     if isinstance(value, property):
         return f"{name}  [{'writable ' if value.fset else ''}property]"

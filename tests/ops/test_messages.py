@@ -442,7 +442,7 @@ REFUSALS = [
         "x.requires_grad = True",
         AttributeError,
         "a tensor has no `requires_grad`; `x = x.trace()` asks for a gradient, and "
-        "`nn.parameter(x)` makes a parameter",
+        "`nn.parameter(x)` makes a parameter; `layer.freeze()` stops a layer's training",
     ),
     ("x.long()", AttributeError, "a tensor has no `long`; use `.astype(tt.i64)`"),
 ]

@@ -1,10 +1,13 @@
 """Advice for other libraries' names must leave those names absent."""
 
 import inspect
+import re
 
+import numpy as np
 import pytest
 
 import typedtensor as tt
+from typedtensor import nn, optim
 from typedtensor._tensor.spellings import ATTRIBUTES, FUNCTIONS
 from typedtensor.testing import assert_rejected
 
@@ -35,3 +38,91 @@ def test_a_type_checker_still_reports_them():
     pytest.importorskip("mypy")
     source = "import typedtensor as tt\ntt.zeros(2).view(2)"
     assert_rejected(source, "attr-defined", match='no attribute "view"')
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "advice"),
+    [
+        ("opt.zero_grad()", AttributeError, "leave it out"),
+        ("opt.step()", TypeError, "step needs `grads`; write `opt.step(loss.backward())`"),
+        ("optim.lr_scheduler", AttributeError, "a function of the step as `lr=`"),
+        ("optim.Adam([{'params': []}])", tt.ConfigError, "`opt.group("),
+        ("optim.AdamW(model, fused=True)", TypeError, "AdamW has no `fused=`; `@tt.compile`"),
+        ("nn.init.normal_", AttributeError, "`fill = nn.init.Normal(mean, std)`"),
+        ("nn.softmax", AttributeError, "it is a method, as in `x.softmax(...)`"),
+        ("nn.ReLU(inplace=True)", TypeError, "ReLU has no `inplace=`; leave it out"),
+        ("nn.LeakyReLU(0.2, True)", TypeError, "its arguments are `(negative_slope=0.01)`"),
+        ("nn.MultiheadAttention(2, 1)(x, key_padding_mask=x)", TypeError, "`key_mask=`, in which"),
+        ("model.training", AttributeError, "`self.is_training(x)`"),
+        ("model.train(False)", TypeError, "write `.train()` or `.eval()`"),
+        ("w.data.normal_(std=1)", TypeError, "use `.randomize("),
+        ("w -= 0.1 * grads[w]", tt.TapeError, "would leave the parameter `0.weight` as it is"),
+        ("grads['0.weight']", tt.DTypeError, "`grads.of(model)['0.weight']`"),
+        ("grads.items()", AttributeError, "`grads.of(model)`"),
+        ("tt.randint(0, 9, (3,))", TypeError, "write `tt.randint(3, 4, low=0, high=10)`"),
+        ("x.max(x)", tt.ShapeError, "gets a tensor; `tt.maximum(a, b)`"),
+        ("model((x, x))", tt.DTypeError, "gets tuple; it holds tensors"),
+        ("np.ones(2) * x", tt.DTypeError, "convert one with `.astype(f32)`"),
+        ("model.double()(x)", tt.DTypeError, "convert one with `.astype(f64)`"),
+        ("np.sqrt(x.trace())", tt.TapeError, "use typedtensor's own op"),
+        ("np.square(w)", tt.TapeError, "NumPy's square would lose this tensor's gradient"),
+        ("np.sum(w)", tt.TapeError, "NumPy's sum would lose this tensor's gradient"),
+    ],
+)
+def test_a_habit_from_pytorch_gets_its_cure(code, error, advice):
+    model, x = nn.Sequential(nn.Linear(2, 2)), tt.ones(3, 2)
+    names = {"model": model, "x": x, "w": model[0].weight, "opt": optim.SGD(model)}
+    with pytest.raises(error, match=re.escape(advice)):
+        exec(code, {**globals(), **names, "grads": model(x.trace()).sum().backward()})
+
+
+def test_numpy_computes_on_plain_data_and_defers_in_operators():
+    x = tt.tensor([1.0, 4.0])
+    assert np.sqrt(x).tolist() == [1, 2] and type(np.sqrt(x)) is np.ndarray
+    assert (np.mean(x), np.max(x), np.sqrt(x[1])) == (2.5, 4, 2)
+    for left in (np.float64(2), np.full(2, 2, np.float32)):
+        assert (left * x.trace()).sum().backward() is not None
+        assert (left < x).tolist() == [False, True] and (left**x).dtype is tt.f32
+
+
+def test_a_parameter_may_still_start_a_sum():
+    model = nn.Linear(2, 2)
+    for x in (tt.ones(2), tt.ones(2).trace()):
+        total = model.bias
+        total += model(x)
+        assert total.tolist() == (model.bias + model(x)).tolist()
+
+
+def test_a_users_own_names_and_errors_come_first():
+    class Placed:
+        device = "mine"
+
+    class Net(nn.Module, Placed):
+        def forward(self, x):
+            self.training = True
+            return len(x)
+
+    net = Net()
+    assert net([]) == 0 and net.training and net.device == Net.device == "mine"
+    with pytest.raises(TypeError, match=r"Net.forward\(\) got an unexpected keyword"):
+        net([], is_causal=True)
+    with pytest.raises(TypeError, match=r"^object of type 'int' has no len"):
+        net(3)
+
+
+def test_the_formulas_in_the_advice_are_pytorchs():
+    torch = pytest.importorskip("torch")
+    functional, tensors = torch.nn.functional, {name: tt.randn(2, 4, 3, 3) for name in "xab"}
+    x, a, b = (torch.tensor(tensor.numpy()) for tensor in tensors.values())
+    for name, wanted in {
+        "normalize": functional.normalize(x, dim=-1),
+        "cosine_similarity": functional.cosine_similarity(a, b, dim=-1),
+        "logsigmoid": functional.logsigmoid(x),
+        "pixel_shuffle": functional.pixel_shuffle(x, 2),
+        "trunc": x.trunc(),
+        "diff": x.diff(),
+    }.items():
+        with pytest.raises(AttributeError) as caught:
+            getattr(nn, name)
+        found = eval(str(caught.value).split("`")[1], {"tt": tt, **tensors})
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-6, err_msg=name)

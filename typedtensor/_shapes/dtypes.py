@@ -21,7 +21,9 @@ def common(op: str, *operands: Spec) -> str | None:
     """The one dtype that the operands share."""
     known = list(dict.fromkeys(x.dtype for x in operands if x.dtype is not None))
     if len(known) > 1:
-        target = next((dtype for dtype in known if dtype in FLOATS), known[0])
+        # A layer's parameters come last, and set the dtype. Elsewhere f64 is mostly NumPy's doing.
+        order = known[::-1] if op[0].isupper() else sorted(known, key=lambda dtype: dtype == "f64")
+        target = next((dtype for dtype in order if dtype in FLOATS), known[0])
         raise DTypeError(
             f"{op} cannot mix {known[0]} with {known[1]}; convert one with `.astype({target})`"
         )

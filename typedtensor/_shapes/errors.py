@@ -43,7 +43,7 @@ def _variant(key: str, args: tuple[Any, ...]) -> Exception:
 
 def brief(kind: type[E], message: str) -> E:
     """An error of any kind that is shown as ours are, under its own name."""
-    given: type = kind
+    given: Any = kind
     return cast(E, (given if issubclass(given, Brief) else _made_brief(given))(message))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import numpy as np
 
@@ -18,16 +18,21 @@ from .._shapes.dims import product
 from .._shapes.dtypes import need_integer
 from .._shapes.errors import ConfigError, DeviceError, GraphError, ShapeError, TapeError
 from . import dlpack
-from .cell import Cell, unreadable
+from .cell import HISTORY, Cell, unreadable
 from .conversion import HostArray
 from .core import Core, apply, need_operand, wrap
 from .distributions import Distribution
+from .explaining import explains_attributes
 from .history import Leaf, Step
 from .recording import RECORDER, live, read, write
-from .spellings import explains_attributes
+from .spellings import ATTRIBUTES, explain_data, methods_explain_keywords
+
+_DELEGATING: Final = "all amax amin any max mean min prod std sum var".split()  # noqa: SIM905
+"""NumPy's functions that would call the method of their name, with arguments that it lacks."""
 
 
-@explains_attributes
+@explains_attributes("a tensor", ATTRIBUTES)
+@methods_explain_keywords
 class Access(Core):
     __slots__ = ()
 
@@ -62,6 +67,8 @@ class Access(Core):
         """This tensor on `device`: itself if it is there, or a copy that gradients flow through."""
         if isinstance(device, type):
             raise DeviceError(f"`to` takes a device; for a dtype write `.astype({device!r})`")
+        if isinstance(device, Core):
+            raise DeviceError("`to` takes a device; write `.to(other.device).astype(other.dtype)`")
         target = get_device(device)
         return self if target is self._cell.value.device else apply(Transfer(target), self)
 
@@ -180,6 +187,25 @@ class Access(Core):
             )
         return np.array(self.data(), dtype, copy=copy)
 
+    def _need_no_history(self, function: str) -> None:
+        """A number from NumPy could pass for a term of a loss, such as a penalty on weights."""
+        if self._cell.role == HISTORY:
+            raise TapeError(
+                f"NumPy's {function} would lose this tensor's gradient; use "
+                "typedtensor's own op, or `.detach()` if you mean to drop the gradient"
+            )
+
+    def __array_wrap__(self, array: HostArray, context: Any = None, scalar: bool = False) -> Any:
+        if context is not None:
+            self._need_no_history(context[0].__name__)
+        return array[()] if scalar else array
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function.__name__ in _DELEGATING and args and args[0] is self:
+            self._need_no_history(function.__name__)
+            args = np.asarray(self), *args[1:]
+        return getattr(function, "__wrapped__", function)(*args, **kwargs)
+
     def __dlpack__(self, **options: Any) -> Any:
         self._need_no_tape("DLPack")
         # Whoever receives the memory may write to it, which must not reach a recorded result.
@@ -206,6 +232,9 @@ class Access(Core):
         kind = None if leaf is None else (leaf.is_parameter, leaf.name)
         array = self._host("copying")
         return _restore, (array, self.device, cell.role, kind, self._owns_tape)
+
+
+explain_data(Access.data)
 
 
 def _restore(

@@ -183,9 +183,12 @@ def need_operand(op: str, other: object, beside: Core) -> Core | Value:
 
 def need_tensor(op: str, given: object) -> Core:
     if not isinstance(given, Core):
-        raise DTypeError(
-            f"{op} needs a tensor but gets {type(given).__name__}; convert it with `tt.tensor`"
-        )
+        kind = type(given)
+        found = f"{kind.__module__}.Tensor" if kind.__name__ == "Tensor" else kind.__name__
+        cure = "convert it with `tt.tensor`"
+        if isinstance(given, tuple | list) and any(isinstance(item, Core) for item in given):
+            cure = "it holds tensors, so pick one, unpack it, or join it with `tt.stack`"
+        raise DTypeError(f"{op} needs a tensor but gets {found}; {cure}")
     return given
 
 
@@ -199,7 +202,12 @@ def integers(op: str, given: tuple[Any, ...], what: str = "sizes") -> tuple[int,
     if all(isinstance(item, int | np.integer) and not isinstance(item, bool) for item in given):
         return tuple(map(int, given))
     cure = "; unpack it with `*`" if isinstance(given[0], tuple | list) else ""
-    shown = ", ".join(map(repr, given))
+    if any(isinstance(item, float) for item in given):
+        cure = "; `//` keeps integers"
+    elif any(isinstance(item, Core) for item in given):
+        pairwise = op in ("max", "min")
+        cure = f"; `tt.{op}imum(a, b)` compares two" if pairwise else "; `.item()` gives its number"
+    shown = ", ".join("a tensor" if isinstance(item, Core) else repr(item) for item in given)
     raise ShapeError(f"{op} needs integer {what}, each an argument, but gets {shown}{cure}")
 
 

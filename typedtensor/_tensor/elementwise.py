@@ -19,7 +19,7 @@ from .._shapes.spec import Spec
 from .cell import CONSTANT
 from .core import Core, apply, need_operand, need_tensor, new
 from .recording import FLOAT, live, require
-from .spellings import methods_explain_keywords
+from .spellings import explains_keywords, methods_explain_keywords
 
 
 @methods_explain_keywords
@@ -242,6 +242,7 @@ def maximum(a: Any, b: Any) -> Any:
     return apply(Extremum("maximum"), *_pair("maximum", a, b))
 
 
+@explains_keywords
 def where(condition: Core, a: Any, b: Any) -> Any:
     """`a` where `condition` is true and `b` elsewhere. Either may be a number."""
     device = need_tensor("where", condition)._cell.value.device

@@ -12,12 +12,14 @@ from .._ops.base import Value, scalar
 from .._ops.functions import Sqrt
 from .._ops.live import as_float, is_live
 from .._shapes.dtypes import HALVES
-from .._shapes.errors import TapeError
+from .._shapes.errors import DTypeError, TapeError
 from .backward import Deferred, Totals
 from .cell import CUT, HISTORY, Cell
 from .core import Core, need_tensor, wrap
+from .explaining import explains_attributes
 from .history import Leaf
 from .recording import fresh, read, require
+from .spellings import GRADIENTS
 
 
 class HasParameters(Protocol):
@@ -31,6 +33,7 @@ def named(owner: HasParameters | Mapping[str, Any]) -> Iterable[tuple[str, Any]]
     return pairs
 
 
+@explains_attributes("`Gradients`", GRADIENTS)
 class Gradients:
     """The gradients of one loss, by trainable parameter or traced leaf. It never changes.
 
@@ -79,6 +82,8 @@ class Gradients:
 
     def __getitem__(self, tensor: Core) -> Any:
         """The gradient of a trainable parameter or a traced leaf, of its shape and dtype."""
+        if isinstance(tensor, str):
+            raise DTypeError(f"gradients go by tensor; write `grads.of(model)[{tensor!r}]`")
         cell = need_tensor("looking up a gradient", tensor)._cell
         value = self._find(cell.own_leaf)
         if value is None:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .._ops import arithmetic as ops
 from .._ops.base import Op
 from .._ops.division import FloorDivide, Remainder
 from .._ops.products import Product
-from .._shapes.errors import DTypeError
+from .._shapes.errors import DTypeError, TapeError
+from .cell import CUT
 from .core import Core, apply, operand
 
 
 class Operators(Core):
     __slots__ = ()
-    __array_ufunc__ = None  # A NumPy value on the left defers to these methods.
+    __array_priority__ = 1e6  # A NumPy value on the left defers to these methods.
 
     def _binary(self, name: str, op: Op, other: object, reflected: bool = False) -> Any:
         theirs = operand(name, other, self)
@@ -35,6 +36,21 @@ class Operators(Core):
 
     def __rsub__(self, other: Any) -> Any:
         return self._binary("subtract", ops.Subtract(), other, reflected=True)
+
+    if not TYPE_CHECKING:
+
+        def __isub__(self, other):
+            """`p -= lr * grads[p]` would only rebind `p`, and the model would never learn."""
+            cell = self._cell
+            is_step = isinstance(other, Core) and other._cell.role == CUT and not self._owns_tape
+            if is_step and other._cell.origin is cell.origin and cell.is_parameter:
+                raise TapeError(
+                    f"`-=` and `+=` make a new tensor, and would leave {cell.origin} as it is; "
+                    "write `p.assign(p - step)`, or use an optimizer"
+                )
+            return NotImplemented
+
+        __iadd__ = __isub__
 
     def __mul__(self, other: Any) -> Any:
         return self._binary("multiply", ops.Multiply(), other)

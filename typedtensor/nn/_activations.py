@@ -30,6 +30,9 @@ class Activation(Module):
 
     _keeps_shape = True
 
+    def __init__(self) -> None:
+        super().__init__()  # With `object`'s alone, a stray `inplace=True` would get no advice.
+
     def forward(self, x: X) -> X:
         result: X = self._apply(need_tensor(type(self).__name__, x))
         return result

@@ -20,6 +20,7 @@ from ._arguments import known, label, need_batch_first, need_range, plain, setti
 from ._linear import Linear, linear
 from ._module import Lead, Module
 from ._settings import need_flag, need_number
+from ._spellings import ARGUMENTS
 from .init import Initializer, XavierUniform, Zeros, chosen
 
 Width = TypeVar("Width", bound=int, default=Any)
@@ -28,6 +29,7 @@ KeyWidth = TypeVar("KeyWidth", bound=int, default=Width)
 ValueWidth = TypeVar("ValueWidth", bound=int, default=Width)
 
 
+@ARGUMENTS.explained
 def attention(
     q: AnyTensor,
     k: AnyTensor,

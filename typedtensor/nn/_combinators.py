@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, Final, Generic, TypeVar, TypeVarTuple
 
@@ -28,6 +28,8 @@ def _need_layer(owner: str, layer: object) -> None:
         raise ConfigError(f"{owner} needs a layer but gets a class; write `{layer.__name__}(...)`")
     if not callable(layer):
         cure = "; unpack it with `*`" if isinstance(layer, list | tuple | Iterator) else ""
+        if isinstance(layer, Mapping):
+            cure = "; layers are numbered here, so name them as attributes of your own `nn.Module`"
         raise ConfigError(f"{owner} needs a layer but gets a {type(layer).__name__}{cure}")
 
 

@@ -11,6 +11,7 @@ from .._shapes.dtypes import FLOATS
 from .._shapes.errors import DTypeError, GraphError
 from .._tensor.recording import RECORDER, Guard
 from .._tensor.variables import set_trainable
+from ._spellings import ARGUMENTS
 from ._state import LoadReport, Staged, stage
 from ._variables import Branch, Variable, all_variables, distinct, saved_variables, walk
 
@@ -44,6 +45,7 @@ class Castable:
     def _tree(self) -> list[Variable]:
         return [variable for _, variable in all_variables(self)]
 
+    @ARGUMENTS.explained
     def to(self, target: str | type[DType], /) -> Self:
         """Move the variables to a device, or convert those that are floats to a float dtype."""
         if isinstance(target, str):

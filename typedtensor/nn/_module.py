@@ -9,12 +9,13 @@ from .._shapes.errors import TapeError
 from .._shapes.spec import RULES, Spec
 from .._tensor.cell import CUT, HISTORY
 from .._tensor.core import Core, need_tensor
+from .._tensor.explaining import explains_attributes, is_unfit_call
 from .._tensor.recording import RECORDER, WATCHERS, Guard
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._display import CALLS, default_label, describe, observed_call, summarize
 from ._holder import Holder, need_eager
 from ._html import tree_html
-from ._spellings import explains_methods
+from ._spellings import ARGUMENTS, METHODS
 from ._variables import TAGS, buffer, distinct, is_variable, tag_of, walk
 from ._watching import ReadWatcher, watch
 
@@ -39,7 +40,7 @@ class Layer(Protocol[In, Out]):
     ) -> Tensor[tuple[*Lead, Out], Tp, DT]: ...
 
 
-@explains_methods
+@explains_attributes("a module", METHODS)
 class Module(Holder):
     """Subclass it, assign layers and variables to attributes, and write `forward`.
 
@@ -73,7 +74,17 @@ class Module(Holder):
         def __call__(self, /, *args, **kwargs):
             if CALLS.get() is not None:
                 return observed_call(self, args, kwargs)
-            return self.forward(*args, **kwargs)
+            try:
+                return self.forward(*args, **kwargs)
+            except TypeError as error:
+                if not is_unfit_call(error) or not _is_ours(self.forward):
+                    raise
+                raise ARGUMENTS.refusal(type(self).__name__, self.forward, error) from None
+
+        def __init_subclass__(cls, **options):
+            super().__init_subclass__(**options)
+            if _is_ours(cls) and "__init__" in vars(cls):
+                cls.__init__ = ARGUMENTS.explained(cls.__init__)
 
         def __setattr__(self, name, value):
             object.__setattr__(self, name, self._admit(name, value))
@@ -91,7 +102,8 @@ class Module(Holder):
             return value
         if isinstance(value, Core) and isinstance(old, Core) and is_variable(old):
             value = _successor(f"{type(self).__name__}.{name}", old, value)
-        distinct(pair for pair in walk(value, name, above=(id(self),)) if is_variable(pair[1]))
+        path = "" if name == "_members" else name
+        distinct(pair for pair in walk(value, path, above=(id(self),)) if is_variable(pair[1]))
         Guard.disturb()
         return value
 
@@ -114,6 +126,7 @@ class Module(Holder):
         """This module, and each module inside it once."""
         return [module for _, module in self.named_modules()]
 
+    @ARGUMENTS.explained
     def train(self, *, always: bool = False) -> Self:
         """Let dropout and batch norm train when their input owns a tape, or `always`."""
         return self._set_mode("always" if always else "tape")
@@ -150,7 +163,7 @@ class Module(Holder):
     def _infer(self, x: Spec) -> Spec | None:
         """What `forward` would give for `x`, where a rule can tell without running it."""
         author = next(cls for cls in type(self).__mro__ if "forward" in vars(cls))
-        if not author.__module__.startswith(f"{__package__}."):
+        if not _is_ours(author):
             return None
         rule = RULES.get(f"{author.__name__}.forward")
         if rule is None or not hasattr(self, "_sizes"):
@@ -178,6 +191,10 @@ class Module(Holder):
 
 
 WATCHERS.append(ReadWatcher(Module).active)
+
+
+def _is_ours(defined: object) -> bool:
+    return str(getattr(defined, "__module__", "")).startswith(f"{__package__}.")
 
 
 def _successor(name: str, old: Core, new: Any) -> object:

@@ -1,8 +1,9 @@
-"""What to write in place of the names of `torch.nn` and of its modules."""
+"""What to write in place of the names and arguments of `torch.nn` and of its modules."""
 
-from typing import Final, NoReturn, TypeVar
+from typing import Final, NoReturn
 
-C = TypeVar("C", bound=type)
+from .._tensor.explaining import Calls, by_name, missing_from
+from .._tensor.spellings import advice_for_function
 
 _LOSSES: Final = {
     "CrossEntropyLoss": "cross_entropy",
@@ -14,51 +15,112 @@ _LOSSES: Final = {
     "KLDivLoss": "kl_div",
     "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
 }
-_ADVICE: Final = {
-    "Parameter": "use `nn.parameter(tensor)`",
-    "Buffer": "use `nn.buffer(tensor)`",
-    "functional": "the functions are in `nn` itself, and activations are methods, as in `x.relu()`",
-    "scaled_dot_product_attention": "use `nn.attention`",
-    "utils": "clip with `grads.clip_norm(limit)`, and pad with `tt.data.pad_sequences`",
-    **dict.fromkeys(["ModuleList", "ParameterList"], "assign a plain list"),
-    **dict.fromkeys(["ModuleDict", "ParameterDict"], "assign a plain dict"),
-    **{name: f"call `nn.{ours}(input, target)`" for name, ours in _LOSSES.items()},
+_NAMES: Final = by_name(
+    {
+        "Parameter": "use `nn.parameter(tensor)`",
+        "Buffer": "use `nn.buffer(tensor)`",
+        "functional": (
+            "the functions are in `nn` itself, and activations are methods, as in `x.relu()`"
+        ),
+        "scaled_dot_product_attention": "use `nn.attention`",
+        "utils": "clip with `grads.clip_norm(limit)`, and pad with `tt.data.pad_sequences`",
+        "ModuleList ParameterList": "assign a plain list",
+        "ModuleDict ParameterDict": "assign a plain dict",
+        "BCELoss binary_cross_entropy": (
+            "leave out the sigmoid, and call `nn.binary_cross_entropy_with_logits(logits, target)`"
+        ),
+        "logsigmoid LogSigmoid": "use `-(-x).softplus()`",
+        "elu": "use the layer, as in `nn.ELU()(x)`",
+        "relu6 hardtanh Hardtanh": "use `x.clamp(low, high)`",
+        "normalize": "use `x / x.norm(axis=-1, keepdims=True).clamp(min=1e-12)`",
+        "cosine_similarity CosineSimilarity": (
+            "use `(a * b).sum(axis=-1) / (a.norm(axis=-1) * b.norm(axis=-1)).clamp(min=1e-8)`"
+        ),
+        "Dropout2d dropout2d": "use `x * tt.ones(*x.shape[:2], 1, 1).tape_like(x).dropout(p)`",
+        "InstanceNorm1d InstanceNorm2d": "use `nn.GroupNorm(channels, channels, affine=False)`",
+        "Unflatten": "`Sequential` takes functions, such as `lambda x: x.reshape(-1, 8, 7, 7)`",
+        "PixelShuffle pixel_shuffle": (
+            'use `tt.rearrange(x, "b (c i j) h w -> b c (h i) (w j)", i=2, j=2)`'
+        ),
+        "ZeroPad2d ReflectionPad2d": "use `x.pad(widths, mode=)`, or a layer's `padding_mode`",
+        "RNN RNNCell": "use `nn.GRU`, or loop over `h = (ih(x[:, t]) + hh(h)).tanh()`",
+        "EmbeddingBag": "use `embedding(ids).mean(axis=-2)`",
+        "Transformer TransformerEncoder TransformerDecoder": (
+            "keep a list of `nn.TransformerEncoderLayer` or `DecoderLayer`, and loop over it"
+        ),
+        "DataParallel parallel": "use `tt.distributed`, with `opt.step(world.average(grads))`",
+        **{name: f"call `nn.{ours}(input, target)`" for name, ours in _LOSSES.items()},
+    }
+)
+METHODS: Final = by_name(
+    {
+        "register_buffer": "assign `nn.buffer(tensor)` to an attribute",
+        "register_parameter": "assign `nn.parameter(tensor)` to an attribute",
+        "add_module": "assign the layer to an attribute",
+        "append": "collect the layers in a list, and write `nn.Sequential(*layers)`",
+        "requires_grad_": "use `.freeze()` or `.unfreeze()`",
+        "zero_grad": "leave it out, since `backward` returns new gradients each time",
+        "flatten_parameters": "leave it out",
+        "apply reset_parameters": "loop over `.modules()`, or give a layer `weight_init=`",
+        "children named_children": "use `.named_modules()`, or iterate over a `Sequential`",
+        "buffers": "use `.named_buffers()`",
+        "training": "ask `self.is_training(x)`, which holds when `x` owns a tape",
+        "device": "use `.parameters()[0].device`",
+        "cpu cuda": "use `.to(device)`",
+        "register_forward_hook register_forward_pre_hook register_full_backward_hook": (
+            "put a function around the layer; `.summary(x)` shows each layer's shapes"
+        ),
+        "from_pretrained": "make the module, then use `tt.load(path, module)` or `weight.assign`",
+    }
+)
+_INVERTED: Final = "in which `True` means attend, so invert a mask of what to ignore with `~`"
+ARGUMENTS: Final = Calls(
+    by_name(
+        {
+            "inplace": "leave it out, since every op gives a new tensor",
+            "dtype": "`module.to(tt.f64)` converts the parameters",
+            "requires_grad": "`nn.buffer(tensor)` makes a variable that is not trained",
+            "is_causal tgt_is_causal": "write `causal=`",
+            "attn_mask src_mask tgt_mask": f"write `mask=`, {_INVERTED}",
+            "key_padding_mask src_key_padding_mask tgt_key_padding_mask": (
+                f"write `key_mask=`, {_INVERTED}"
+            ),
+            "memory_key_padding_mask": f"write `memory_key_mask=`, {_INVERTED}",
+            "hx": "write `state=`",
+        }
+    ),
+    {
+        "to": 'it takes one device or dtype, as in `.to("cuda")`',
+        "train": "write `.train()` or `.eval()`",
+        **dict.fromkeys(["ReLU", "ReLU6", "SiLU"], "it takes none, since no op works in place"),
+    },
+)
+_INITIALIZERS: Final = {
+    "normal_": "Normal(mean, std)",
+    "trunc_normal_": "Normal(mean, std)",
+    "uniform_": "Uniform(min, max)",
+    "constant_": "Constant(value)",
+    "zeros_": "Zeros()",
+    "ones_": "Ones()",
+    "xavier_uniform_": "XavierUniform(gain)",
+    "xavier_normal_": "XavierNormal(gain)",
+    "kaiming_uniform_": "KaimingUniform(gain=2**0.5)",
+    "kaiming_normal_": "KaimingNormal(gain=2**0.5)",
+    "orthogonal_": "Orthogonal(gain)",
 }
-_METHODS: Final = {
-    "register_buffer": "assign `nn.buffer(tensor)` to an attribute",
-    "register_parameter": "assign `nn.parameter(tensor)` to an attribute",
-    "add_module": "assign the layer to an attribute",
-    "requires_grad_": "use `.freeze()` or `.unfreeze()`",
-    "zero_grad": "leave it out, since `backward` returns new gradients each time",
-    "apply": "loop over `.modules()`, or give a layer `weight_init=`",
-    **dict.fromkeys(["cpu", "cuda"], "use `.to(device)`"),
-}
-
-
-class _Missing:
-    """A method that is not there. A subclass or an instance is free to use the name."""
-
-    def __init__(self, name: str) -> None:
-        self.message = f"a module has no `{name}`; {_METHODS[name]}"
-
-    def __get__(self, instance: object, owner: object = None) -> NoReturn:
-        raise AttributeError(self.message)
-
-
-def explains_methods(cls: C) -> C:
-    """Make the error for each of PyTorch's methods say what to write in its place."""
-
-    def without_missing(self: object) -> list[str]:
-        names = object.__dir__(self)
-        return [name for name in names if name not in _METHODS or hasattr(self, name)]
-
-    for name in _METHODS:
-        setattr(cls, name, _Missing(name))
-    setattr(cls, "__dir__", without_missing)  # noqa: B010
-    return cls
 
 
 def missing_name(name: str) -> NoReturn:
     """The package's `__getattr__`."""
-    missing = f"module 'typedtensor.nn' has no attribute {name!r}"
-    raise AttributeError(f"{missing}; {_ADVICE[name]}" if name in _ADVICE else missing)
+    missing_from("typedtensor.nn", name, _NAMES.get(name) or advice_for_function(name))
+
+
+def missing_initializer(name: str) -> NoReturn:
+    """The `__getattr__` of `nn.init`."""
+    advice = "it is `2**0.5` for ReLU, and `5 / 3` for tanh" if name == "calculate_gain" else None
+    if name in _INITIALIZERS:
+        advice = (
+            f"with `fill = nn.init.{_INITIALIZERS[name]}`, give the layer `weight_init=fill`, "
+            "or write `w.assign(fill.init(*w.shape))`"
+        )
+    missing_from("typedtensor.nn.init", name, advice)

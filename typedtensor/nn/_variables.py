@@ -11,6 +11,7 @@ from .._tensor.cell import Cell
 from .._tensor.core import Core
 from .._tensor.tensor import AnyTensor, Tensor
 from .._tensor.variables import make_constant, make_parameter
+from ._spellings import ARGUMENTS
 
 Variable: TypeAlias = Any
 """A tensor that was found by name, so that nothing is known statically of its type."""
@@ -27,6 +28,7 @@ TAGS: Final[WeakKeyDictionary[Cell, Tag]] = WeakKeyDictionary()
 """Every buffer is here, which is what tells it from a plain tensor. A parameter may be."""
 
 
+@ARGUMENTS.explained
 def parameter(tensor: AnyTensor) -> Any:
     """A new trainable variable that starts with `tensor`'s elements."""
     return make_parameter(tensor)

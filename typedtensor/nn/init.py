@@ -6,7 +6,7 @@ import json
 import math
 import os
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from .._tensor.core import integers, wrap
 from .._tensor.creation import Rng
 from .._tensor.distributions import Distribution
 from ._settings import need_count, need_flag, need_number
+
+if not TYPE_CHECKING:  # A checker that saw it would let any misspelt name pass.
+    from ._spellings import missing_initializer as __getattr__  # noqa: F401
 
 __all__ = [
     "Constant",

@@ -16,6 +16,7 @@ from .._tensor.variables import Formula
 from ..nn._settings import need_flag, need_number
 from ._optimizer import Model, Optimizer, Rate, Setting, non_negative
 from ._slot import Settings
+from ._spellings import ARGUMENTS
 
 _TINY: Final[dict[str | None, tuple[float, float]]] = {
     "f32": (1e-20, 1e-35),
@@ -91,6 +92,7 @@ class SGD(Optimizer):
     momentum = Setting(non_negative)
     nesterov = Setting(need_flag)
 
+    @ARGUMENTS.explained
     def __init__(
         self,
         model: Model,
@@ -137,6 +139,7 @@ class Adam(Optimizer):
     eps = Setting(non_negative)
     _decoupled: ClassVar[bool] = False
 
+    @ARGUMENTS.explained
     def __init__(
         self,
         model: Model,
@@ -186,6 +189,7 @@ class AdamW(Adam):
 
     _decoupled = True
 
+    @ARGUMENTS.explained
     def __init__(
         self,
         model: Model,
@@ -211,6 +215,7 @@ class RMSprop(Optimizer):
     momentum = Setting(non_negative)
     centered = Setting(need_flag)
 
+    @ARGUMENTS.explained
     def __init__(
         self,
         model: Model,

@@ -11,6 +11,7 @@ from .._ops.base import Value
 from .._shapes.errors import ConfigError, DeviceError, DTypeError, TapeError
 from .._tensor.cell import DATA, HISTORY
 from .._tensor.core import Core, new
+from .._tensor.explaining import explains_attributes
 from .._tensor.gradients import Gradients
 from .._tensor.recording import RECORDER, Guard, Recorder, Register, live_float, read
 from .._tensor.variables import Formula
@@ -22,6 +23,7 @@ from ..nn._variables import Variable, all_variables, by_name, distinct, is_varia
 from ..nn._watching import Same
 from ._packing import Pack, plan
 from ._slot import SCALAR, Settings, Slot, stage_count
+from ._spellings import ARGUMENTS, GROUPS, METHODS
 
 Model: TypeAlias = Holder | Mapping[str, Any]
 Rate: TypeAlias = float | Callable[[int], float]
@@ -52,12 +54,15 @@ class Setting(Generic[Kind]):
 
 def need_model(op: str, model: object) -> None:
     if not isinstance(model, Holder | Mapping):
+        grouped = isinstance(model, list) and any(isinstance(item, Mapping) for item in model)
+        several = GROUPS if grouped else 'a mapping such as `{"net": net, "w": w}` joins several'
         raise ConfigError(
             f"{op} needs a module, a store or a mapping of names to parameters but gets a "
-            f"{type(model).__name__}; pass the model itself, not its `parameters()`"
+            f"{type(model).__name__}; pass the model itself, not its `parameters()`; {several}"
         )
 
 
+@explains_attributes("an optimizer", METHODS)
 class Optimizer:
     """The base of the optimizers. Parameters that the model gains later join at the next step."""
 
@@ -147,6 +152,7 @@ class Optimizer:
         Guard.disturb()
         return names
 
+    @ARGUMENTS.explained
     def step(self, grads: Gradients, *, allow_unused: bool | None = None) -> None:
         """Update the trainable parameters.
 
