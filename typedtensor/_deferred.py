@@ -25,7 +25,7 @@ _NAMES: Final = {
     "_tensor.core": "NoTape OwnsTape Tape",
     "_tensor.creation": (
         "arange eye full full_like linspace ones ones_like rand rand_like randint randn "
-        "randn_like tensor zeros zeros_like"
+        "randn_like randperm tensor zeros zeros_like"
     ),
     "_tensor.custom": "custom_op",
     "_tensor.distributions": "Distribution",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from .._ops import arithmetic, functions
+from .._ops import arithmetic, division, functions
 from .._ops.base import Op
 from .._shapes.dtypes import BOOL, FLOATS, HALVES
 
@@ -17,6 +17,7 @@ _PLAIN: Final[dict[type[Op], str]] = {
     arithmetic.Invert: "!{0}",
     arithmetic.Where: "choose({0}, {1}, {2})",
     arithmetic.Mask: "choose({1}, {0}, 0)",
+    division.IntegerQuotient: "quotient({0}, {1})",
     functions.Relu: "choose({0} <= 0, 0, {0})",
     functions.Sign: "choose({0} == {0}, ({0} > 0) - ({0} < 0), {0})",
 }
@@ -32,6 +33,11 @@ _FUNCTIONS: Final[dict[type[Op], tuple[str, str]]] = {  # for f32 and for f64
     functions.Sin: ("__builtin_sinf({0})", "__builtin_sin({0})"),
     functions.Cos: ("__builtin_cosf({0})", "__builtin_cos({0})"),
     functions.Sqrt: ("__builtin_sqrtf({0})", "__builtin_sqrt({0})"),
+    functions.Expm1: ("__builtin_expm1f({0})", "__builtin_expm1({0})"),
+    functions.Floor: ("__builtin_floorf({0})", "__builtin_floor({0})"),
+    functions.Ceil: ("__builtin_ceilf({0})", "__builtin_ceil({0})"),
+    functions.Round: ("__builtin_rintf({0})", "__builtin_rint({0})"),
+    division.Fmod: ("__builtin_fmodf({0}, {1})", "__builtin_fmod({0}, {1})"),
 }
 
 COMBINATIONS: Final = {
