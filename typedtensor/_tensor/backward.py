@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from functools import cached_property
+from typing import TypeAlias, cast
 
 from .._devices.device import CPU, quiet
 from .._graph.node import Node
-from .._ops.base import Concrete, Value
+from .._ops.arithmetic import Identity
+from .._ops.base import Composite, Concrete, Value
 from .._ops.indexing import Select
 from .._shapes.dims import UNKNOWN
 from .._shapes.dtypes import HALVES
 from .._shapes.errors import GraphError, TapeError
-from .history import History, Leaf, Record, Step, track
+from .history import History, Leaf, Record, Step, track, untrack
 from .recording import RECORDER
 
 Totals: TypeAlias = dict[History, Value]
@@ -54,26 +56,55 @@ def _need_recordable(record: Record) -> None:
         raise GraphError("the tape needs every size; with `-1` axes use the graph's `grad`")
 
 
-def _pull(totals: Totals, ours: set[History], record: Record, which: int, grad: Value) -> None:
-    """Add to `totals` what `grad` gives to one input of a step.
+class _Sums(Totals):
+    """The totals of a pass that is under way."""
 
-    The totals named in `ours` are arrays that this pass made and has not yet handed on. A slice's
-    gradient is added to them in place, or a loop over `x[:, t]` would take quadratic time.
-    """
+    @cached_property
+    def ours(self) -> set[History]:
+        """Those whose arrays this pass has made and has not yet handed on."""
+        return set()
+
+
+def _pull(totals: Totals, record: Record, which: int, grad: Value) -> None:
+    """Add to `totals` what `grad` gives to one input of a step."""
     op, inputs, out, parents, shortcut = record
     parent = parents[which]
-    if type(op) is Select and type(grad) is Concrete and grad.device is CPU and parent is not None:
-        if parent in ours and type(total := totals[parent]) is Concrete:
-            return quiet().run(op.add_to, total.array, grad.array)
-        if grad.dtype not in HALVES:
-            ours.add(parent)
     share: Value | None
     if shortcut is not None and type(grad) is Concrete:
         share = Concrete(inputs[which].spec, quiet().run(shortcut, which, grad.array), grad.device)
+    elif type(op) is Select and _added_in_place(totals, parent, op, grad):
+        return
+    elif op.transparent:
+        share = _through_expansion(record, which, grad)
     else:
         share = op.pull(which, grad, out, inputs)
     if share is not None and parent is not None:
         totals[parent] = totals[parent] + share if parent in totals else share
+
+
+def _added_in_place(totals: Totals, parent: History | None, op: Select, grad: Value) -> bool:
+    """Only the first slice's gradient is made whole, or a loop over `x[:, t]` is quadratic."""
+    plain = type(grad) is Concrete and grad.device is CPU and grad.dtype not in HALVES
+    if not plain or parent is None or not isinstance(totals, _Sums):
+        return False
+    if parent in totals.ours and type(total := totals[parent]) is Concrete:
+        quiet().run(op.add_to, total.array, cast(Concrete, grad).array)
+        return True
+    totals.ours.add(parent)
+    return False
+
+
+def _through_expansion(record: Record, which: int, grad: Value) -> Value | None:
+    """The derivative of a composite that ran by its shortcut, where that cannot give it."""
+    values, parents = zip(*map(untrack, record.inputs), strict=True)
+    parent = record.parents[which]
+    assert parent is not None and isinstance(record.op, Composite)
+    # A step of its own tells this input from another with the same history.
+    start = Step(Record(Identity(), [values[which]], values[which], [parent]), parent.source)
+    histories = [*parents[:which], start, *parents[which + 1 :]]
+    _, end = untrack(record.op.expand(*map(track, values, histories)))
+    share = None if end is None else differentiate(end, grad, start)
+    return share if share is None or parents[which] else untrack(share)[0]
 
 
 class Deferred:
@@ -91,15 +122,14 @@ class Deferred:
         return any(leaf.cell() is not None for leaf in self.leaves)
 
     def resolve(self) -> Totals:
-        totals = dict(self.totals)
-        ours: set[History] = set()
+        totals = _Sums(self.totals)
         for edge in self.edges:
-            _pull(totals, ours, *edge)
+            _pull(totals, *edge)
         for step, record in self.steps:
             if (grad := totals.pop(step, None)) is not None:
                 for which, parent in enumerate(record.parents):
                     if parent is not None:
-                        _pull(totals, ours, record, which, grad)
+                        _pull(totals, record, which, grad)
         self.edges, self.steps, self.totals = [], [], totals
         return totals
 
@@ -109,8 +139,7 @@ def backward(root: History, seed: Value, keep: bool) -> tuple[Totals, Deferred |
     steps, leaves = walk(root)
     later = Deferred([leaf for leaf in leaves if not leaf.is_parameter])
     wanted = later.wanted
-    totals: Totals = {}
-    ours: set[History] = set()
+    totals = _Sums()
     (totals if root.source.is_parameter else later.totals)[root] = seed
     while steps:
         step, record = steps.pop()
@@ -123,7 +152,7 @@ def backward(root: History, seed: Value, keep: bool) -> tuple[Totals, Deferred |
                 if parent is None:
                     continue
                 if parent.source.is_parameter:
-                    _pull(totals, ours, record, which, grad)
+                    _pull(totals, record, which, grad)
                 elif wanted:
                     later.edges.append((record, which, grad))
     return totals, later if wanted else None
@@ -143,5 +172,5 @@ def differentiate(root: History, seed: Value, target: History) -> Value | None:
             tracked = Record(record.op, inputs, track(record.out, step), record.parents)
             for which, parent in enumerate(record.parents):
                 if parent in reaching:
-                    _pull(totals, set(), tracked, which, grad)
+                    _pull(totals, tracked, which, grad)
     return totals.get(target)

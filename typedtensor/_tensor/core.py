@@ -150,8 +150,8 @@ def _lost_leaf(operands: tuple[Core | Value, ...], *roles: int) -> Leaf | None:
 def cut_error(lost: object) -> TapeError:
     return TapeError(
         f"this tensor depends on {lost or 'a parameter'} but was computed without a tape, so that "
-        "gradient would be lost; use `.tape_like(x)` on an earlier input to learn through it, or "
-        "`.detach()` on it if you mean to drop the gradient"
+        "gradient would be lost; use `.trace()` or `.tape_like(x)` on an earlier input to learn "
+        "through it, or `.detach()` on it if you mean to drop the gradient"
     )
 
 
