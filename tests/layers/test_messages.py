@@ -15,5 +15,5 @@ PAIRS = [
 @pytest.mark.parametrize(("code", "message"), PAIRS, ids=[code for code, _ in PAIRS])
 def test_message(code, message):
     with pytest.raises((tt.TypedTensorError, IndexError)) as caught:
-        eval(code, {**vars(tt), "tt": tt})
+        eval(code, {"tt": tt, **{name: getattr(tt, name) for name in tt.__all__}})
     assert f"{caught.typename}: {caught.value}" == message

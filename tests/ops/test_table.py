@@ -86,6 +86,7 @@ NOTHING_TO_CHECK = {
     "IsNan": "it gives a mask",
     "RunningAverage": "its result is assigned to a buffer",
     "Stepwise": "it is the base of Sign and the roundings",
+    "Sweep": "it is the base of LstmSweep and GruSweep",
     "UserOp": "its derivative is the user's",
     "Result": "it is a part of UserOp",
 }

@@ -8,6 +8,7 @@ from typedtensor import nn
 from typedtensor._ops.functions import Relu
 from typedtensor._ops.losses import LabelCrossEntropy
 from typedtensor._ops.products import Linear
+from typedtensor._ops.recurrence import Sweep
 
 INF, NAN = np.inf, np.nan
 rng = np.random.default_rng(0)
@@ -21,6 +22,15 @@ def labelled(*labels, dtype=tt.i64, **options):
     return lambda x: nn.cross_entropy(x, tt.tensor(np.array(labels), dtype=dtype), **options)
 
 
+def recurrent(kind, **options):
+    def run(x, *state):
+        layer = kind(4, 3, bidirectional=True, rng=np.random.default_rng(0)).to(x.dtype)
+        output, last = layer(x, state if state[1:] else state[0], **options)
+        return tt.concat([part.flatten() for part in (output, *last)])
+
+    return run
+
+
 CASES = {
     "linear": (nn.linear, normal(5, 4), normal(3, 4), normal(3)),
     "linear, no bias": (nn.linear, normal(5, 4), normal(3, 4)),
@@ -30,6 +40,20 @@ CASES = {
     "linear, no inputs": (nn.linear, normal(2, 0), normal(3, 0), normal(3)),
     "linear, transposed": (lambda x, w: nn.linear(x.T, w.T).T, normal(4, 5), normal(4, 3)),
     "linear, summed": (lambda *all: nn.linear(*all).sum(), normal(5, 4), normal(3, 4), normal(3)),
+    "LSTM": (
+        recurrent(nn.LSTM, lengths=[2, 0, 5]),
+        normal(3, 5, 4),
+        normal(2, 3, 3),
+        normal(2, 3, 3),
+    ),
+    "LSTM, one state twice": (lambda x, h: recurrent(nn.LSTM)(x, h, h), normal(5, 4), normal(2, 3)),
+    "GRU": (recurrent(nn.GRU, lengths=[2, 0, 5]), normal(3, 5, 4), normal(2, 3, 3)),
+    "GRU, no rows": (recurrent(nn.GRU), normal(0, 5, 4), normal(2, 0, 3)),
+    "GRU, second derivative": (
+        lambda x, h: tt.grad(recurrent(nn.GRU)(x, h).square(), x),
+        normal(2, 3, 4),
+        normal(2, 2, 3),
+    ),
     "relu": (lambda x: x.relu(), np.array([[-1, -0.0, 0, 2, NAN, INF, -INF]])),
     "relu, scalar": (lambda x: x.relu(), np.array(2.0)),
     "relu, infinite gradient": (lambda x: x.relu().sqrt(), np.array([-1.0, 4.0])),
@@ -58,7 +82,7 @@ def test_a_shortcut_changes_no_result(name, dtype, monkeypatch):
         return [x.numpy() for x in (out, *(grads[x] for x in inputs))]
 
     fast = run()
-    for op in (Linear, Relu, LabelCrossEntropy):
+    for op in (Linear, Relu, LabelCrossEntropy, Sweep):
         monkeypatch.setattr(op, "shortcut", None)
     tolerance = 1e-5 if dtype is tt.f32 else 1e-12
     for ours, theirs in zip(fast, run(), strict=True):

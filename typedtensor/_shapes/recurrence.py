@@ -6,10 +6,11 @@ from . import dtypes
 from .dims import UNKNOWN, Dim, Shape, differ
 from .elementwise import need_same
 from .errors import DTypeError, ShapeError
-from .spec import Spec, rule_family
+from .spec import Spec, cached, rule_family
 from .windows import need_size
 
-State: TypeAlias = Spec | tuple[Spec, ...]
+Specs: TypeAlias = tuple[Spec, ...]
+State: TypeAlias = Spec | Specs
 """A GRU's is `h`, and an LSTM's the pair `(h, c)`."""
 
 
@@ -68,3 +69,15 @@ def unrolled(
     cure = "; it is [layers * directions, batch, hidden]"
     last = _state(layer, x, (layers * directions, *x.shape[:-2], hidden), state, cure)
     return Spec((*x.shape[:-1], directions * hidden), x.dtype), last
+
+
+@cached
+def swept(layer: str, projected: Spec, weight: Spec, bias: Specs, state: Specs) -> Spec:
+    """`h` at each step, and then the rest of the last state."""
+    length, *lead, gates = projected.shape
+    hidden = state[0].shape[-1]
+    need_same(layer, "a weight", weight.shape, (gates, hidden))
+    for given in bias:
+        need_same(layer, "a bias", given.shape, (gates,))
+    dtype = dtypes.common(layer, projected, *state, weight, *bias)
+    return Spec((length + len(state) - 1, *lead, hidden), dtype)

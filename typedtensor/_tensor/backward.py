@@ -8,7 +8,7 @@ from typing import TypeAlias, cast
 from .._devices.device import CPU, quiet
 from .._graph.node import Node
 from .._ops.arithmetic import Identity
-from .._ops.base import Composite, Concrete, Value
+from .._ops.base import Concrete, Value
 from .._ops.indexing import Select
 from .._shapes.dims import UNKNOWN
 from .._shapes.dtypes import HALVES
@@ -98,11 +98,12 @@ def _through_expansion(record: Record, which: int, grad: Value) -> Value | None:
     """The derivative of a composite that ran by its shortcut, where that cannot give it."""
     values, parents = zip(*map(untrack, record.inputs), strict=True)
     parent = record.parents[which]
-    assert parent is not None and isinstance(record.op, Composite)
+    assert parent is not None
     # A step of its own tells this input from another with the same history.
-    start = Step(Record(Identity(), [values[which]], values[which], [parent]), parent.source)
+    value = values[which]
+    start = Step(Record(Identity(), [value], value, [parents[which]]), parent.source)
     histories = [*parents[:which], start, *parents[which + 1 :]]
-    _, end = untrack(record.op.expand(*map(track, values, histories)))
+    _, end = untrack(record.op(*map(track, values, histories)))
     share = None if end is None else differentiate(end, grad, start)
     return share if share is None or parents[which] else untrack(share)[0]
 

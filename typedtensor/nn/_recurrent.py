@@ -28,15 +28,6 @@ Layers = TypeVar("Layers", bound=int, default=Any)
 Directions = TypeVar("Directions", bound=int, default=Any)
 
 
-def _steps(x: Any) -> list[Any]:
-    """The slices of the first axis. Each slice's gradient is as large as what it was cut from, so
-    cutting in halves keeps their total near linear in the length."""
-    count = x.shape[0]
-    if count <= 4:
-        return [x[index] for index in range(count)]
-    return _steps(x[: count // 2]) + _steps(x[count // 2 :])
-
-
 class _Sequence(Recurrent[In, Hidden]):
     weight_ih_l0: Any
     weight_hh_l0: Any
@@ -87,12 +78,12 @@ class _Sequence(Recurrent[In, Hidden]):
             raise GraphError(f"{self._kind} is unrolled, so its length cannot be a `-1` axis")
         x, lengths, *first = together(x, lengths, *parts_of(state))
 
-        lead = len(spec.shape) - 2
+        lead, length = len(spec.shape) - 2, x.shape[-2]
         x, active = x.permute(lead, *range(lead), lead + 1), None
         if lengths is not None:
-            what = f"{self._kind} over {x.shape[0]} steps: length"
-            limits = apply(InRange(x.shape[0] + 1, what), lengths)
-            times = arange(x.shape[0], device=x.device).reshape(-1, *[1] * (lead + 1))
+            what = f"{self._kind} over {length} steps: length"
+            limits = apply(InRange(length + 1, what), lengths)
+            times = arange(length, device=x.device).reshape(-1, *[1] * (lead + 1))
             active = times < limits[None, ..., None]
             x = where(active, x, 0)
 
@@ -102,27 +93,14 @@ class _Sequence(Recurrent[In, Hidden]):
                 x = x._dropped(self.dropout, stream(self.rng))
             outputs = []
             for suffix in self._suffixes(layer):
-                output, end = self._sweep(suffix, x, [part[len(last)] for part in first], active)
-                outputs.append(output)
-                last.append(end)
+                swept = self._sweep(suffix, x, [part[len(last)] for part in first], active)
+                output = swept[:length]
+                outputs.append(output if active is None else where(active, output, 0))
+                end = 0 if suffix.endswith("reverse") else length - 1
+                last.append([swept[at] for at in (end, *range(length, len(swept)))])
             x = concat(outputs, axis=-1) if self.bidirectional else outputs[0]
         ends = [stack(parts) for parts in zip(*last, strict=True)]
         return x.permute(*range(1, lead + 1), 0, lead + 1), ends
-
-    def _sweep(
-        self, suffix: str, x: Any, state: Sequence[Any], active: Any
-    ) -> tuple[Any, Sequence[Any]]:
-        """One layer in one direction, over `[length, ..., width]`. Padding leaves the state be."""
-        steps = _steps(self._project(x, f"ih{suffix}"))
-        state = state or self._zero_state(steps[0])
-        outputs = list(steps)
-        for time in range(len(steps))[:: -1 if suffix.endswith("reverse") else 1]:
-            new = self._recipe.step(steps[time], self._project(state[0], f"hh{suffix}"), state)
-            if active is not None:
-                new = [where(active[time], *pair) for pair in zip(new, state, strict=True)]
-            state, outputs[time] = new, new[0]
-        output = stack(outputs)
-        return output if active is None else where(active, output, 0), state
 
     def _label(self) -> str:
         usual = {"num_layers": 1, "bias": True, "dropout": 0, "bidirectional": False}

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
 from typing_extensions import TypeVar
 
+from .._ops.recurrence import GruSweep, LstmSweep, Sweep
 from .._shapes import recurrence as rules
-from .._tensor.core import NoTape, need_tensor
+from .._tensor.core import NoTape, apply, need_tensor
 from .._tensor.creation import Rng, zeros_like
 from .._tensor.ranks import Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
-from ._arguments import known, label, plain, specs, together
+from ._arguments import known, label, plain, specs, tensors, together
 from ._linear import In, linear
 from ._module import Lead, Module
 from ._settings import need_flag
@@ -21,30 +22,13 @@ from .init import Initializer, Uniform, chosen
 Hidden = TypeVar("Hidden", bound=int, default=Any)
 
 
-def _lstm_step(from_input: Any, from_state: Any, state: Sequence[Any]) -> Sequence[Any]:
-    admit, forget, candidate, emit = (from_input + from_state).chunk(4, axis=-1)
-    memory = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * memory.tanh(), memory
-
-
-def _gru_step(from_input: Any, from_state: Any, state: Sequence[Any]) -> Sequence[Any]:
-    sizes = [2 * state[0].shape[-1], state[0].shape[-1]]
-    input_gates, fresh = from_input.split(sizes, axis=-1)
-    state_gates, recalled = from_state.split(sizes, axis=-1)
-    reset, update = (input_gates + state_gates).sigmoid().chunk(2, axis=-1)
-    candidate = (fresh + reset * recalled).tanh()
-    return (candidate + update * (state[0] - candidate),)
-
-
 class Recipe(NamedTuple):
-    """`step` takes the projections of the input and of `h`, and the state, whose first is `h`."""
-
     gates: int
-    parts: int
-    step: Callable[[Any, Any, Sequence[Any]], Sequence[Any]]
+    parts: int  # of the state, whose first is `h`
+    sweep: type[Sweep]
 
 
-LSTM_RECIPE, GRU_RECIPE = Recipe(4, 2, _lstm_step), Recipe(3, 1, _gru_step)
+LSTM_RECIPE, GRU_RECIPE = Recipe(4, 2, LstmSweep), Recipe(3, 1, GruSweep)
 
 
 class Recurrent(Module, Generic[In, Hidden]):
@@ -80,11 +64,17 @@ class Recurrent(Module, Generic[In, Hidden]):
             made = biases.init_with(rows, fan_in=columns, fan_out=rows, **place) if bias else None
             setattr(self, f"bias_{name}{suffix}", made)
 
-    def _project(self, x: Any, name: str) -> Any:
-        return linear(x, getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}"))
-
-    def _zero_state(self, projected: Any) -> list[Any]:
-        return [zeros_like(projected[..., : self._sizes[1]])] * self._recipe.parts
+    def _sweep(self, suffix: str, x: Any, state: Sequence[Any], mask: Any = None) -> Any:
+        """The `Sweep` of one layer in one direction, over `[length, ..., width]`."""
+        weights, biases = (
+            [getattr(self, f"{kind}_{name}{suffix}") for name in ("ih", "hh")]
+            for kind in ("weight", "bias")
+        )
+        projected = linear(x, weights[0], biases[0])
+        state = state or [zeros_like(projected[0, ..., : self._sizes[1]])] * self._recipe.parts
+        flags = suffix.endswith("reverse"), biases[1] is not None, mask is not None
+        given = tensors(self._kind, weights[1], biases[1], mask, *state)
+        return apply(self._recipe.sweep(self._kind, *flags), projected, *given)
 
     def _state_spec(self, state: object) -> Any:
         if isinstance(state, tuple | list):
@@ -122,9 +112,7 @@ class _Cell(Recurrent[In, Hidden]):
         given = need_tensor(self._kind, x)._spec, self._state_spec(state)
         rules.stepped(self._kind, self._sizes, *given)
         x, *parts = together(x, *parts_of(state))
-        projected = self._project(x, "ih")
-        parts = parts or self._zero_state(projected)
-        return self._recipe.step(projected, self._project(parts[0], "hh"), parts)
+        return list(self._sweep("", x[None], parts))
 
     def _label(self) -> str:
         return label(self, *self._sizes, bias=True)

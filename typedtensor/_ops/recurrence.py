@@ -1,0 +1,222 @@
+"""An LSTM's or a GRU's steps through a sequence, in one layer and one direction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+from .._devices.device import Array, Backend
+from .._shapes import recurrence as rules
+from .._shapes.spec import Spec
+from . import along
+from .arithmetic import Where
+from .base import Composite, Pull, Value
+from .functions import Sigmoid, Tanh
+from .joining import Stack
+from .layout import part
+from .products import Linear
+
+Retreat: TypeAlias = Callable[..., tuple[Array, Array, list[Any]]]
+"""From the new state's gradients: those of the two projections, and what reaches the old state
+other than through its projection."""
+
+
+class Sweep(Composite):
+    """Its inputs are the input's projection `[length, ..., gates * hidden]` and the state's weight;
+    the bias and a mask `[length, ..., 1]` of the steps that count, as far as the flags say; and the
+    first state. A step that does not count leaves the state as it is.
+
+    The result has `h` after each step on its first axis, and then the rest of the last state.
+    """
+
+    name: str
+    reverse: bool
+    biased: bool
+    masked: bool
+
+    def step(self, from_input: Value, from_state: Value, *state: Value) -> Sequence[Value]:
+        """The next state, from the projections of the input and of `h`."""
+        raise NotImplementedError
+
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], Retreat]:
+        """`step` on host matrices, and its derivative. It may change `from_state`."""
+        raise NotImplementedError
+
+    def infer(self, projected: Spec, weight: Spec, *rest: Spec) -> Spec:
+        bias, _, state = self._sorted(rest)
+        return rules.swept(self.name, projected, weight, bias, state)
+
+    def _sorted(self, rest: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any, tuple[Any, ...]]:
+        """The bias in a tuple if there is one, the mask or `None`, and the state."""
+        mask = rest[self.biased] if self.masked else None
+        return rest[: self.biased], mask, rest[self.biased + self.masked :]
+
+    def _times(self, length: int) -> range:
+        return range(length)[:: -1 if self.reverse else 1]
+
+    def expand(self, projected: Value, weight: Value, *rest: Value) -> Value:
+        bias, mask, first = self._sorted(rest)
+        state: Sequence[Value] = first
+        steps, counted = _slices(projected), [] if mask is None else _slices(mask)
+        outputs = list(steps)
+        for time in self._times(len(steps)):
+            new = self.step(steps[time], Linear()(state[0], weight, *bias), *state)
+            if counted:
+                new = [Where()(counted[time], *pair) for pair in zip(new, state, strict=True)]
+            state, outputs[time] = new, new[0]
+        outputs += state[1:]
+        return Stack(0)(*outputs)
+
+    def forward(self, xp: Backend, *arrays: Array) -> Array:
+        result, steps = self._run(xp, *arrays)
+        for _ in steps:
+            pass
+        return result
+
+    def _run(self, xp: Backend, *arrays: Array) -> tuple[Array, Iterator[tuple[Array, Retreat]]]:
+        """The result, and the steps that fill it. Each yields the `h` that it began with."""
+        projected, weight = _matrices(arrays[0]), xp.ascontiguousarray(arrays[1].T)
+        bias, mask, first = self._sorted(arrays[2:])
+        (length, count, _), hidden = projected.shape, len(weight)
+        result = xp.empty((length + len(first) - 1, *first[0].shape), weight.dtype)
+
+        def steps() -> Iterator[tuple[Array, Retreat]]:
+            state: Sequence[Array] = [x.reshape(count, hidden) for x in first]
+            outputs, counted = _matrices(result), None if mask is None else _matrices(mask)
+            for time in self._times(length):
+                from_state = state[0].dot(weight)
+                if bias:
+                    from_state += bias[0]
+                new, retreat = self.advance(xp, projected[time], from_state, *state)
+                yield state[0], retreat
+                if counted is not None:
+                    new = [xp.where(counted[time], *pair) for pair in zip(new, state, strict=True)]
+                state, outputs[time] = new, new[0]
+            for position, x in enumerate(state[1:], length):
+                outputs[position] = x
+
+        return result, steps()
+
+    def shortcut(self, xp: Backend, *arrays: Array) -> tuple[Array, Pull]:
+        """Each step costs a few calls of NumPy, and the weight's gradient is one product."""
+        result, running = self._run(xp, *arrays)
+        steps = list(running)
+        latest: list[Any] = [None, None]
+
+        def pull(which: int, grad: Array) -> Array:
+            if latest[0] is not grad:  # One pass back through time serves all the inputs.
+                latest[:] = grad, self._gradients(xp, steps, _matrices(grad), *arrays[1:])
+            return latest[1][which].reshape(arrays[which].shape)
+
+        return result, pull
+
+    def _gradients(
+        self, xp: Backend, steps: list[Any], grad: Array, weight: Array, *rest: Array
+    ) -> list[Array]:
+        (_, mask, _), length, (gates, hidden) = self._sorted(rest), len(steps), weight.shape
+        counted = None if mask is None else _matrices(mask)
+        of_input = xp.empty((length, grad.shape[1], gates), grad.dtype)
+        of_state = xp.empty_like(of_input)
+        began = xp.empty((length, *grad.shape[1:]), grad.dtype)
+        carried: list[Any] = [0, *grad[length:]]
+        for time, (h, retreat) in zip(self._times(length)[::-1], steps[::-1], strict=True):
+            given = carried = [carried[0] + grad[time], *carried[1:]]
+            if counted is not None:
+                given = [xp.where(counted[time], x, 0) for x in carried]
+            of_input[time], of_state[time], earlier = retreat(*given)
+            began[time], earlier[0] = h, earlier[0] + of_state[time].dot(weight)
+            if counted is not None:
+                pairs = zip(earlier, carried, strict=True)
+                earlier = [xp.where(counted[time], *pair) for pair in pairs]
+            carried = earlier
+        rows = of_state.reshape(-1, gates)
+        of_bias = [along.column_sums(rows)] if self.biased else []
+        of_weight = rows.T @ began.reshape(-1, hidden)
+        return [of_input, of_weight, *of_bias, *[None] * self.masked, *carried]
+
+
+class LstmSweep(Sweep):
+    def step(self, from_input: Value, from_state: Value, *state: Value) -> Sequence[Value]:
+        admit, forget, candidate, emit = _columns(from_input + from_state, 1, 1, 1, 1)
+        memory = Sigmoid()(forget) * state[1] + Sigmoid()(admit) * Tanh()(candidate)
+        return Sigmoid()(emit) * Tanh()(memory), memory
+
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], Retreat]:
+        from_input, gates, _, old = arrays
+        gates += from_input
+        gates = _by_gate(gates, 4).copy()
+        candidate = xp.tanh(gates[2])
+        admit, forget, _, emit = _sigmoid_in_place(xp, gates)
+        memory = forget * old + admit * candidate
+        shown = xp.tanh(memory)
+
+        def retreat(of_h: Array, of_memory: Array) -> tuple[Array, Array, list[Any]]:
+            of_memory = of_memory + of_h * emit * (1 - shown * shown)
+            slopes = (1 - gates) * gates
+            slopes[0] *= candidate
+            slopes[1] *= old
+            slopes[2] = admit * (1 - candidate * candidate)
+            slopes[:3] *= of_memory
+            slopes[3] *= of_h * shown
+            slopes = slopes.swapaxes(0, 1).reshape(from_input.shape)
+            return slopes, slopes, [0, of_memory * forget]
+
+        return (emit * shown, memory), retreat
+
+
+class GruSweep(Sweep):
+    def step(self, from_input: Value, from_state: Value, *state: Value) -> Sequence[Value]:
+        input_gates, fresh = _columns(from_input, 2, 1)
+        state_gates, recalled = _columns(from_state, 2, 1)
+        reset, update = _columns(Sigmoid()(input_gates + state_gates), 1, 1)
+        candidate = Tanh()(fresh + reset * recalled)
+        return (candidate + update * (state[0] - candidate),)
+
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], Retreat]:
+        from_input, from_state = _by_gate(arrays[0], 3), _by_gate(arrays[1], 3)
+        gates = _sigmoid_in_place(xp, xp.add(from_input[:2], from_state[:2], order="C"))
+        (reset, update), recalled = gates, from_state[2]
+        candidate = xp.tanh(from_input[2] + reset * recalled)
+        gap = arrays[2] - candidate
+
+        def retreat(of_h: Array) -> tuple[Array, Array, list[Any]]:
+            of_fresh = of_h * (1 - update) * (1 - candidate * candidate)
+            slopes = (1 - gates) * gates
+            of_gates = slopes[0] * of_fresh * recalled, slopes[1] * of_h * gap
+            of_input = xp.concatenate((*of_gates, of_fresh), 1)
+            return of_input, xp.concatenate((*of_gates, of_fresh * reset), 1), [of_h * update]
+
+        return (candidate + update * gap,), retreat
+
+
+def _slices(x: Value) -> list[Value]:
+    """The slices of the first axis. In a graph each slice's gradient is as large as what it was cut
+    from, so cutting in halves keeps their total near linear in the length."""
+    count = x.shape[0]
+    if count <= 4:
+        return [part(x, 0, range(i, i + 1)).reshape(*x.shape[1:]) for i in range(count)]
+    return _slices(part(x, 0, range(count // 2))) + _slices(part(x, 0, range(count // 2, count)))
+
+
+def _columns(x: Value, *shares: int) -> list[Value]:
+    """The last axis, cut in these proportions."""
+    unit = x.shape[-1] // sum(shares)
+    edges = [0, *accumulate(share * unit for share in shares)]
+    return [part(x, -1, range(*pair)) for pair in pairwise(edges)]
+
+
+def _matrices(x: Array) -> Array:
+    """With the axes between the first and the last merged."""
+    return x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1])
+
+
+def _by_gate(x: Array, gates: int) -> Array:
+    return x.reshape(len(x), gates, x.shape[1] // gates).swapaxes(0, 1)
+
+
+def _sigmoid_in_place(xp: Backend, x: Array) -> Array:
+    xp.exp(xp.negative(x, out=x), out=x)
+    x += 1
+    return xp.divide(1, x, out=x)
