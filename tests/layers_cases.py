@@ -84,6 +84,10 @@ CASES = [
     ),
     same("conv2d", [(1, 2, 5, 5), (2, 1, 2, 2)], "depthwise", dilation=2, groups=2),
     same("conv2d", [(2, 3, 2, 3), (2, 3, 1, 1)], "pointwise"),
+    same("conv3d", [(1, 2, 3, 2, 3), (2, 1, 2, 2, 2), (2,)], padding=(1, 0, 0), groups=2),
+    same("conv_transpose3d", [(2, 1, 2, 2, 1), (1, 2, 3, 1, 2)], stride=2, padding=(1, 0, 0)),
+    same("max_pool3d", [spaced(1, 1, 3, 4, 2)], kernel_size=2, stride=(1, 2, 2)),
+    same("avg_pool3d", [(1, 1, 3, 4, 2)], kernel_size=2, stride=(1, 2, 2), padding=(1, 0, 0)),
     same("conv_transpose1d", [(2, 2, 3), (2, 3, 3), (3,)], stride=2),
     same(
         "conv_transpose2d",

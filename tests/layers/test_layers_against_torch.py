@@ -17,6 +17,7 @@ safetensors = pytest.importorskip("safetensors.torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 IMAGES, SIGNALS, SEQUENCES = (3, 4, 7, 6), (3, 4, 9), (3, 5, 8)
+VOLUMES = (3, 2, 4, 5, 6)
 LENGTHS = [5, 2, 3]
 KEYS = np.arange(5) < np.array(LENGTHS)[:, None]
 MEMORY_KEYS = np.arange(4) < np.array([[4], [1], [3]])
@@ -64,6 +65,13 @@ TWINS = [
     Twins("Conv1d", (4, 6, 3), [SIGNALS], {"stride": 2, "padding": 1}),
     Twins("Conv1d", (4, 2, 4), [SIGNALS], {"padding": "same", "padding_mode": "circular"}),
     Twins("Conv2d", (4, 5, 3), [IMAGES]),
+    Twins("Conv3d", (2, 3, (2, 3, 1)), [VOLUMES], {"padding": 1, "padding_mode": "reflect"}),
+    Twins("ConvTranspose3d", (2, 3, 2, 2), [VOLUMES[1:]]),
+    Twins("MaxPool3d", ((1, 2, 2),), [VOLUMES]),
+    Twins("AvgPool3d", (2,), [VOLUMES]),
+    Twins("AdaptiveAvgPool3d", (1,), [VOLUMES]),
+    Twins("AdaptiveMaxPool3d", ((2, None, 3),), [VOLUMES]),
+    Twins("BatchNorm3d", (2,), [VOLUMES]),
     Twins("Conv2d", (4, 5, 3), [IMAGES[1:]], {"bias": False}),
     Twins("Conv2d", (4, 6, (2, 3)), [IMAGES], {"groups": 2, "dilation": 2, "padding": "same"}),
     Twins("Conv2d", (4, 2, 3), [IMAGES], {"padding": (2, 1), "padding_mode": "reflect"}),

@@ -13,7 +13,7 @@ torch.set_num_threads(1)
 F = torch.nn.functional
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
-ROUNDS = 150
+ROUNDS = {1: 150, 2: 150, 3: 60}
 
 
 def compare(name, arrays, **options):
@@ -46,10 +46,10 @@ def random_convolution(rng, rank):
     return compare(f"conv{rank}d", [x, weight, *bias], groups=groups, **options)
 
 
-@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize("rank", [1, 2, 3])
 def test_convolution(rank):
     rng = np.random.default_rng(rank)
-    assert sum(random_convolution(rng, rank) for _ in range(ROUNDS)) > ROUNDS / 2
+    assert sum(random_convolution(rng, rank) for _ in range(ROUNDS[rank])) > ROUNDS[rank] / 2
 
 
 @pytest.mark.parametrize("windows", [1, 7, 40])
@@ -60,10 +60,10 @@ def test_convolution_in_bands_and_batches(monkeypatch, windows):
     assert sum(random_convolution(rng, 2) for _ in range(60)) > 30
 
 
-@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize("rank", [1, 2, 3])
 def test_transposed_convolution(rank):
     rng, taken = np.random.default_rng(rank), 0
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS[rank]):
         groups, inputs, outputs = (int(n) for n in rng.integers(1, 4, 3))
         x = image(rng, rank, groups * inputs, batches=(1, 2))
         weight = rng.standard_normal((groups * inputs, outputs, *rng.integers(1, 5, rank)))
@@ -77,7 +77,7 @@ def test_transposed_convolution(rank):
             dilation=dilation,
             groups=groups,
         )
-    assert taken > ROUNDS / 2
+    assert taken > ROUNDS[rank] / 2
 
 
 def test_output_padding_may_reach_the_stride_under_dilation():
@@ -89,11 +89,11 @@ def test_output_padding_may_reach_the_stride_under_dilation():
     np.testing.assert_allclose(result.sum().backward()[x].numpy(), weight.numpy().sum())
 
 
-@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("kind", ["max", "avg"])
 def test_pooling(kind, rank):
     rng, taken = np.random.default_rng(rank), 0
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS[rank]):
         x = image(rng, rank)
         options = {
             "kernel_size": sizes(rng, rank, 1, 4),
@@ -106,13 +106,15 @@ def test_pooling(kind, rank):
             options["dilation"] = 1 if min(x.shape[2:]) < 3 else sizes(rng, rank, 1, 2)
         else:
             options["count_include_pad"] = choose(rng, False, True)
-            if rank == 2:
+            if rank == 3:  # Here alone, PyTorch refuses an image smaller than the kernel.
+                x = np.tile(x, [4 if size < 4 else 1 for size in x.shape[2:]])
+            if rank > 1:
                 options["divisor_override"] = choose(rng, None, None, 3)
         taken += compare(f"{kind}_pool{rank}d", [x], **options)
-    assert taken > ROUNDS / 3
+    assert taken > ROUNDS[rank] / 3
 
 
-@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("kind", ["max", "avg"])
 def test_adaptive_pooling(kind, rank):
     rng = np.random.default_rng(rank)

@@ -131,3 +131,8 @@ assert_type(Hourglass(3)(image), Tensor4D[L[2], L[3], L[12], L[10]])
 assert_type(shrink(image, nn.Conv2d(3, 8, 3)), Tensor2D[L[2], L[8]])
 assert_type(attend(text, text[:, :3], text[:, :3, :4]), Tensor3D[L[2], L[5], L[4]])
 assert_type(Reader(4, 3, False)(labels, tt.tensor([5, 2])), Tensor2D[L[2], L[3]])
+
+volume = nn.BatchNorm3d(4)(nn.Conv3d(1, 4, (1, 3, 5))(tt.zeros(2, 1, 4, 8, 8)))
+assert_type(nn.MaxPool3d(2)(volume), tt.Tensor5D[L[2], L[4], L[2], L[3], L[2]])
+assert_type(nn.ConvTranspose3d(4, 1, 2, 2)(volume), tt.Tensor5D[L[2], L[1], L[8], L[12], L[8]])
+assert_type(nn.AdaptiveAvgPool3d(1)(volume).flatten(1), Tensor2D[L[2], L[4]])

@@ -8,6 +8,8 @@ form, so each one's derivatives are the other two. Images are `[N, C, H, W]`, re
 from __future__ import annotations
 
 import math
+from functools import reduce
+from operator import add
 from typing import Any
 
 from .._devices.device import Array, Backend
@@ -16,8 +18,9 @@ from .._shapes.spec import Spec, cached
 from .._shapes.windows import per_axis, rank_of
 from . import unfolding
 from .base import Composite, Op, Value
-from .joining import Pad
-from .windows import Axis, Geometry, Pair
+from .indexing import Select
+from .joining import Pad, Stack
+from .windows import Axis, Geometry, Pair, shifted, taps
 
 
 class Conv(Op):
@@ -71,7 +74,10 @@ class ConvWeightGrad(Op):
 
 
 class Sliding(Composite):
-    """A convolution as users give it: one or two axes, any leading ones, and perhaps a bias."""
+    """A convolution as users give it: one to three axes, any leading ones, and perhaps a bias.
+
+    A third axis is done in planes: its positions join the batch, and its taps the channels.
+    """
 
     name: str
     stride: Any
@@ -79,14 +85,40 @@ class Sliding(Composite):
     dilation: Any
     groups: int
 
-    def planar(self, x: Value) -> Value:
-        """An image or a weight with exactly four axes."""
+    def batched(self, x: Value) -> Value:
+        """An image or a weight with one axis before the channels, and at least two after."""
         rank = rank_of(self.name)
         lead, channels, size = x.shape[: -rank - 1], x.shape[-rank - 1], x.shape[-rank:]
-        return x.reshape(math.prod(lead), channels, *(1, *size)[-2:])
+        return x.reshape(math.prod(lead), channels, *(size if rank > 1 else (1, *size)))
 
     def finish(self, result: Value, shape: tuple[int, ...], *bias: Value) -> Value:
-        return (result + bias[0].reshape(-1, 1, 1) if bias else result).reshape(*shape)
+        if bias:
+            result = result + bias[0].reshape(-1, *[1] * (len(result.shape) - 2))
+        return result.reshape(*shape)
+
+
+def _merged(x: Value, axis: int) -> Value:
+    """With an axis and the next as one."""
+    return x.reshape(*x.shape[:axis], math.prod(x.shape[axis : axis + 2]), *x.shape[axis + 2 :])
+
+
+def _in_planes(conv: Conv, depth: Axis, x: Value, weight: Value) -> Value:
+    count, channels, size, *plane = x.shape
+    shape = count, channels, depth.count(size), *plane
+    layers = Stack(2)(*(shifted(x, -3, t.places, t.windows, shape) for t in taps(depth, size)))
+    y = conv(_merged(_merged(layers, 1).permute(0, 2, 1, 3, 4), 0), _merged(weight, 1))
+    return y.reshape(count, shape[2], *y.shape[1:]).permute(0, 2, 1, 3, 4)
+
+
+def _spread_in_planes(
+    conv: ConvInputGrad, depth: Axis, size: int, y: Value, weight: Value
+) -> Value:
+    (count, _, windows), channels = y.shape[:3], weight.shape[1] * conv.geometry.groups
+    x = conv(_merged(y.permute(0, 2, 1, 3, 4), 0), _merged(weight, 1))
+    layers = x.reshape(count, windows, channels, depth.kernel, *conv.size).permute(3, 0, 2, 1, 4, 5)
+    shape = count, channels, size, *conv.size
+    moves = enumerate(taps(depth, size))
+    return reduce(add, [shifted(Select((k,))(layers), -3, *tap, shape) for k, tap in moves])
 
 
 @cached
@@ -117,7 +149,9 @@ class Convolution(Sliding):
             x = Pad(tuple(widths), self.padding_mode)(x)
             axes = [axis._replace(before=0, after=0) for axis in axes]
         conv = Conv(Geometry.of(*axes, groups=self.groups))
-        return self.finish(conv(self.planar(x), self.planar(weight)), shape, *bias)
+        pair = self.batched(x), self.batched(weight)
+        result = _in_planes(conv, axes[0], *pair) if len(axes) == 3 else conv(*pair)
+        return self.finish(result, shape, *bias)
 
 
 class TransposedConvolution(Sliding):
@@ -136,6 +170,8 @@ class TransposedConvolution(Sliding):
             axis._replace(after=axis.after - (axis.count(size) - count) * axis.stride)
             for axis, size, count in zip(axes, shape[-rank:], x.shape[-rank:], strict=True)
         ]
-        size = (shape[-2] if rank == 2 else 1, shape[-1])
+        size = (shape[-2] if rank > 1 else 1, shape[-1])
         conv = ConvInputGrad(Geometry.of(*fitted, groups=self.groups), size)
-        return self.finish(conv(self.planar(x), self.planar(weight)), shape, *bias)
+        pair = self.batched(x), self.batched(weight)
+        result = _spread_in_planes(conv, fitted[0], shape[-3], *pair) if rank == 3 else conv(*pair)
+        return self.finish(result, shape, *bias)

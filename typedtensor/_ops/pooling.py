@@ -17,8 +17,18 @@ from .._shapes import pooling as rules
 from .._shapes.spec import Spec, cached
 from .._shapes.windows import per_axis, rank_of
 from .base import Composite, Op, Value, from_host
-from .layout import Slice, Unslice, along
-from .windows import Axis, Geometry, at, batches, combine, resized, select, taps, working_bytes
+from .windows import (
+    Axis,
+    Geometry,
+    at,
+    batches,
+    combine,
+    resized,
+    select,
+    shifted,
+    taps,
+    working_bytes,
+)
 
 
 class MaxPool(Op):
@@ -141,7 +151,7 @@ def _offsets(xp: Backend, geometry: Geometry, x: Array, peaks: Array, offsets: A
 
 
 class WindowSum(Composite):
-    """The sum of each window along axis -1 or -2."""
+    """The sum of each window along an axis counted from the end."""
 
     axis: Axis
     position: int
@@ -158,7 +168,7 @@ class WindowSum(Composite):
             split = resized(shape, self.position, shape[self.position], self.axis.kernel)
             return x.reshape(*split).sum((self.position,))
         moves = taps(self.axis, size)
-        return reduce(add, [_moved(x, self.position, t.places, t.windows, shape) for t in moves])
+        return reduce(add, [shifted(x, self.position, t.places, t.windows, shape) for t in moves])
 
     def forward(self, xp: Backend, x: Array) -> Array:
         return combine(xp, xp.add, 0, x, self.axis, self.position)
@@ -186,11 +196,11 @@ class WindowSpread(Composite):
             single, tiled = (resized(shape, self.position, count, n) for n in (1, self.axis.kernel))
             return y.reshape(*single).broadcast_to(*tiled).reshape(*shape)
         moves = taps(self.axis, self.size)
-        return reduce(add, [_moved(y, self.position, t.windows, t.places, shape) for t in moves])
+        return reduce(add, [shifted(y, self.position, t.windows, t.places, shape) for t in moves])
 
     def forward(self, xp: Backend, y: Array) -> Array:
         tiles = self.axis.tiles(self.size)
-        if tiles and (self.position == -2 or self.axis.kernel > 4):
+        if tiles and (self.position < -1 or self.axis.kernel > 4):
             return xp.repeat(y, self.axis.kernel, self.position)
         shape = resized(y.shape, self.position, self.size)
         result = xp.empty(shape, y.dtype) if tiles else xp.zeros(shape, y.dtype)
@@ -205,19 +215,17 @@ class WindowSpread(Composite):
         return WindowSum(self.axis, self.position)(grad)
 
 
-def _moved(x: Value, position: int, source: slice, target: slice, shape: tuple[int, ...]) -> Value:
-    part = Slice(along(x.shape, position, range(x.shape[position])[source]))(x)
-    if part.shape == shape:
-        return part
-    return Unslice(along(shape, position, range(shape[position])[target]), shape)(part)
-
-
 def _whole(x: Value, axes: list[Axis]) -> bool:
     """Whether there is one window, which is the image."""
     return all(axis == Axis(n, n) for axis, n in zip(axes, x.shape[-len(axes) :], strict=True))
 
 
 def _max_pool(x: Value, axes: list[Axis]) -> Value:
+    if len(axes) == 3:  # The planes' maxima, and then theirs, keep the first maximum first.
+        planes = _max_pool(x, axes[1:])
+        *others, height, width = planes.shape
+        peaks = _max_pool(planes.reshape(*others, height * width), [axes[0], Axis()])
+        return peaks.reshape(*peaks.shape[:-1], height, width)
     rank, geometry = len(axes), Geometry.of(*axes)
     lead, size = x.shape[:-rank], (1, *x.shape[-rank:])[-2:]
     if _whole(x, axes):  # One long row is faster than many short ones.
@@ -316,7 +324,7 @@ class AdaptivePooling(Composite):
             places = starts + np.arange(longest)
             x = select(x, position, np.minimum(places, stops - 1).ravel())
             if average and (places >= stops).any():
-                inside = (places < stops).reshape((-1,) if position == -1 else (-1, 1))
+                inside = (places < stops).reshape(-1, *[1] * ~position)
                 x = x.where(from_host(inside, x.device))
             axes.append(Axis(longest, longest))
             counts.append((stops - starts).ravel())

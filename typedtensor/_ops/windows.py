@@ -16,6 +16,7 @@ import numpy as np
 from .._devices.device import Array, Backend
 from .base import Value, from_host
 from .gathering import take_along
+from .layout import Slice, Unslice, along
 
 Pair: TypeAlias = tuple[int, int]
 Index: TypeAlias = tuple[Any, ...]
@@ -108,17 +109,17 @@ def taps(axis: Axis, size: int) -> tuple[Tap, ...]:
 
 
 def at(position: int, part: slice) -> Index:
-    """The index that takes `part` of axis -1 or -2."""
-    return (..., part) if position == -1 else (..., part, slice(None))
+    """The index that takes `part` of an axis counted from the end."""
+    return (..., part) if position == -1 else (..., part, *[slice(None)] * ~position)
 
 
 def resized(shape: tuple[int, ...], position: int, *sizes: int) -> tuple[int, ...]:
-    """`shape` with these axes in place of axis -1 or -2."""
+    """`shape` with these axes in place of an axis counted from the end."""
     return (*shape[:position], *sizes, *shape[position:][1:])
 
 
 def combine(xp: Backend, ufunc: Array, start: float, x: Array, axis: Axis, position: int) -> Array:
-    """Reduce each window along axis -1 or -2. `start` is the identity of `ufunc`."""
+    """Reduce each window along one axis. `start` is the identity of `ufunc`."""
     size = x.shape[position]
     count = axis.count(size)
     if axis.wide(size):
@@ -145,7 +146,15 @@ def batches(count: int, bytes_each: int, budget: int = CACHE_BYTES) -> Iterator[
 
 
 def select(x: Value, position: int, places: Array) -> Value:
-    """The elements at these places, a NumPy vector, along axis -1 or -2."""
+    """The elements at these places, a NumPy vector, along an axis counted from the end."""
     if np.array_equal(places, np.arange(x.shape[position])):
         return x
     return take_along(x, from_host(places.astype(np.int64), x.device), position % len(x.shape))
+
+
+def shifted(x: Value, position: int, source: slice, target: slice, shape: tuple[int, ...]) -> Value:
+    """Zeros of `shape`, with the `source` of `x` at `target` on one axis."""
+    part = Slice(along(x.shape, position, range(x.shape[position])[source]))(x)
+    if part.shape == shape:
+        return part
+    return Unslice(along(shape, position, range(shape[position])[target]), shape)(part)

@@ -8,12 +8,14 @@ from .elementwise import need_same
 from .errors import ConfigError, ShapeError
 from .spec import Spec, rule_family
 from .windows import (
+    AXES,
     PerAxis,
     Slide,
     extents,
     need_image,
     need_multiple,
     need_size,
+    of_each_rank,
     per_axis,
     rank_of,
     sizes_of,
@@ -38,7 +40,7 @@ def _keeping(extent: Dim) -> Slide:
     return Slide(1, 1, 0)
 
 
-@rule_family("Conv1d.__init__", "Conv2d.__init__")
+@rule_family(*of_each_rank("Conv{}d.__init__"))
 def conv_sizes(
     name: str,
     in_channels: Dim,
@@ -68,7 +70,7 @@ def conv_sizes(
     return *channels, *sizes_of(map(Slide, spans, steps, per_axis(op, "padding", padding, rank, 0)))
 
 
-@rule_family("ConvTranspose1d.__init__", "ConvTranspose2d.__init__")
+@rule_family(*of_each_rank("ConvTranspose{}d.__init__"))
 def transposed_sizes(
     name: str,
     in_channels: Dim,
@@ -101,7 +103,7 @@ def _need_channels(layer: str, x: Spec, rank: int, channels: Dim) -> None:
         return
     cure = ""
     if x.shape[-1] == channels:
-        cure = f"; channels come before the {('length', 'height')[rank - 1]}, so `permute` it"
+        cure = f"; channels come before the {AXES[rank].partition(',')[0]}, so `permute` it"
     elif axis == 0 and channels == 1:
         cure = "; `.unsqueeze(1)` adds the channel axis"
     count = "1 channel" if channels == 1 else f"{channels} channels"
@@ -114,14 +116,14 @@ def _label(name: str, sizes: Shape) -> str:
     return f"{kind}{rank_of(name)}d({sizes[0]}, {sizes[1]})"
 
 
-@rule_family("Conv1d.forward", "Conv2d.forward")
+@rule_family(*of_each_rank("Conv{}d.forward"))
 def convolved(name: str, sizes: Shape, x: Spec) -> Spec:
     layer, rank = _label(name, sizes), rank_of(name)
     _need_channels(layer, x, rank, sizes[0])
     return Spec((*x.shape[: -rank - 1], sizes[1], *slid(layer, x, slides_of(sizes[2:]))), x.dtype)
 
 
-@rule_family("ConvTranspose1d.forward", "ConvTranspose2d.forward")
+@rule_family(*of_each_rank("ConvTranspose{}d.forward"))
 def spread(name: str, sizes: Shape, x: Spec) -> Spec:
     layer, rank = _label(name, sizes), rank_of(name)
     _need_channels(layer, x, rank, sizes[0])
@@ -134,7 +136,7 @@ def spread(name: str, sizes: Shape, x: Spec) -> Spec:
 
 def _need_weight(op: str, weight: Spec, layout: str) -> None:
     if len(weight.shape) != rank_of(op) + 2:
-        kernel = ("length", "height, width")[rank_of(op) - 1]
+        kernel = AXES[rank_of(op)]
         raise ShapeError(f"{op} needs a weight of shape [{layout}, {kernel}] but gets {weight}")
 
 
@@ -146,7 +148,7 @@ def _biased(op: str, sizes: Shape, result: Spec, weight: Spec, bias: Spec | None
     return Spec(result.shape, dtypes.common(layer, result, weight, bias))
 
 
-@rule_family("conv1d", "conv2d")
+@rule_family(*of_each_rank("conv{}d"))
 def conv(
     op: str,
     input: Spec,
@@ -163,7 +165,7 @@ def conv(
     return _biased(op, sizes, convolved(op, sizes, input), weight, bias)
 
 
-@rule_family("conv_transpose1d", "conv_transpose2d")
+@rule_family(*of_each_rank("conv_transpose{}d"))
 def conv_transpose(
     op: str,
     input: Spec,

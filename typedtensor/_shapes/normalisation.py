@@ -5,7 +5,7 @@ from .dims import Dim, Shape, better_known, differ, product, show
 from .elementwise import need_same
 from .errors import ConfigError, ShapeError
 from .spec import Spec, rule, rule_family
-from .windows import PerAxis, need_multiple, need_size
+from .windows import LAYOUTS, PerAxis, need_multiple, need_size, of_each_rank, rank_of
 
 
 def _with_variables(layer: str, x: Spec, shape: Shape, **variables: Spec | None) -> Spec:
@@ -96,19 +96,17 @@ def group_norm(
     return _with_variables(op, input, channels, weight=weight, bias=bias)
 
 
-@rule_family("BatchNorm1d.__init__", "BatchNorm2d.__init__")
+@rule_family(*of_each_rank("BatchNorm{}d.__init__"))
 def batch_sizes(name: str, num_features: Dim) -> Shape:
     return (need_size(name.partition(".")[0], "num_features", num_features),)
 
 
-@rule_family("BatchNorm1d.forward", "BatchNorm2d.forward")
+@rule_family(*of_each_rank("BatchNorm{}d.forward"))
 def batch_normalised(name: str, sizes: Shape, x: Spec) -> Spec:
     kind = name.partition(".")[0]
-    ranks, layout = {
-        "BatchNorm1d": ((2, 3), "[batch, channels] or [batch, channels, length]"),
-        "BatchNorm2d": ((4,), "[batch, channels, height, width]"),
-    }[kind]
-    if len(x.shape) not in ranks:
+    rank = rank_of(kind)
+    if len(x.shape) - 2 != rank and (len(x.shape), rank) != (2, 1):
+        layout = f"[batch, channels] or {LAYOUTS[1]}" if rank == 1 else LAYOUTS[rank]
         raise ShapeError(f"{kind}({sizes[0]}) needs {layout} but gets {x}")
     return _with_channels(f"{kind}({sizes[0]})", x, sizes[0])
 

@@ -13,6 +13,7 @@ from .windows import (
     extents,
     need_image,
     need_size,
+    of_each_rank,
     per_axis,
     rank_of,
     sizes_of,
@@ -30,7 +31,7 @@ MODES: Final = {"nearest": (1, 2), "linear": (1,), "bilinear": (2,)}
 
 
 def _layers(method: str, *kinds: str) -> list[str]:
-    return [f"{kind}Pool{rank}d.{method}" for kind in kinds for rank in (1, 2)]
+    return of_each_rank(*(f"{kind}Pool{{}}d.{method}" for kind in kinds))
 
 
 def _rounded_up(slide: Slide) -> Slide:
@@ -73,7 +74,7 @@ def pooled(name: str, sizes: Shape, x: Spec) -> Spec:
     return Spec((*x.shape[:-rank], *slid(op, x, slides_of(sizes))), x.dtype)
 
 
-@rule_family("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d")
+@rule_family(*of_each_rank("max_pool{}d", "avg_pool{}d"))
 def pool(
     op: str,
     input: Spec,
@@ -105,7 +106,7 @@ def adapted(name: str, sizes: Shape, x: Spec) -> Spec:
     return adaptive_pool(name.partition(".")[0], x, wanted)
 
 
-@rule_family(*(f"adaptive_{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2)))
+@rule_family(*of_each_rank("adaptive_max_pool{}d", "adaptive_avg_pool{}d"))
 def adaptive_pool(op: str, input: Spec, output_size: Wanted) -> Spec:
     rank = rank_of(op)
     need_image(op, input, rank)

@@ -1,4 +1,4 @@
-"""What convolution and pooling share: windows that slide over the last one or two axes."""
+"""What convolution and pooling share: windows that slide over the last one to three axes."""
 
 from collections.abc import Iterable
 from typing import Final, NamedTuple, TypeAlias
@@ -11,7 +11,8 @@ from .spec import Spec
 PerAxis: TypeAlias = Dim | tuple[Dim, ...]
 """One size for all the sliding axes, or one for each."""
 
-LAYOUTS: Final = {1: "[batch, channels, length]", 2: "[batch, channels, height, width]"}
+AXES: Final = {1: "length", 2: "height, width", 3: "depth, height, width"}
+LAYOUTS: Final = {rank: f"[batch, channels, {axes}]" for rank, axes in AXES.items()}
 
 
 class Slide(NamedTuple):
@@ -27,7 +28,12 @@ class Slide(NamedTuple):
 
 def rank_of(name: str) -> int:
     """How many axes the function or layer of this name slides over."""
-    return 1 if "1d" in name else 2
+    return 1 if "1d" in name else 3 if "3d" in name else 2
+
+
+def of_each_rank(*patterns: str) -> list[str]:
+    """The names of a family of functions or methods, from patterns such as "conv{}d"."""
+    return [pattern.format(rank) for pattern in patterns for rank in AXES]
 
 
 def slides_of(sizes: Shape) -> list[Slide]:

@@ -20,8 +20,22 @@ from ._activations import (
 )
 from ._attention import MultiheadAttention, attention
 from ._combinators import AddInto, Repeated, Residual, Sequential, SplitInto
-from ._convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from ._convolution_layers import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from ._convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from ._convolution_layers import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 from ._embedding import Embedding, embedding
 from ._linear import Linear, linear
 from ._losses import (
@@ -37,27 +51,42 @@ from ._losses import (
 )
 from ._module import Layer, Module
 from ._normalisation import batch_norm, group_norm, layer_norm, rms_norm
-from ._normalisation_layers import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from ._normalisation_layers import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    LayerNorm,
+    RMSNorm,
+)
 from ._pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
     adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
     avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     interpolate,
     max_pool1d,
     max_pool2d,
+    max_pool3d,
 )
 from ._pooling_layers import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
     AdaptiveMaxPool1d,
     AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
     AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
     Upsample,
 )
 from ._recurrent import GRU, LSTM
@@ -78,17 +107,23 @@ __all__ = [
     "LSTM",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AddInto",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "ConvTranspose3d",
     "Dropout",
     "Embedding",
     "Entry",
@@ -105,6 +140,7 @@ __all__ = [
     "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "Mish",
     "Module",
     "MultiheadAttention",
@@ -128,18 +164,23 @@ __all__ = [
     "VarStore",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "attention",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "binary_cross_entropy_with_logits",
     "buffer",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cross_entropy",
     "embedding",
     "group_norm",
@@ -152,6 +193,7 @@ __all__ = [
     "linear",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "mse_loss",
     "nll_loss",
     "parameter",

@@ -55,6 +55,20 @@ def conv2d(
     return slide(op, input, weight, bias)
 
 
+def conv3d(
+    input: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None = None,
+    stride: Size = 1,
+    padding: Padding = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Any:
+    """`conv3d` for `[N, C, D, H, W]`, with a weight of shape `[O, C / groups, KD, KH, KW]`."""
+    op = Convolution("conv3d", *plain((stride, padding, dilation, groups)))
+    return slide(op, input, weight, bias)
+
+
 def conv_transpose1d(
     input: AnyTensor,
     weight: AnyTensor,
@@ -86,3 +100,18 @@ def conv_transpose2d(
     """
     settings = plain((stride, padding, dilation, groups, output_padding))
     return slide(TransposedConvolution("conv_transpose2d", *settings), input, weight, bias)
+
+
+def conv_transpose3d(
+    input: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Any:
+    """The transpose of `conv3d`, with a weight of shape `[C, O / groups, KD, KH, KW]`."""
+    settings = plain((stride, padding, dilation, groups, output_padding))
+    return slide(TransposedConvolution("conv_transpose3d", *settings), input, weight, bias)

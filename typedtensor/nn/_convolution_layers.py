@@ -12,7 +12,7 @@ from .._shapes import convolution as rules
 from .._shapes.windows import per_axis, rank_of
 from .._tensor.core import NoTape
 from .._tensor.creation import Rng
-from .._tensor.ranks import A, B, Tensor1D, Tensor3D, Tensor4D
+from .._tensor.ranks import A, B, C, Tensor1D, Tensor3D, Tensor4D, Tensor5D
 from .._tensor.tensor import DT, Tensor, Tp
 from ._arguments import label, plain
 from ._convolution import Padding, Size, slide
@@ -24,6 +24,9 @@ from .init import LAYER_DEFAULT, Initializer, chosen
 K = TypeVar("K", bound=int, default=Any)
 S = TypeVar("S", bound=int, default=Any)
 P = TypeVar("P", bound=int, default=Any)
+KH = TypeVar("KH", bound=int, default=K)
+SH = TypeVar("SH", bound=int, default=S)
+PH = TypeVar("PH", bound=int, default=P)
 KW = TypeVar("KW", bound=int, default=K)
 SW = TypeVar("SW", bound=int, default=S)
 PW = TypeVar("PW", bound=int, default=P)
@@ -133,6 +136,16 @@ class Conv2d(_Conv[In, Out], Generic[In, Out, K, S, P, KW, SW, PW]):
         return self._apply(x)
 
 
+class Conv3d(_Conv[In, Out], Generic[In, Out, K, S, P, KH, SH, PH, KW, SW, PW]):
+    """A convolution over `[batch, channels, depth, height, width]`. See `Conv2d`."""
+
+    _kind = "Conv3d"
+    weight: Tensor5D[Out, Any, Any, Any, Any, NoTape, Any]
+
+    def forward(self, x: Tensor[tuple[*Lead, In, A, B, C], Tp, DT]) -> Any:
+        return self._apply(x)
+
+
 class _ConvTranspose(_Sliding[In, Out]):
     def __init__(
         self,
@@ -188,4 +201,14 @@ class ConvTranspose2d(_ConvTranspose[In, Out], Generic[In, Out, K, S, P, KW, SW,
     weight: Tensor4D[In, Any, Any, Any, NoTape, Any]
 
     def forward(self, x: Tensor[tuple[*Lead, In, A, B], Tp, DT]) -> Any:
+        return self._apply(x)
+
+
+class ConvTranspose3d(_ConvTranspose[In, Out], Generic[In, Out, K, S, P, KH, SH, PH, KW, SW, PW]):
+    """The transpose of `Conv3d`. See `ConvTranspose2d`."""
+
+    _kind = "ConvTranspose3d"
+    weight: Tensor5D[In, Any, Any, Any, Any, NoTape, Any]
+
+    def forward(self, x: Tensor[tuple[*Lead, In, A, B, C], Tp, DT]) -> Any:
         return self._apply(x)

@@ -165,7 +165,8 @@ class Module(Holder):
         author = next(cls for cls in type(self).__mro__ if "forward" in vars(cls))
         if not _is_ours(author):
             return None
-        rule = RULES.get(f"{author.__name__}.forward")
+        names = [f"{cls.__name__}.forward" for cls in type(self).__mro__ if _is_ours(cls)]
+        rule = next((RULES[name] for name in names if name in RULES), None)
         if rule is None or not hasattr(self, "_sizes"):
             return x if self._keeps_shape else None
         try:

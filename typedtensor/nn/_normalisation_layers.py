@@ -11,7 +11,7 @@ from .._ops.live import as_float
 from .._shapes import normalisation as rules
 from .._tensor.core import NoTape, need_tensor
 from .._tensor.creation import Rng, ones, zeros
-from .._tensor.ranks import A, B, C, Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D
+from .._tensor.ranks import A, B, C, D, Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, Tensor5D
 from .._tensor.recording import read
 from .._tensor.tensor import DT, Tensor, Tp
 from .._tensor.variables import is_trainable
@@ -53,6 +53,22 @@ class _LastAxesNorm(_Norm[N]):
         self.normalized_shape = rules.normalised_shape(kind, plain(normalized_shape))
         self._sizes = known(rules.layer_sizes(kind, self.normalized_shape))
 
+    @overload
+    def forward(self, x: Tensor1D[N, Tp, DT]) -> Tensor1D[N, Tp, DT]: ...
+    @overload
+    def forward(self, x: Tensor2D[A, N, Tp, DT]) -> Tensor2D[A, N, Tp, DT]: ...
+    @overload
+    def forward(self, x: Tensor3D[A, B, N, Tp, DT]) -> Tensor3D[A, B, N, Tp, DT]: ...
+    @overload
+    def forward(self, x: Tensor4D[A, B, C, N, Tp, DT]) -> Tensor4D[A, B, C, N, Tp, DT]: ...
+    @overload
+    def forward(self, x: Tensor[tuple[*Lead, N], Tp, DT]) -> Tensor[tuple[*Lead, N], Tp, DT]: ...
+    def forward(self, x: Any) -> Any:
+        return self._apply(x)
+
+    def _apply(self, x: Any) -> Any:
+        raise NotImplementedError
+
     def _describe(self, **defaults: object) -> str:
         shape = self.normalized_shape
         return label(self, list(shape) if shape[1:] else shape, elementwise_affine=True, **defaults)
@@ -84,17 +100,7 @@ class LayerNorm(_LastAxesNorm[N]):
         wanted = elementwise_affine, need_flag("LayerNorm", "bias", bias)
         self._build(self.normalized_shape, wanted, (weight_init, bias_init), device=device, rng=rng)
 
-    @overload
-    def forward(self, x: Tensor1D[N, Tp, DT]) -> Tensor1D[N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor2D[A, N, Tp, DT]) -> Tensor2D[A, N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor3D[A, B, N, Tp, DT]) -> Tensor3D[A, B, N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor4D[A, B, C, N, Tp, DT]) -> Tensor4D[A, B, C, N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor[tuple[*Lead, N], Tp, DT]) -> Tensor[tuple[*Lead, N], Tp, DT]: ...
-    def forward(self, x: Any) -> Any:
+    def _apply(self, x: Any) -> Any:
         return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
     def _label(self) -> str:
@@ -120,17 +126,7 @@ class RMSNorm(_LastAxesNorm[N]):
         wanted = elementwise_affine, False
         self._build(self.normalized_shape, wanted, (weight_init, None), device=device, rng=rng)
 
-    @overload
-    def forward(self, x: Tensor1D[N, Tp, DT]) -> Tensor1D[N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor2D[A, N, Tp, DT]) -> Tensor2D[A, N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor3D[A, B, N, Tp, DT]) -> Tensor3D[A, B, N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor4D[A, B, C, N, Tp, DT]) -> Tensor4D[A, B, C, N, Tp, DT]: ...
-    @overload
-    def forward(self, x: Tensor[tuple[*Lead, N], Tp, DT]) -> Tensor[tuple[*Lead, N], Tp, DT]: ...
-    def forward(self, x: Any) -> Any:
+    def _apply(self, x: Any) -> Any:
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
     def _label(self) -> str:
@@ -254,4 +250,14 @@ class BatchNorm2d(_BatchNorm[N]):
 
     def forward(self, x: Tensor4D[A, N, B, C, Tp, DT]) -> Tensor4D[A, N, B, C, Tp, DT]:
         result: Tensor4D[A, N, B, C, Tp, DT] = self._apply(x)
+        return result
+
+
+class BatchNorm3d(_BatchNorm[N]):
+    """`BatchNorm2d` for `[batch, channels, depth, height, width]`."""
+
+    _kind = "BatchNorm3d"
+
+    def forward(self, x: Tensor5D[A, N, B, C, D, Tp, DT]) -> Tensor5D[A, N, B, C, D, Tp, DT]:
+        result: Tensor5D[A, N, B, C, D, Tp, DT] = self._apply(x)
         return result

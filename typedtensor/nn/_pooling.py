@@ -75,6 +75,19 @@ def max_pool2d(
     return pool(op, input)
 
 
+def max_pool3d(
+    input: AnyTensor,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+) -> Any:
+    """`max_pool1d` over the last three axes."""
+    op = max_pooling("max_pool3d", kernel_size, stride, padding, dilation, ceil_mode)
+    return pool(op, input)
+
+
 def avg_pool1d(
     input: AnyTensor,
     kernel_size: Size,
@@ -104,6 +117,22 @@ def avg_pool2d(
     return pool(op, input)
 
 
+def avg_pool3d(
+    input: AnyTensor,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    """`avg_pool1d` over the last three axes."""
+    op = average_pooling(
+        "avg_pool3d", kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    )
+    return pool(op, input)
+
+
 def adaptive_max_pool1d(input: AnyTensor, output_size: OutputSize) -> Any:
     """The maxima of `output_size` windows that cover the last axis."""
     return pool(AdaptivePooling("adaptive_max_pool1d", plain(output_size)), input)
@@ -114,6 +143,11 @@ def adaptive_max_pool2d(input: AnyTensor, output_size: OutputSize) -> Any:
     return pool(AdaptivePooling("adaptive_max_pool2d", plain(output_size)), input)
 
 
+def adaptive_max_pool3d(input: AnyTensor, output_size: OutputSize) -> Any:
+    """`adaptive_max_pool3d` over the last three axes."""
+    return pool(AdaptivePooling("adaptive_max_pool3d", plain(output_size)), input)
+
+
 def adaptive_avg_pool1d(input: AnyTensor, output_size: OutputSize) -> Any:
     """The means of `output_size` windows that cover the last axis."""
     return pool(AdaptivePooling("adaptive_avg_pool1d", plain(output_size)), input)
@@ -122,6 +156,11 @@ def adaptive_avg_pool1d(input: AnyTensor, output_size: OutputSize) -> Any:
 def adaptive_avg_pool2d(input: AnyTensor, output_size: OutputSize) -> Any:
     """The means of windows that cover the last two axes. A size of `None` keeps the input's."""
     return pool(AdaptivePooling("adaptive_avg_pool2d", plain(output_size)), input)
+
+
+def adaptive_avg_pool3d(input: AnyTensor, output_size: OutputSize) -> Any:
+    """`adaptive_avg_pool3d` over the last three axes."""
+    return pool(AdaptivePooling("adaptive_avg_pool3d", plain(output_size)), input)
 
 
 def interpolate(

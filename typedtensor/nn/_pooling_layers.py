@@ -13,12 +13,15 @@ from .._shapes import pooling as rules
 from .._tensor.tensor import AnyTensor
 from ._arguments import label, plain
 from ._convolution import Size
-from ._convolution_layers import KW, PW, SW, K, P, S
+from ._convolution_layers import KH, KW, PH, PW, SH, SW, K, P, S
 from ._module import Module
 from ._pooling import Mode, OutputSize, average_pooling, max_pooling, pool
 
 Height = TypeVar("Height", bound=int, default=Any)
 Width = TypeVar("Width", bound=int, default=Height)
+Depth = TypeVar("Depth", bound=int, default=Any)
+Rows = TypeVar("Rows", bound=int, default=Depth)
+Columns = TypeVar("Columns", bound=int, default=Depth)
 Factor = TypeVar("Factor", bound=int, default=Any)
 WidthFactor = TypeVar("WidthFactor", bound=int, default=Factor)
 
@@ -54,7 +57,7 @@ class _MaxPool(_Pool):
         self._configure(kernel_size, stride, padding, dilation, ceil_mode)
         self.dilation: Size = plain(dilation)
 
-    def _apply(self, x: object) -> Any:
+    def forward(self, x: AnyTensor) -> Any:
         window = self.kernel_size, self.stride, self.padding, self.dilation
         return pool(max_pooling(self._kind, *window, self.ceil_mode), x)
 
@@ -67,9 +70,6 @@ class MaxPool1d(_MaxPool, Generic[K, S, P]):
 
     _kind = "MaxPool1d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return self._apply(x)
-
 
 class MaxPool2d(_MaxPool, Generic[K, S, P, KW, SW, PW]):
     """The maximum of each window over the last two axes. See `max_pool1d`.
@@ -81,8 +81,11 @@ class MaxPool2d(_MaxPool, Generic[K, S, P, KW, SW, PW]):
 
     _kind = "MaxPool2d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return self._apply(x)
+
+class MaxPool3d(_MaxPool, Generic[K, S, P, KH, SH, PH, KW, SW, PW]):
+    """The maximum of each window over the last three axes. See `max_pool1d`."""
+
+    _kind = "MaxPool3d"
 
 
 class _AvgPool(_Pool):
@@ -99,6 +102,9 @@ class _AvgPool(_Pool):
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
         self._op()
 
+    def forward(self, x: AnyTensor) -> Any:
+        return pool(self._op(), x)
+
     def _op(self) -> Any:
         window = self.kernel_size, self.stride, self.padding, self.ceil_mode
         return average_pooling(self._kind, *window, self.count_include_pad, self.divisor_override)
@@ -112,17 +118,17 @@ class AvgPool1d(_AvgPool, Generic[K, S, P]):
 
     _kind = "AvgPool1d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return pool(self._op(), x)
-
 
 class AvgPool2d(_AvgPool, Generic[K, S, P, KW, SW, PW]):
     """The mean of each window over the last two axes."""
 
     _kind = "AvgPool2d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return pool(self._op(), x)
+
+class AvgPool3d(_AvgPool, Generic[K, S, P, KH, SH, PH, KW, SW, PW]):
+    """The mean of each window over the last three axes."""
+
+    _kind = "AvgPool3d"
 
 
 class _AdaptivePool(Module):
@@ -132,7 +138,7 @@ class _AdaptivePool(Module):
         self._sizes = rules.adaptive_sizes(self._kind, plain(output_size))
         self.output_size: OutputSize = plain(output_size)
 
-    def _apply(self, x: object) -> Any:
+    def forward(self, x: AnyTensor) -> Any:
         return pool(AdaptivePooling(self._kind, self.output_size), x)
 
     def _label(self) -> str:
@@ -144,17 +150,17 @@ class AdaptiveMaxPool1d(_AdaptivePool, Generic[Height]):
 
     _kind = "AdaptiveMaxPool1d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return self._apply(x)
-
 
 class AdaptiveMaxPool2d(_AdaptivePool, Generic[Height, Width]):
     """The maxima of windows that cover the last two axes. A size of `None` keeps the input's."""
 
     _kind = "AdaptiveMaxPool2d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return self._apply(x)
+
+class AdaptiveMaxPool3d(_AdaptivePool, Generic[Depth, Rows, Columns]):
+    """`AdaptiveMaxPool2d` over the last three axes."""
+
+    _kind = "AdaptiveMaxPool3d"
 
 
 class AdaptiveAvgPool1d(_AdaptivePool, Generic[Height]):
@@ -162,17 +168,17 @@ class AdaptiveAvgPool1d(_AdaptivePool, Generic[Height]):
 
     _kind = "AdaptiveAvgPool1d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return self._apply(x)
-
 
 class AdaptiveAvgPool2d(_AdaptivePool, Generic[Height, Width]):
     """The means of windows that cover the last two axes. A size of `None` keeps the input's."""
 
     _kind = "AdaptiveAvgPool2d"
 
-    def forward(self, x: AnyTensor) -> Any:
-        return self._apply(x)
+
+class AdaptiveAvgPool3d(_AdaptivePool, Generic[Depth, Rows, Columns]):
+    """`AdaptiveAvgPool2d` over the last three axes."""
+
+    _kind = "AdaptiveAvgPool3d"
 
 
 class Upsample(Module, Generic[Factor, Height, WidthFactor, Width]):
