@@ -63,7 +63,7 @@ import sys
 from compiler_support import check_compiled, random_program
 from compiler.test_kernels import test_convolution_and_pooling_of_any_geometry as windows
 from compiler.test_kernels import test_products_of_any_size_and_layout as products
-from typedtensor._compiler import executable, toolchain
+from typedtensor._compiler import host, toolchain
 import numpy as np, typedtensor as tt
 
 def apart(self, kernels):  # Each buffer gets an allocation of its own, so that it has guard zones.
@@ -73,7 +73,7 @@ def apart(self, kernels):  # Each buffer gets an allocation of its own, so that 
         self._homes[buffer] = self._own(np.empty(buffer.count * buffer.itemsize, np.uint8)), 0
     return 0
 
-executable.Native._place_temporaries = apart
+host.Native._place_temporaries = apart
 if sys.argv[1] == "overrun":
     source = toolchain.kernel_source
     toolchain.kernel_source = lambda bodies: source(bodies).replace("< 1000;", "< 1001;")

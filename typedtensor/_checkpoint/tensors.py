@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._devices.device import Device, get_device
+from .._devices.device import get_device
 from .._ops.base import from_host
 from .._shapes.errors import CheckpointError, DTypeError, ShapeError
 from .._tensor.access import Access
@@ -47,11 +47,7 @@ def load_tensors(
         arrays = archive.read(archive.entries, max_bytes)
     if archive.faults:
         raise refusal(archive.path, archive.problems())
-    return as_tensors(arrays, target)
-
-
-def as_tensors(arrays: Mapping[str, HostArray], device: Device) -> dict[str, Any]:
-    return {name: new(from_host(array, device), DATA) for name, array in arrays.items()}
+    return {name: new(from_host(array, target), DATA) for name, array in arrays.items()}
 
 
 def write(path: Path, tensors: Mapping[str, Any], state: str | None) -> None:

@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 from .._shapes.dtypes import BOOL, FLOATS
 from .builder import neutral
 from .elementwise import COMBINATIONS, spelled
-from .expressions import Expression, Term, parts
+from .expressions import Expression, parts
 from .kernels import Check, Map, Nest, Reduce, Scan, Scatter
 from .views import Buffer, View
 
@@ -22,7 +22,6 @@ _SHARED_FROM: Final = 1 << 18
 
 _ENOUGH_TASKS: Final = 32
 _STRIP: Final = 256
-_EXACT_F32_SUM: Final = 4096
 _SIMD: Final = '_Pragma("omp simd")'
 
 
@@ -164,11 +163,21 @@ class Writer:
             self.names[part] = known[key]
         return lines
 
-    def map(self) -> list[str]:
+    def stores(self) -> tuple[list[Loop], list[str]]:
+        """A map's loops, and what it does for one element."""
         loops = self.add_loops(self.nest.stores[0].view.order)
         body = self.compute()
         for buffer, view, value in self.nest.stores:
             body.append(f"{self.element(buffer, view)} = {self.names[value]};")
+        return loops, body
+
+    def reduction_loops(self, nest: Reduce) -> tuple[list[Loop], list[Loop]]:
+        """The loops over the results, and those over what goes into one."""
+        kept = self.add_loops([axis for axis in nest.order if axis not in nest.axes])
+        return kept, self.add_loops([axis for axis in nest.order if axis in nest.axes])
+
+    def map(self) -> list[str]:
+        loops, body = self.stores()
         if not loops:
             return body
         *outer, last = loops
@@ -184,15 +193,12 @@ class Writer:
 
     def reduce(self, nest: Reduce) -> list[str]:
         (buffer, view, value), combination = nest.stores[0], nest.combination
-        order = [axis for axis in Term(nest.shape, value).order if nest.shape[axis] > 1]
-        kept = self.add_loops([axis for axis in order if axis not in nest.axes])
-        reduced = self.add_loops([axis for axis in order if axis in nest.axes])
+        kept, reduced = self.reduction_loops(nest)
         body, element, out = self.compute(), self.names[value], self.element(buffer, view)
-        long = combination == "sum" and math.prod(x.size for x in reduced) > _EXACT_F32_SUM
-        kind = "f64" if long and value.dtype == "f32" else value.dtype
+        kind = nest.accumulator()
         start, headers = neutral(combination, kind).code, [loop.header for loop in reduced]
 
-        if order[-1] not in nest.axes:  # A strip of results grows side by side.
+        if nest.order[-1] not in nest.axes:  # A strip of results grows side by side.
             strips, bounds, header = self.strips(kept[-1], min(_STRIP, kept[-1].size))
             here = f"const i64 {kept[-1].name} = start + j;"
             step = f"total[j] = {spelled(COMBINATIONS[combination], kind, 'total[j]', element)};"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from .._ops.base import Op
 from .._ops.gathering import InRange
@@ -13,6 +13,8 @@ from .expressions import Expression, Term, parts
 from .views import Buffer, Sizes, View
 
 Combination: TypeAlias = Literal["sum", "max", "min"]
+
+_EXACT_F32_SUM: Final = 4096
 
 
 class Store(NamedTuple):
@@ -72,6 +74,23 @@ class Reduce(Nest):
     axes: tuple[int, ...]
     combination: Combination
 
+    @property
+    def order(self) -> list[int]:
+        """The axes that need a loop, as the value lies in memory."""
+        term = Term(self.shape, self.stores[0].value)
+        return [axis for axis in term.order if self.shape[axis] > 1]
+
+    @property
+    def count(self) -> int:
+        """How many elements go into one result."""
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+    def accumulator(self, lanes: int = 1) -> str:
+        """The dtype of a running total, when so many share the elements of each result."""
+        dtype = self.stores[0].value.dtype
+        long = self.combination == "sum" and self.count > _EXACT_F32_SUM * lanes
+        return "f64" if long and dtype == "f32" else dtype
+
 
 @dataclass(eq=False)
 class Scan(Nest):
@@ -119,6 +138,9 @@ class Axes(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def view(self, operand: str) -> View:
+        return View(self.shape, getattr(self, operand))
 
 
 @dataclass(eq=False)

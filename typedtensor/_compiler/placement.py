@@ -15,7 +15,9 @@ from .._ops.joining import Concat
 from .._ops.layout import Slice
 from .._ops.transfer import Transfer
 from .._shapes.spec import Spec
-from .executable import Executable, Interpreted, Native, Program
+from .executable import Executable, Interpreted
+from .host import Native
+from .program import Program
 from .toolchain import NoToolchain
 
 

@@ -20,8 +20,8 @@ from .._tensor.core import Core, wrap
 from .._tensor.gradients import Gradients
 from .._tensor.history import Leaf
 from .._tensor.recording import FLOAT, Guard, Recorder, recording
-from .executable import Program
 from .placement import build
+from .program import Program
 from .state import State, contiguous
 from .structure import flatten, rebuild
 

@@ -52,12 +52,8 @@ def _transposed(p: Product) -> Product:
 
 
 def _step(axes: Axes, operand: str) -> int | None:
-    """The distance between neighbours in an operand, if it is the same throughout the group."""
-    strides: tuple[int, ...] = getattr(axes, operand)
-    inner = zip(strides, strides[1:], axes.shape[1:], strict=False)
-    if all(outer == stride * size for outer, stride, size in inner):
-        return strides[-1] if strides else 1
-    return None
+    """The distance between neighbours in an operand. A lone element counts as dense."""
+    return axes.view(operand).step if axes.shape else 1
 
 
 def _cost(p: Product, lanes: int) -> float:

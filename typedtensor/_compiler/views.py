@@ -60,6 +60,14 @@ class View(NamedTuple):
         ranked = iter(sorted(moving, key=lambda axis: (-abs(self.strides[axis]), self.shape[axis])))
         return [next(ranked) if stride else axis for axis, stride in enumerate(self.strides)]
 
+    @property
+    def step(self) -> int | None:
+        """The distance between neighbours, if it is the same throughout. 0 without axes."""
+        inner = zip(self.strides, self.strides[1:], self.shape[1:], strict=False)
+        if any(outer != stride * size for outer, stride, size in inner):
+            return None
+        return self.strides[-1] if self.strides else 0
+
     def permute(self, axes: Sequence[int]) -> View:
         return View.of([self.shape[i] for i in axes], [self.strides[i] for i in axes], self.offset)
 

@@ -14,7 +14,6 @@ from ..._shapes.dtypes import FLOATS
 from ..builder import neutral
 from ..elementwise import COMBINATIONS, spelled
 from ..emit import Code, Loop, Writer
-from ..expressions import Term
 from ..kernels import Check, Map, Nest, Reduce, Scan, Scatter
 from ..toolchain import kernel_source
 from ..views import View
@@ -24,7 +23,6 @@ OPTIONS: Final = ("--std=c++17", "--fmad=false")
 """Without contraction an expression rounds alike in each kernel that computes it."""
 
 BLOCK: Final = 256
-_EXACT_F32_SUM: Final = 4096
 _ATOMIC: Final = ("f32", "f64", "i32", "i64")
 
 
@@ -95,21 +93,14 @@ class _Writer(Writer):
         return [*_indices(loops, "task"), *body]
 
     def map(self) -> list[str]:
-        loops = self.add_loops(self.nest.stores[0].view.order)
-        body = self.compute()
-        for buffer, view, value in self.nest.stores:
-            body.append(f"{self.element(buffer, view)} = {self.names[value]};")
-        return self.outer(loops, body)
+        return self.outer(*self.stores())
 
     def reduce(self, nest: Reduce) -> list[str]:
         (buffer, view, value), combination = nest.stores[0], nest.combination
-        order = [axis for axis in Term(nest.shape, value).order if nest.shape[axis] > 1]
-        kept = self.add_loops([axis for axis in order if axis not in nest.axes])
-        reduced = self.add_loops([axis for axis in order if axis in nest.axes])
+        kept, reduced = self.reduction_loops(nest)
         lanes, stride = (nest.lanes, nest.lane_stride) if isinstance(nest, Partial) else (1, 0)
         lane = Loop(lanes, len(nest.shape))
-        long = combination == "sum" and _size(reduced) > _EXACT_F32_SUM * lanes
-        kind = "f64" if long and value.dtype == "f32" else value.dtype
+        kind = nest.accumulator(lanes)
         body = self.compute()
         body.append(
             f"total = {spelled(COMBINATIONS[combination], kind, 'total', self.names[value])};"

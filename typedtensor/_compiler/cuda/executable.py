@@ -20,9 +20,10 @@ from ..._ops.base import Concrete
 from ..._shapes.gathering import out_of_range
 from ..._shapes.spec import Spec
 from .. import memory
-from ..executable import Executable, Program, with_shares
+from ..executable import Executable, with_shares
 from ..expressions import Term
 from ..kernels import Check, Definition, Kernel, Nest
+from ..program import Program
 from ..toolchain import NoToolchain
 from ..views import Buffer
 from . import cublas

@@ -9,8 +9,8 @@ from typing import Final, NamedTuple
 
 from ..._shapes.dtypes import HALVES
 from ..elementwise import widening
-from ..expressions import Term, load, stored
-from ..kernels import Axes, Definition, Kernel, Map, Product, Reduce, Store
+from ..expressions import load, stored
+from ..kernels import Definition, Kernel, Map, Product, Reduce, Store
 from ..views import Buffer, View
 
 _SERIAL: Final = 64
@@ -95,9 +95,8 @@ def _on_dense_inputs(kernel: Definition) -> Iterator[Kernel]:
 
 def _in_lanes(kernel: Reduce) -> Iterator[Kernel]:
     shape, (buffer, view, value) = kernel.shape, kernel.stores[0]
-    count = math.prod(shape[axis] for axis in kernel.axes)
+    count, order = kernel.count, kernel.order
     results = math.prod(shape) // count
-    order = [axis for axis in Term(shape, value).order if shape[axis] > 1]
     # Neighbouring threads should read neighbouring elements.
     along_memory = order[-1] in kernel.axes
     lanes = min(max(_WARP * along_memory, -(-_ENOUGH_THREADS // results)), count // _PER_LANE)
@@ -128,7 +127,7 @@ def _in_cublas(product: Product, copies: dict[Buffer, Store]) -> Iterator[Kernel
         ("b", b, (product.batch, product.depth, product.columns)),
         ("c", product.c, (product.batch, product.rows, product.columns)),
     ):
-        views = [_view(group, name) for group in groups]
+        views = [group.view(name) for group in groups]
         matrix = _as_matrix(buffer, offset, *views)
         if matrix is None:
             shape = tuple(size for view in views for size in view.shape)
@@ -167,17 +166,9 @@ def _narrowed(
     return copy, offset
 
 
-def _view(axes: Axes, operand: str) -> View:
-    return View(axes.shape, getattr(axes, operand))
-
-
 def _step(view: View) -> int | None:
-    """The one distance between neighbours, if there is one and it is positive. 0 without axes."""
-    inner = zip(view.strides, view.strides[1:], view.shape[1:], strict=False)
-    if not view.shape:
-        return 0
-    even = all(outer == stride * size for outer, stride, size in inner)
-    return view.strides[-1] if even and view.strides[-1] > 0 else None
+    """cuBLAS takes no distance between neighbours but a positive one."""
+    return None if view.shape and (view.step or 0) <= 0 else view.step
 
 
 def _as_matrix(

@@ -1,0 +1,59 @@
+"""What a recording computes, and its way from a graph to kernels in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from .._devices.device import Device
+from .._graph.node import Node, ancestors
+from .kernels import Kernel
+from .lowering import Lowering
+from .schedule import schedule
+from .simplify import Simplifier
+from .views import Buffer
+
+
+class Scheduled(NamedTuple):
+    kernels: list[Kernel]
+    homes: dict[Buffer, tuple[int, int]]
+    """The slot and byte offset of each buffer that is an input or, after those, an output."""
+
+
+class Program(NamedTuple):
+    """What to compute. `updates` gives some of the inputs their values for the next run."""
+
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]
+    updates: Mapping[Node, Node]
+    others: Sequence[Node]
+    """Results that nothing needs, but whose indices must still be checked."""
+
+    def nodes(self) -> list[Node]:
+        return ancestors([*self.inputs, *self.outputs, *self.updates.values(), *self.others])
+
+    def devices(self) -> set[Device]:
+        return {node.device for node in self.nodes()}
+
+    def scheduled(self, adapt: Callable[[list[Kernel]], list[Kernel]] = list) -> Scheduled:
+        """The kernels to run. `adapt` rewrites them for a target before they are merged."""
+        lowered = Lowering(self.inputs, [*self.outputs, *self.updates.values()], self.others)
+        count = len(self.outputs)
+        outputs, inputs = lowered.results[:count], list(lowered.sources.values())
+        states = [lowered.sources[node] for node in self.updates]
+        updates = dict(zip(lowered.results[count:], states, strict=True))
+        kernels, aliases = schedule(adapt(lowered.kernels), outputs, updates)
+        homes = {buffer: (slot, 0) for slot, buffer in enumerate([*inputs, *outputs])}
+        return Scheduled(kernels, homes | {new: homes[state] for new, state in aliases.items()})
+
+    def simplified(self) -> Program:
+        simplifier = Simplifier()
+        copies = simplifier.copy(
+            [*self.inputs, *self.outputs, *self.updates.values(), *self.others]
+        )
+        return Program(
+            [copies[node] for node in self.inputs],
+            [copies[node] for node in self.outputs],
+            {copies[old]: copies[new] for old, new in self.updates.items()},
+            simplifier.checks,
+        )
