@@ -65,7 +65,7 @@ def job(ranks, threads):
     if ranks > 1:
         found = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
         if found is None:
-            sys.exit('this needs mpiexec: pip install "typedtensor[mpi]"')
+            sys.exit("this needs mpiexec: pip install mpi4py mpich")
         command = [found, "-n", str(ranks), *command]
     env = os.environ | dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(threads))
     return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)

@@ -12,9 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
-needs_mpi = pytest.mark.skipif(
-    not (MPIEXEC and find_spec("mpi4py")), reason='needs `pip install "typedtensor[mpi]"`'
-)
+needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="needs `make oracles`")
 
 PREAMBLE = """
 import os, sys

@@ -141,7 +141,7 @@ def test_an_unknown_device(name):
 
 def test_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(tt.DeviceError, match=r"CuPy, which is not installed.*typedtensor\[cuda\]"):
+    with pytest.raises(tt.DeviceError, match=r"CuPy, which is not installed.*pip install .cupy"):
         tt.zeros(device="cuda")
 
 

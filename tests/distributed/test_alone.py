@@ -52,7 +52,7 @@ def test_there_is_one_world(world):
 def test_a_launcher_without_mpi4py_is_an_error(name, monkeypatch):
     monkeypatch.setenv(name, "2")
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
-    with pytest.raises(tt.ConfigError, match=r'pip install "typedtensor\[mpi\]"'):
+    with pytest.raises(tt.ConfigError, match="pip install mpi4py"):
         _launch.join()
 
 

@@ -83,7 +83,7 @@ def test_what_cannot_be_checked_ends_with_status_2(check, source, option, words)
 def test_without_mypy_it_says_how_to_get_it(monkeypatch, capsys):
     monkeypatch.setattr(command, "find_spec", lambda name: None)
     assert command.check(["net.py"]) == 2
-    assert "pip install 'typedtensor[mypy]'" in capsys.readouterr().err
+    assert "pip install mypy" in capsys.readouterr().err
 
 
 def test_assert_rejected(mypy, monkeypatch):

@@ -14,7 +14,7 @@ def check(arguments: Sequence[str]) -> int:
     if find_spec("mypy") is None:
         print(
             "typedtensor: checking needs mypy, which is not installed; "
-            "get it with `pip install 'typedtensor[mypy]'`",
+            "get it with `pip install mypy`",
             file=sys.stderr,
         )
         return 2

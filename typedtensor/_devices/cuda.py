@@ -14,7 +14,7 @@ from .device import CPU, Array, Backend, Device, Result
 _OLDEST_CUPY: Final = 14
 _NO_CARD: Final = 100  # cudaErrorNoDevice
 _INSTALL: Final = (
-    'install it with `pip install "typedtensor[cuda]"`, or for a CUDA 12 driver with '
+    'install it with `pip install "cupy-cuda13x[ctk]"`, or for a CUDA 12 driver with '
     '`pip install "cupy-cuda12x[ctk]"`'
 )
 

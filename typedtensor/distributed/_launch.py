@@ -56,7 +56,7 @@ def _load_mpi() -> Any:
     except (ImportError, RuntimeError) as error:  # The second is for a missing MPI library.
         raise ConfigError(
             f"this process is one of several started by mpiexec, but mpi4py cannot be loaded "
-            f'({error}); install it and an MPI library with `pip install "typedtensor[mpi]"`'
+            f"({error}); install it and an MPI library with `pip install mpi4py mpich`"
         ) from error
 
 

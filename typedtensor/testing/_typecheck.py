@@ -19,9 +19,7 @@ def assert_rejected(source: str, code: str = "shape", *, match: str | None = Non
     """
     __tracebackhide__ = True
     if find_spec("mypy") is None:
-        raise ModuleNotFoundError(
-            "assert_rejected needs mypy; get it with `pip install 'typedtensor[mypy]'`", name="mypy"
-        )
+        raise ModuleNotFoundError("assert_rejected needs `pip install mypy`", name="mypy")
     from ..mypy._running import run
 
     with TemporaryDirectory() as folder:
