@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-gpu test-pretrained lint format hooks docs api oracles clean
+.PHONY: demo test test-versions test-install test-gpu test-pretrained lint format hooks docs api oracles clean
 
 # mypy rejects a mis-sized network, and the corrected one trains.
 demo: $(VENV)/.has-mypy
@@ -13,6 +13,14 @@ demo: $(VENV)/.has-mypy
 # Pass pytest its options as in `make test ARGS="-x tests/data"`.
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+# The tests on every supported Python, and with the oldest dependencies.
+test-versions: $(VENV)/.has-versions
+	UV=$(abspath $(BIN))/uv .ci/versions $(ARGS)
+
+# The last commit, installed as users install it.
+test-install: | $(BIN)/pip
+	PYTHON=$(abspath $(BIN))/python .ci/install
 
 # On a machine with an NVIDIA card: the CUDA tests, which may then not skip, and the timings.
 test-gpu: $(VENV)/.has-test $(VENV)/.has-cuda $(VENV)/.has-benchmarks
