@@ -168,3 +168,14 @@ def test_a_wrong_configuration_names_its_fault(data, words, tmp_path):
 def test_bad_input(action, error):
     with pytest.raises(error):
         action()
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def no_space(descriptor):
+        raise OSError(28, "No space left on device")
+
+    nn.init.Ones().save(path := tmp_path / "init.json")
+    monkeypatch.setattr("os.fsync", no_space)
+    with pytest.raises(tt.ConfigError, match="No space"):
+        nn.init.Zeros().save(path)
+    assert nn.init.Initializer.load(path) == nn.init.Ones()

@@ -367,3 +367,9 @@ def test_ema_checks_everything_first():
 def test_bad_input(action, error, words):
     with pytest.raises(error, match=re.escape(words)):
         action(mlp())
+
+
+def test_gradients_are_named_for_any_mapping_that_an_optimizer_takes():
+    net, w = nn.Linear(2, 1), nn.parameter(tt.ones(2))
+    grads = net(w.trace()).sum().backward()
+    assert list(grads.of({"net": net, "extra": [w]})) == ["net.weight", "net.bias", "extra.0"]

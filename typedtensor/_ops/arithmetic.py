@@ -76,7 +76,7 @@ class Power(Op):
         # x ** 0 and 0 ** y are flat, where the usual formulas give 0 * inf.
         if which == 0:
             return grad * b * a ** (b - 1).where(b.differs(0))
-        return grad * out * functions.Log()(Where()(a.equals(0), a.like(1), a))
+        return grad * out * functions.Log()(a.or_one())
 
 
 class ConstantPower(Composite):

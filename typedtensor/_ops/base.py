@@ -88,6 +88,10 @@ class Op:
             return self(*map(_widened, inputs)).astype(spec.dtype)
         return top.interpret(self, spec, inputs)
 
+    def result_shape(self, *inputs: Value) -> tuple[int, ...]:
+        """For an expansion, in which every size is known."""
+        return Value(self.infer(*[x.spec for x in inputs]), inputs[0].device).shape
+
     def compute(self, spec: Spec, inputs: Sequence[Any]) -> Concrete:
         """The result for `Concrete` inputs."""
         device = inputs[0].device
@@ -207,6 +211,10 @@ class Value:
     def where(self, mask: Value) -> Value:
         """These elements where `mask` holds and zero elsewhere, even in place of inf or NaN."""
         return arithmetic.Mask()(self, mask)
+
+    def or_one(self) -> Value:
+        """These elements with 1 in place of 0, to divide by or take the logarithm of."""
+        return arithmetic.Where()(self.equals(0), self.like(1), self)
 
     def equals(self, other: Operand) -> Value:
         return arithmetic.Compare("==")(self, self.like(other))

@@ -142,7 +142,7 @@ class Convolution(Sliding):
         return rules.conv(self.name, x, weight, bias, *settings)
 
     def expand(self, x: Value, weight: Value, *bias: Value) -> Value:
-        shape = Value(self.infer(x.spec, weight.spec), x.device).shape
+        shape = self.result_shape(x, weight)
         axes = _axes(self.name, weight.shape[2:], self.stride, self.padding, self.dilation)
         if self.padding_mode != "zeros":
             widths = [(0, 0)] * (len(x.shape) - len(axes)) + [(a.before, a.after) for a in axes]
@@ -162,7 +162,7 @@ class TransposedConvolution(Sliding):
         return rules.conv_transpose(self.name, x, weight, bias, *settings)
 
     def expand(self, x: Value, weight: Value, *bias: Value) -> Value:
-        shape = Value(self.infer(x.spec, weight.spec), x.device).shape
+        shape = self.result_shape(x, weight)
         axes = _axes(self.name, weight.shape[2:], self.stride, self.padding, self.dilation)
         rank = len(axes)
         # Output padding of a whole stride or more would make room for windows that `x` lacks.

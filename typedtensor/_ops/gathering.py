@@ -9,6 +9,7 @@ import math
 
 from .._devices.device import CPU, Array, Backend
 from .._shapes import gathering as rules
+from .._shapes.joining import resized
 from .._shapes.spec import Spec
 from .base import Composite, Op, Value
 from .layout import moved
@@ -67,8 +68,7 @@ class Unpick(Op):
     reads_inputs = False
 
     def infer(self, x: Spec, index: Spec) -> Spec:
-        at = self.axis % len(x.shape)
-        return Spec((*x.shape[:at], self.size, *x.shape[at + 1 :]), x.dtype)
+        return resized(x, self.axis % len(x.shape), self.size)
 
     def forward(self, xp: Backend, x: Array, index: Array) -> Array:
         shape = list(x.shape)

@@ -28,7 +28,7 @@ class Select(Movement, Composite):
         return rules.index(x, self.key)
 
     def expand(self, x: Value) -> Value:
-        return Slice(self._ranges(x))(x).reshape(*Value(self.infer(x.spec), x.device).shape)
+        return Slice(self._ranges(x))(x).reshape(*self.result_shape(x))
 
     def forward(self, xp: Backend, x: Array) -> Array:
         return x[self._plain_key()]

@@ -41,7 +41,7 @@ class ReshapeBy(Movement, Composite):
         return spec
 
     def expand(self, x: Value) -> Value:
-        return x.reshape(*Value(self.infer(x.spec), x.device).shape)
+        return x.reshape(*self.result_shape(x))
 
 
 class Permute(Movement):

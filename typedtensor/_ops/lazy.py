@@ -1,4 +1,4 @@
-"""Ops that came with the lazy graph: hooks, flat access, and fills of a shape not yet known."""
+"""Ops for lazy tensors: hooks, flat access, and fills of a shape not yet known."""
 
 from __future__ import annotations
 

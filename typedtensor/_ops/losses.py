@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import numpy as np
-
 from .._devices.device import Array, Backend
 from .._shapes import losses as rules
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
 from .arithmetic import Where
-from .base import Composite, Value, from_host
+from .base import Composite, Value
 from .functions import Abs, Exp, Log
 from .gathering import InRange, Take
+from .joining import positions
 from .pointwise import Softplus, Square
 from .statistics import LogSoftmax, Softmax, root
 
@@ -36,10 +35,6 @@ class Loss(Composite):
 def _scaled(factor: Value, term: Value) -> Value:
     """The product, in which zero times infinity is zero."""
     return factor * term.where(factor.differs(0) | Abs()(term).differs(math.inf))
-
-
-def _or_one(divisor: Value) -> Value:
-    return Where()(divisor.equals(0), divisor.like(1), divisor)
 
 
 class Distance(Loss):
@@ -78,7 +73,7 @@ class SmoothAbsoluteError(Distance):
     def expand(self, x: Value, target: Value, beta: Value) -> Value:
         error, beta = x - target, beta.astype(x.dtype)
         near = Abs()(error) < beta
-        inner = Square()(error.where(near)) * (0.5 / _or_one(beta))
+        inner = Square()(error.where(near)) * (0.5 / beta.or_one())
         return self.reduced(Where()(near, inner, Abs()(error) - beta * 0.5))
 
 
@@ -108,7 +103,7 @@ class Divergence(Loss):
 
     def expand(self, x: Value, target: Value) -> Value:
         odds = Exp()(target) if self.log_target else target
-        log_odds = target if self.log_target else Log()(_or_one(target))
+        log_odds = target if self.log_target else Log()(target.or_one())
         return self.reduced(odds * (log_odds - x).where(odds.differs(0)))
 
 
@@ -125,8 +120,7 @@ class ClassLoss(Loss):
         """Which rows count, their checked labels, and a mask of `x`'s shape that picks those."""
         classes, counted = x.shape[-1], self.counted(labels)
         labels = InRange(classes, f"{self.name}: label")(labels.astype("i64").where(counted))
-        positions = from_host(np.arange(classes, dtype=np.int64), x.device)
-        return counted, labels, _column(labels).equals(positions.reshape(*_row(x)))
+        return counted, labels, _column(labels).equals(positions(classes, x).reshape(*_row(x)))
 
     def likelihood(
         self, log_odds: Value, labels: Value, *weight: Value, smoothing: Value | None = None
@@ -139,7 +133,7 @@ class ClassLoss(Loss):
             even = log_odds.sum((-1,)) / log_odds.shape[-1]
             losses = _scaled(1 - smoothing, losses) + _scaled(smoothing, even)
         shares = Take()(weight[0], labels).where(counted) if weight else counted
-        count = _or_one(shares.sum().astype(log_odds.dtype))
+        count = shares.sum().astype(log_odds.dtype).or_one()
         return self.reduced((0 - losses).where(counted), count)
 
 
@@ -236,7 +230,7 @@ class LabelCrossEntropySlope(ClassLoss):
     def expand(self, grad: Value, x: Value, labels: Value) -> Value:
         counted, _, picked = self.labelled(x, labels)
         if self.reduction == "mean":
-            grad = grad / _or_one(counted.sum().astype(x.dtype))
+            grad = grad / counted.sum().astype(x.dtype).or_one()
         odds = Softmax(-1)(x)
         alive = _column(counted) & odds.sum((-1,), keepdims=True).differs(0)
         return ((odds - picked.astype(x.dtype)) * _column(grad)).where(alive)

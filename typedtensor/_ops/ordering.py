@@ -15,7 +15,7 @@ from .along import SMALL
 from .base import Composite, Concrete, Op, Value
 from .gathering import InRange
 from .layout import moved, part
-from .pointwise import Noise
+from .noise import Noise
 from .reductions import Cumsum
 from .statistics import Softmax
 

@@ -45,7 +45,7 @@ class Einsum(Composite):
             product = terms[i].times(terms[j], _needed(terms, (i, j), output))
             terms = [product, *(term for k, term in enumerate(terms) if k not in (i, j))]
         result = terms[0].summed_to(output)
-        shape = Value(self.infer(*specs), operands[0].device).shape
+        shape = self.result_shape(*operands)
         return result.grouped([name for name in output if name in result.names]).reshape(*shape)
 
 

@@ -33,7 +33,7 @@ class Product(Composite):
         return rules.matmul(a, b)
 
     def expand(self, a: Value, b: Value) -> Value:
-        shape = Value(self.infer(a.spec, b.spec), a.device).shape
+        shape = self.result_shape(a, b)
         if len(b.shape) == 1:
             b = b.reshape(*b.shape, 1)
         if len(b.shape) == 2 or len(a.shape) == 1:

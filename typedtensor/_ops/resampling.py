@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._devices.dtypes import TO_NUMPY
-from .._shapes import pooling as rules
+from .._shapes import resampling as rules
 from .._shapes.spec import Spec
 from .base import Composite, Value, from_host
-from .pooling import WindowSpread
+from .window_sums import WindowSpread
 from .windows import Axis, select
 
 
@@ -25,10 +25,10 @@ class Interpolate(Composite):
 
     def infer(self, x: Spec) -> Spec:
         settings = self.size, self.scale_factor, self.mode, self.align_corners
-        return rules.resized(self.name, x, *settings)
+        return rules.resampled(self.name, x, *settings)
 
     def expand(self, x: Value) -> Value:
-        shape = Value(self.infer(x.spec), x.device).shape
+        shape = self.result_shape(x)
         resize = self._nearest if self.mode == "nearest" else self._linear
         for position in range(-1, 1 - len(shape), -1):
             size, factor = shape[position], self.scale_factor

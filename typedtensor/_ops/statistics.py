@@ -8,7 +8,7 @@ from .._shapes import reductions as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
-from .arithmetic import StopGradient, Where
+from .arithmetic import StopGradient
 from .base import Composite, Value
 from .functions import Abs, Exp, Log, Sqrt
 from .joining import Concat
@@ -36,13 +36,13 @@ class Prod(Reduction, Composite):
         x = x.astype(self.infer(x.spec).dtype)
         if 0 in x.shape:
             return x.sum(axes, self.keepdims) + 1
-        result = Value(self.infer(x.spec), x.device)
+        shape = self.result_shape(x)
         for axis in axes:
             while (size := x.shape[axis]) > 1:
                 half = size // 2
                 pairs = part(x, axis, range(half)) * part(x, axis, range(half, 2 * half))
                 x = Concat(axis)(pairs, part(x, axis, range(size - 1, size))) if size % 2 else pairs
-        return x.reshape(*result.shape)
+        return x.reshape(*shape)
 
 
 class Cumprod(Composite):
@@ -99,8 +99,7 @@ class Norm(Reduction, Composite):
 
 def root(squares: Value) -> Value:
     """The square root of a sum of squares. At zero, where only a subgradient exists, it is flat."""
-    positive = squares.differs(0)
-    return Sqrt()(Where()(positive, squares, squares.like(1))).where(positive)
+    return Sqrt()(squares.or_one()).where(squares.differs(0))
 
 
 def _peak(x: Value, axes: tuple[int, ...]) -> Value:
@@ -113,8 +112,7 @@ def _peak(x: Value, axes: tuple[int, ...]) -> Value:
 
 def _total(terms: Value, axes: tuple[int, ...]) -> Value:
     """The sum of the exponentials, or 1 for a row that is all -inf, whose softmax is zero."""
-    total = terms.sum(axes, keepdims=True)
-    return Where()(total.equals(0), total.like(1), total)
+    return terms.sum(axes, keepdims=True).or_one()
 
 
 class LogSumExp(Reduction, Composite):

@@ -113,7 +113,7 @@ def at(position: int, part: slice) -> Index:
     return (..., part) if position == -1 else (..., part, *[slice(None)] * ~position)
 
 
-def resized(shape: tuple[int, ...], position: int, *sizes: int) -> tuple[int, ...]:
+def replaced(shape: tuple[int, ...], position: int, *sizes: int) -> tuple[int, ...]:
     """`shape` with these axes in place of an axis counted from the end."""
     return (*shape[:position], *sizes, *shape[position:][1:])
 
@@ -123,7 +123,7 @@ def combine(xp: Backend, ufunc: Array, start: float, x: Array, axis: Axis, posit
     size = x.shape[position]
     count = axis.count(size)
     if axis.wide(size):
-        tiles = x.reshape(resized(x.shape, position, count, axis.kernel))
+        tiles = x.reshape(replaced(x.shape, position, count, axis.kernel))
         return tiles.max(position) if ufunc is xp.maximum else ufunc.reduce(tiles, position)
     parts = sorted(taps(axis, size), key=lambda tap: tap.windows != slice(0, count))
     whole = [x[at(position, tap.places)] for tap in parts[:2] if tap.windows == slice(0, count)]
@@ -132,7 +132,7 @@ def combine(xp: Backend, ufunc: Array, start: float, x: Array, axis: Axis, posit
     elif whole:
         result = whole[0] if len(parts) == 1 else whole[0].copy()
     else:
-        result = xp.full(resized(x.shape, position, count), start, x.dtype)
+        result = xp.full(replaced(x.shape, position, count), start, x.dtype)
     for tap in parts[len(whole) :]:
         target = result[at(position, tap.windows)]
         ufunc(target, x[at(position, tap.places)], out=target)

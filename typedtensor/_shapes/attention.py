@@ -2,10 +2,10 @@
 
 from . import dtypes
 from .dims import Dim, Shape, better_known, differ, show
-from .elementwise import broadcast, need_fit
+from .elementwise import alike, broadcast, need_fit
 from .errors import DTypeError, ShapeError
+from .settings import layer_of, need_multiple, need_size
 from .spec import Spec, cached, rule, rule_family
-from .windows import need_multiple, need_size
 
 
 @rule("Embedding.__init__")
@@ -99,7 +99,7 @@ def _sequence(layer: str, what: str, x: Spec, width: Dim, lead: Shape | None = N
     """A sequence of this width, and with these leading axes if they are given."""
     if len(x.shape) < 2 or differ(x.shape[-1], width):
         raise ShapeError(f"{layer} needs {what} of shape [..., length, {width}] but gets {x}")
-    if lead is not None and (len(lead) != len(x.shape) - 2 or any(map(differ, lead, x.shape))):
+    if lead is not None and not alike(lead, x.shape[:-2]):
         wanted = ", ".join([*map(str, lead), "length", str(width)])
         raise ShapeError(
             f"{layer} needs {what} of shape [{wanted}] but gets {x}; the batch axis comes first"
@@ -147,7 +147,7 @@ def attended(
 
 @rule_family("TransformerEncoderLayer.__init__", "TransformerDecoderLayer.__init__")
 def transformer_sizes(name: str, d_model: Dim, nhead: Dim, dim_feedforward: Dim = 2048) -> Shape:
-    op = name.partition(".")[0]
+    op = layer_of(name)
     need_size(op, "dim_feedforward", dim_feedforward)
     return _heads(op, d_model, "d_model", nhead, "nhead")
 

@@ -6,6 +6,7 @@ from . import dtypes
 from .dims import Dim, Shape, differ, show
 from .elementwise import need_same
 from .errors import ConfigError, ShapeError
+from .settings import count_of_channels, layer_of, need_multiple, need_size
 from .spec import Spec, rule_family
 from .windows import (
     AXES,
@@ -13,8 +14,6 @@ from .windows import (
     Slide,
     extents,
     need_image,
-    need_multiple,
-    need_size,
     of_each_rank,
     per_axis,
     rank_of,
@@ -52,7 +51,7 @@ def conv_sizes(
     groups: Dim = 1,
     padding_mode: str = "zeros",
 ) -> Shape:
-    op, rank = name.partition(".")[0], rank_of(name)
+    op, rank = layer_of(name), rank_of(name)
     channels = _channels(op, in_channels, out_channels, groups)
     spans, steps = extents(op, rank, kernel_size, dilation), per_axis(op, "stride", stride, rank)
     if isinstance(padding_mode, str) and padding_mode not in PADDING_MODES:
@@ -82,7 +81,7 @@ def transposed_sizes(
     groups: Dim = 1,
     dilation: PerAxis = 1,
 ) -> Shape:
-    op, rank = name.partition(".")[0], rank_of(name)
+    op, rank = layer_of(name), rank_of(name)
     channels = _channels(op, in_channels, out_channels, groups)
     spans, steps = extents(op, rank, kernel_size, dilation), per_axis(op, "stride", stride, rank)
     extras = per_axis(op, "output_padding", output_padding, rank, 0)
@@ -106,7 +105,7 @@ def _need_channels(layer: str, x: Spec, rank: int, channels: Dim) -> None:
         cure = f"; channels come before the {AXES[rank].partition(',')[0]}, so `permute` it"
     elif axis == 0 and channels == 1:
         cure = "; `.unsqueeze(1)` adds the channel axis"
-    count = "1 channel" if channels == 1 else f"{channels} channels"
+    count = count_of_channels(channels)
     raise ShapeError(f"{layer} needs {count} on axis {axis} but gets {x}{cure}")
 
 

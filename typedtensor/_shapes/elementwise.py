@@ -58,9 +58,14 @@ def need_fit(op: str, what: str, given: Shape, into: Shape) -> None:
         )
 
 
+def alike(a: Shape, b: Shape) -> bool:
+    """Whether the two can be one shape."""
+    return len(a) == len(b) and not any(map(differ, a, b))
+
+
 def need_same(op: str, what: str, given: Shape, needed: Shape, cure: str = "") -> Shape:
     """The shape that the two must share, with no broadcasting."""
-    if len(given) != len(needed) or any(map(differ, given, needed)):
+    if not alike(given, needed):
         raise ShapeError(f"{op} needs {what} of shape {show(needed)} but gets {show(given)}{cure}")
     return tuple(map(better_known, needed, given))
 

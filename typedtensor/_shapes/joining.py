@@ -19,7 +19,7 @@ from .dims import (
     exact_quotient,
     product,
 )
-from .elementwise import Operand, combine
+from .elementwise import Operand, alike, combine
 from .errors import AxisError, ConfigError, ShapeError
 from .spec import Spec, rule, rule_family
 
@@ -66,7 +66,7 @@ def stack(tensors: Specs, axis: int = 0) -> Spec:
     shape = parts[0].shape
     at = resolve_axis("stack", shape, axis, extra=1)
     for part in parts[1:]:
-        if len(part.shape) != len(shape) or any(map(differ, shape, part.shape)):
+        if not alike(shape, part.shape):
             raise ShapeError(
                 f"cannot stack {parts[0]} with {part}: the shapes must be the same; "
                 "`tt.concat` joins along an axis that they have"

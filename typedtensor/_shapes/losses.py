@@ -3,8 +3,8 @@
 from typing import Final
 
 from . import dtypes
-from .dims import Shape, better_known, differ, show
-from .elementwise import need_fit, need_same
+from .dims import Shape, better_known, show
+from .elementwise import alike, need_fit, need_same
 from .errors import ConfigError, DTypeError, ShapeError
 from .spec import Spec, rule, rule_family
 
@@ -18,16 +18,12 @@ def _reduced(op: str, shape: Shape, reduction: str, known: tuple[str, ...] = RED
     return shape if reduction == "none" else ()
 
 
-def _same(a: Shape, b: Shape) -> bool:
-    return len(a) == len(b) and not any(map(differ, a, b))
-
-
 def _paired(op: str, input: Spec, target: Spec, *others: Spec | None) -> Spec:
     """The spec of the losses of an input and a target that match element for element."""
     cure = "; losses never broadcast"
     for name, long, short in ("input", input, target), ("target", target, input):
         for axis, size in enumerate(long.shape):
-            if size == 1 and _same(long.shape[:axis] + long.shape[axis + 1 :], short.shape):
+            if size == 1 and alike(long.shape[:axis] + long.shape[axis + 1 :], short.shape):
                 cure = f"; losses never broadcast, so use `.squeeze({axis})` on the {name}"
     shape = need_same(op, "a target", target.shape, input.shape, cure)
     dtypes.need_float(op, input.dtype, "a float input")
@@ -83,15 +79,15 @@ def _class_dtype(op: str, input: Spec, weight: Spec | None) -> str | None:
 def _labelled(op: str, input: Spec, target: Spec) -> Shape:
     """The shape of the losses: the input's without its last axis."""
     lead = input.shape[:-1]
-    if _same(target.shape, lead):
+    if alike(target.shape, lead):
         dtypes.need_integer(op, target.dtype, "integer labels")
         return tuple(map(better_known, lead, target.shape))
     cure = "the classes are on the last axis"
-    if _same(target.shape, (*lead, 1)):
+    if alike(target.shape, (*lead, 1)):
         cure = "use `.squeeze(-1)` on the labels"
-    elif _same(target.shape, input.shape):
+    elif alike(target.shape, input.shape):
         cure = "turn one-hot rows into labels with `.argmax(axis=-1)`"
-    elif len(lead) > 1 and _same(target.shape, (lead[0], *input.shape[2:])):
+    elif len(lead) > 1 and alike(target.shape, (lead[0], *input.shape[2:])):
         cure = "the classes go on the last axis, so `permute` the input"
     raise ShapeError(
         f"{op} needs labels of shape {show(lead)} for the input {input} but gets {target}; {cure}"

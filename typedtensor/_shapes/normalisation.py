@@ -4,8 +4,9 @@ from . import dtypes
 from .dims import Dim, Shape, better_known, differ, product, show
 from .elementwise import need_same
 from .errors import ConfigError, ShapeError
+from .settings import count_of_channels, layer_of, need_multiple, need_size
 from .spec import Spec, rule, rule_family
-from .windows import LAYOUTS, PerAxis, need_multiple, need_size, of_each_rank, rank_of
+from .windows import LAYOUTS, PerAxis, of_each_rank, rank_of
 
 
 def _with_variables(layer: str, x: Spec, shape: Shape, **variables: Spec | None) -> Spec:
@@ -25,7 +26,7 @@ def normalised_shape(op: str, normalized_shape: PerAxis) -> Shape:
 @rule_family("LayerNorm.__init__", "RMSNorm.__init__")
 def layer_sizes(name: str, normalized_shape: PerAxis) -> Shape:
     """Only the last size is a type argument. Any before it are checked when the layer runs."""
-    return normalised_shape(name.partition(".")[0], normalized_shape)[-1:]
+    return normalised_shape(layer_of(name), normalized_shape)[-1:]
 
 
 def _label(name: str, shape: Shape) -> str:
@@ -63,7 +64,7 @@ def _with_channels(layer: str, x: Spec, channels: Dim) -> Spec:
         )
     if differ(x.shape[1], channels):
         cure = "; `permute` it to put them there" if x.shape[-1] == channels else ""
-        count = "1 channel" if channels == 1 else f"{channels} channels"
+        count = count_of_channels(channels)
         raise ShapeError(f"{layer} needs {count} on axis 1 but gets {x}{cure}")
     dtypes.need_float(layer, x.dtype)
     return Spec((x.shape[0], better_known(x.shape[1], channels), *x.shape[2:]), x.dtype)
@@ -98,12 +99,12 @@ def group_norm(
 
 @rule_family(*of_each_rank("BatchNorm{}d.__init__"))
 def batch_sizes(name: str, num_features: Dim) -> Shape:
-    return (need_size(name.partition(".")[0], "num_features", num_features),)
+    return (need_size(layer_of(name), "num_features", num_features),)
 
 
 @rule_family(*of_each_rank("BatchNorm{}d.forward"))
 def batch_normalised(name: str, sizes: Shape, x: Spec) -> Spec:
-    kind = name.partition(".")[0]
+    kind = layer_of(name)
     rank = rank_of(kind)
     if len(x.shape) - 2 != rank and (len(x.shape), rank) != (2, 1):
         layout = f"[batch, channels] or {LAYOUTS[1]}" if rank == 1 else LAYOUTS[rank]

@@ -6,8 +6,8 @@ from . import dtypes
 from .dims import UNKNOWN, Dim, Shape, differ
 from .elementwise import need_same
 from .errors import DTypeError, ShapeError
+from .settings import layer_of, need_size
 from .spec import Spec, cached, rule_family
-from .windows import need_size
 
 Specs: TypeAlias = tuple[Spec, ...]
 State: TypeAlias = Spec | Specs
@@ -16,7 +16,7 @@ State: TypeAlias = Spec | Specs
 
 @rule_family("LSTMCell.__init__", "GRUCell.__init__")
 def cell_sizes(name: str, input_size: Dim, hidden_size: Dim) -> Shape:
-    op = name.partition(".")[0]
+    op = layer_of(name)
     return need_size(op, "input_size", input_size), need_size(op, "hidden_size", hidden_size)
 
 
@@ -24,13 +24,13 @@ def cell_sizes(name: str, input_size: Dim, hidden_size: Dim) -> Shape:
 def recurrent_sizes(
     name: str, input_size: Dim, hidden_size: Dim, num_layers: Dim = 1, bidirectional: bool = False
 ) -> Shape:
-    layers = need_size(name.partition(".")[0], "num_layers", num_layers)
+    layers = need_size(layer_of(name), "num_layers", num_layers)
     directions = 1 + bidirectional if isinstance(bidirectional, bool) else UNKNOWN
     return *cell_sizes(name, input_size, hidden_size), layers, directions
 
 
 def _label(name: str, sizes: Shape) -> str:
-    return f"{name.partition('.')[0]}({sizes[0]}, {sizes[1]})"
+    return f"{layer_of(name)}({sizes[0]}, {sizes[1]})"
 
 
 def _state(layer: str, x: Spec, shape: Shape, given: State | None, cure: str = "") -> State:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Final, NamedTuple, TypeAlias
 
 from . import dtypes
-from .dims import Dim, Polynomial, Shape, Unknown, show
+from .dims import Dim, Shape, show
 from .errors import ConfigError, ShapeError
+from .settings import need_size
 from .spec import Spec
 
 PerAxis: TypeAlias = Dim | tuple[Dim, ...]
@@ -42,21 +43,6 @@ def slides_of(sizes: Shape) -> list[Slide]:
 
 def sizes_of(slides: Iterable[Slide]) -> Shape:
     return tuple(size for slide in slides for size in slide)
-
-
-def need_size(op: str, name: str, size: object, least: int = 1) -> Dim:
-    """A setting that is a size."""
-    if isinstance(size, Polynomial | Unknown) or (type(size) is int and size >= least):
-        return size
-    raise ConfigError(f"{op} needs `{name}` to be an integer of at least {least} but gets {size!r}")
-
-
-def need_multiple(op: str, total: Dim, what: str, parts: Dim, into: str) -> None:
-    if isinstance(total, int) and isinstance(parts, int) and total % parts:
-        raise ShapeError(
-            f"{op} cannot divide {total} {what} among {parts} {into}; "
-            f"the number of {into} must be a divisor of {total}"
-        )
 
 
 def per_axis(op: str, name: str, given: PerAxis, rank: int, least: int = 1) -> Shape:

@@ -13,6 +13,7 @@ from .._ops import functions, pointwise
 from .._ops.arithmetic import Extremum, Where
 from .._ops.base import Concrete, Op, Value, from_host, scalar
 from .._ops.live import LiveFloat, is_live
+from .._ops.noise import Dropout
 from .._shapes import elementwise as rules
 from .._shapes.errors import ConfigError
 from .._shapes.spec import Spec
@@ -155,9 +156,7 @@ class Elementwise(Core):
 
     def gelu(self, approximate: Literal["none", "tanh"] = "none") -> Self:
         """`x` times the normal distribution function of `x`, or GPT-2's `"tanh"` form of that."""
-        if approximate not in ("none", "tanh"):
-            raise ConfigError(f'gelu takes approximate="none" or "tanh", not {approximate!r}')
-        return self._map(pointwise.Gelu() if approximate == "none" else pointwise.TanhGelu())
+        return self._map(pointwise.gelu("gelu", approximate))
 
     def silu(self) -> Self:
         """`x * sigmoid(x)`."""
@@ -215,7 +214,7 @@ class Elementwise(Core):
 
     def _dropped(self, p: float, rng: np.random.Generator) -> Self:
         rate = Value(FLOAT, self._cell.value.device).like(p)
-        return self._map(pointwise.Dropout(), rate, noise_key(self, rng))
+        return self._map(Dropout(), rate, noise_key(self, rng))
 
 
 def noise_key(beside: Core, rng: np.random.Generator | None) -> Value:

@@ -18,7 +18,7 @@ C = TypeVar("C", bound=type)
 Advice: TypeAlias = Mapping[str, str]
 
 
-def by_name(advice: Advice) -> dict[str, str]:
+def for_each_name(advice: Advice) -> dict[str, str]:
     """A table whose keys list several names, with an entry for each name."""
     return {name: text for names, text in advice.items() for name in names.split()}
 

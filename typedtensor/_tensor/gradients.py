@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Protocol
 
 from .._devices.device import CPU
@@ -26,11 +26,19 @@ class HasParameters(Protocol):
     def named_parameters(self) -> Any: ...
 
 
-def named(owner: HasParameters | Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
-    """The named parameters of a module, a store or a mapping."""
-    found = owner if isinstance(owner, Mapping) else owner.named_parameters()
-    pairs: Iterable[tuple[str, Any]] = found.items() if isinstance(found, Mapping) else found
-    return pairs
+def _named(owner: object, path: str = "") -> Iterator[tuple[str, Core]]:
+    """The tensors of whatever an optimizer takes, under the names that it gives them."""
+    inside: Iterable[tuple[object, object]] = ()
+    if isinstance(owner, Core):
+        yield path, owner
+    elif hasattr(owner, "named_parameters"):
+        inside = owner.named_parameters()
+    elif isinstance(owner, Mapping | list | tuple):
+        inside = owner.items() if isinstance(owner, Mapping) else enumerate(owner)
+    elif not path:
+        raise DTypeError(f"`of` needs a module, a store or a mapping, not {type(owner).__name__}")
+    for name, item in inside:
+        yield from _named(item, f"{path}.{name}" if path else str(name))
 
 
 @explains_attributes("`Gradients`", GRADIENTS)
@@ -97,7 +105,7 @@ class Gradients:
 
     def of(self, model: HasParameters | Mapping[str, Any]) -> dict[str, Any]:
         """The gradients of the model's parameters, by name. Those without one are left out."""
-        return {name: self[p] for name, p in named(model) if p._cell.own_leaf in self._parameters}
+        return {name: self[p] for name, p in _named(model) if p._cell.own_leaf in self._parameters}
 
     def norm(self) -> Any:
         """The Euclidean norm of all the parameters' gradients together, as an f32 scalar."""

@@ -9,7 +9,7 @@ from typing import Any, Final, NoReturn
 
 from .._shapes.errors import brief
 from .core import CLASSES
-from .explaining import C, Calls, by_name, missing_from
+from .explaining import C, Calls, for_each_name, missing_from
 
 _TRACE: Final = "`x = x.trace()` asks for a gradient, and `nn.parameter(x)` makes a parameter"
 _FREEZE: Final = "`layer.freeze()` stops a layer's training"
@@ -25,7 +25,7 @@ _DTYPES: Final = {
     "bool": "bool_",
 }
 
-KEYWORDS: Final = by_name(
+KEYWORDS: Final = for_each_name(
     {
         "dim dims axes": "write `axis=`",
         "keepdim": "write `keepdims=`",
@@ -58,7 +58,7 @@ USAGE: Final = {
     "where": "it takes `(mask, a, b)`; `tt.arange(len(mask))[mask]` gives the true positions",
 }
 
-ATTRIBUTES: Final = by_name(
+ATTRIBUTES: Final = for_each_name(
     {
         "view view_as reshape_as unflatten": "use `.reshape`",
         "ravel": "use `.flatten()`",
@@ -120,7 +120,7 @@ ATTRIBUTES: Final = by_name(
     }
 )
 
-FUNCTIONS: Final = by_name(
+FUNCTIONS: Final = for_each_name(
     {
         "cat concatenate hstack vstack": "use `tt.concat(tensors, axis=)`",
         "no_grad inference_mode enable_grad set_grad_enabled": (
@@ -155,7 +155,9 @@ FUNCTIONS: Final = by_name(
     }
 )
 
-GRADIENTS: Final = by_name({"items keys values": "`grads.of(model)` is a dict of them by name"})
+GRADIENTS: Final = for_each_name(
+    {"items keys values": "`grads.of(model)` is a dict of them by name"}
+)
 
 explains_keywords: Final = Calls(KEYWORDS, USAGE).explained
 

@@ -16,8 +16,6 @@ from .core import NoTape, OwnsTape, Tape
 from .elementwise import Elementwise
 from .hints import Typed
 from .html import tensor_html
-from .indexing import Indexing
-from .joining import Joining
 from .lazy import Lazy
 from .operators import Operators
 from .reducing import Reducing
@@ -40,8 +38,6 @@ class Tensor(
     Elementwise,
     Reducing,
     Shaping,
-    Indexing,
-    Joining,
     Typed,
     Generic[S, Tp, DT],
 ):

@@ -59,6 +59,7 @@ from ._normalisation_layers import (
     LayerNorm,
     RMSNorm,
 )
+from ._paths import Entry, Path
 from ._pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -93,7 +94,7 @@ from ._recurrent import GRU, LSTM
 from ._recurrent_cells import GRUCell, LSTMCell
 from ._simple import Dropout, Flatten, Identity
 from ._state import LoadReport
-from ._store import Entry, Path, VarStore
+from ._store import VarStore
 from ._transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from ._variables import buffer, parameter
 

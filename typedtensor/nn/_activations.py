@@ -8,18 +8,17 @@ from typing_extensions import TypeVar
 
 from .._ops.activations import Elu, Prelu
 from .._ops.functions import Relu
+from .._ops.pointwise import gelu
 from .._shapes import modules as rules
 from .._shapes.dtypes import need_float
-from .._shapes.errors import ConfigError
 from .._tensor.core import NoTape, apply, integers, need_operand, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.ranks import Tensor1D
-from .._tensor.tensor import AnyTensor
 from ._module import Module
 from ._settings import need_number
+from ._types import X
 from .init import Constant, Initializer, chosen
 
-X = TypeVar("X", bound=AnyTensor)
 Slopes = TypeVar("Slopes", bound=int, default=Any)
 
 _RELU: Final = Relu()
@@ -81,8 +80,7 @@ class GELU(Activation):
     """`x` times the normal distribution function of `x`, or GPT-2's `"tanh"` form of that."""
 
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
-        if approximate not in ("none", "tanh"):
-            raise ConfigError(f'GELU takes approximate="none" or "tanh", not {approximate!r}')
+        gelu("GELU", approximate)
         self.approximate = approximate
 
     def _apply(self, x: Any) -> Any:

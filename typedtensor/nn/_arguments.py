@@ -28,7 +28,7 @@ def specs(op: str, *given: object) -> list[Any]:
     return [None if x is None else need_tensor(op, x)._spec for x in given]
 
 
-def need_range(op: str, name: str, number: float, high: float = math.inf, low: float = 0) -> float:
+def need_range(op: str, name: str, number: float, low: float = 0, high: float = math.inf) -> float:
     """`need_number` for a setting that a compiled step may be given anew at each call."""
     if not is_live(number):
         return need_number(op, name, number, low, high)

@@ -18,9 +18,10 @@ from .._tensor.ranks import A, Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, need_batch_first, need_range, plain, setting, specs, together
 from ._linear import Linear, linear
-from ._module import Lead, Module
+from ._module import Module
 from ._settings import need_flag, need_number
 from ._spellings import ARGUMENTS
+from ._types import Lead
 from .init import Initializer, XavierUniform, Zeros, chosen
 
 Width = TypeVar("Width", bound=int, default=Any)

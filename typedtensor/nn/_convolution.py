@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from .._ops.convolution import Convolution, Sliding, TransposedConvolution
 from .._tensor.core import apply, need_tensor
 from .._tensor.tensor import AnyTensor
 from ._arguments import plain, tensors
+from ._types import Size
 
-Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Size | Literal["same", "valid"]
 
 

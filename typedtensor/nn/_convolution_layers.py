@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, Generic, Literal
 
-from typing_extensions import TypeVar
-
 from .._ops.convolution import Convolution, TransposedConvolution
 from .._shapes import convolution as rules
 from .._shapes.windows import per_axis, rank_of
@@ -15,21 +13,11 @@ from .._tensor.creation import Rng
 from .._tensor.ranks import A, B, C, Tensor1D, Tensor3D, Tensor4D, Tensor5D
 from .._tensor.tensor import DT, Tensor, Tp
 from ._arguments import label, plain
-from ._convolution import Padding, Size, slide
-from ._linear import In, Out
-from ._module import Lead, Module
+from ._convolution import Padding, slide
+from ._module import Module
 from ._settings import need_flag
+from ._types import KH, KW, PH, PW, SH, SW, In, K, Lead, Out, P, S, Size
 from .init import LAYER_DEFAULT, Initializer, chosen
-
-K = TypeVar("K", bound=int, default=Any)
-S = TypeVar("S", bound=int, default=Any)
-P = TypeVar("P", bound=int, default=Any)
-KH = TypeVar("KH", bound=int, default=K)
-SH = TypeVar("SH", bound=int, default=S)
-PH = TypeVar("PH", bound=int, default=P)
-KW = TypeVar("KW", bound=int, default=K)
-SW = TypeVar("SW", bound=int, default=S)
-PW = TypeVar("PW", bound=int, default=P)
 
 
 class _Sliding(Module, Generic[In, Out]):

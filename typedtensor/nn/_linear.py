@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Final, Generic, overload
 
-from typing_extensions import TypeVar
-
 from .._ops import products
 from .._shapes import modules as rules
 from .._tensor.core import NoTape, apply, integers, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.ranks import A, B, C, Tensor1D, Tensor2D, Tensor3D, Tensor4D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
-from ._module import Lead, Module
+from ._module import Module
 from ._settings import need_flag
+from ._types import In, Lead, Out
 from .init import LAYER_DEFAULT, Initializer, chosen
-
-In = TypeVar("In", bound=int, default=Any)
-Out = TypeVar("Out", bound=int, default=Any)
 
 _LINEAR: Final = products.Linear()
 

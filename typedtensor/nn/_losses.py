@@ -130,7 +130,7 @@ def cross_entropy(
     smooth = is_live(label_smoothing) or label_smoothing != 0
     if weight is None and not smooth and target._spec.dtype not in FLOATS:
         return apply(ops.LabelCrossEntropy(reduction, ignored), *pair)
-    smoothing = setting(need_range(op, "label_smoothing", label_smoothing, 1), input)
+    smoothing = setting(need_range(op, "label_smoothing", label_smoothing, 0, 1), input)
     return apply(ops.CrossEntropy(reduction, ignored), *pair, smoothing, *tensors(op, weight))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from .._shapes.errors import TapeError
 from .._shapes.spec import RULES, Spec
@@ -16,13 +16,13 @@ from ._display import CALLS, default_label, describe, observed_call, summarize
 from ._holder import Holder, need_eager
 from ._html import tree_html
 from ._spellings import ARGUMENTS, METHODS
+from ._types import Lead
 from ._variables import TAGS, buffer, distinct, is_variable, tag_of, walk
 from ._watching import ReadWatcher, watch
 
 Forward = TypeVar("Forward", covariant=True)
 In = TypeVar("In", bound=int, contravariant=True)
 Out = TypeVar("Out", bound=int, covariant=True)
-Lead = TypeVarTuple("Lead")
 
 _attribute = object.__getattribute__
 

@@ -13,7 +13,7 @@ from .._shapes.dtypes import HALVES
 from .._tensor.core import Core, apply, need_tensor
 from .._tensor.tensor import AnyTensor
 from ._arguments import need_range, plain, setting, specs, tensors
-from ._convolution import Size
+from ._types import Size
 
 
 def _normalise(op: ops.Normalisation, name: str, x: object, eps: float, *given: object) -> Any:
@@ -88,7 +88,7 @@ def batch_norm(
     given.append(bool(training))
     dtype = rules.batch_norm(*given).dtype
     epsilon = setting(need_range(op, "eps", eps), input)
-    share = setting(need_range(op, "momentum", momentum, 1), input)
+    share = setting(need_range(op, "momentum", momentum, 0, 1), input)
     variables = tensors(op, weight, bias)
     if not training:
         statistics = tensors(op, running_mean, running_var)

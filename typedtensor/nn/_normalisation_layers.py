@@ -15,12 +15,11 @@ from .._tensor.ranks import A, B, C, D, Tensor0D, Tensor1D, Tensor2D, Tensor3D, 
 from .._tensor.recording import read
 from .._tensor.tensor import DT, Tensor, Tp
 from .._tensor.variables import is_trainable
-from ._activations import X
 from ._arguments import known, label, plain
-from ._convolution import Size
-from ._module import Lead, Module
+from ._module import Module
 from ._normalisation import batch_norm, group_norm, layer_norm, rms_norm
 from ._settings import need_flag, need_number
+from ._types import Lead, Size, X
 from ._variables import buffer
 from .init import Initializer, Ones, Zeros, chosen
 

@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeAlias
 
 from .._ops.pooling import AdaptivePooling, AveragePooling, MaxPooling
 from .._ops.resampling import Interpolate
-from .._shapes.windows import need_size
+from .._shapes.settings import need_size
 from .._tensor.core import apply, need_tensor
 from .._tensor.tensor import AnyTensor
 from ._arguments import plain
-from ._convolution import Size
+from ._types import Size
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 Mode: TypeAlias = Literal["nearest", "linear", "bilinear"]

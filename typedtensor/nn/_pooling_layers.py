@@ -10,12 +10,12 @@ from typing_extensions import TypeVar
 from .._ops.pooling import AdaptivePooling
 from .._ops.resampling import Interpolate
 from .._shapes import pooling as rules
+from .._shapes.resampling import upsample_sizes
 from .._tensor.tensor import AnyTensor
 from ._arguments import label, plain
-from ._convolution import Size
-from ._convolution_layers import KH, KW, PH, PW, SH, SW, K, P, S
 from ._module import Module
 from ._pooling import Mode, OutputSize, average_pooling, max_pooling, pool
+from ._types import KH, KW, PH, PW, SH, SW, K, P, S, Size
 
 Height = TypeVar("Height", bound=int, default=Any)
 Width = TypeVar("Width", bound=int, default=Height)
@@ -199,7 +199,7 @@ class Upsample(Module, Generic[Factor, Height, WidthFactor, Width]):
         self.size: Size | None = plain(size)
         self.scale_factor: float | Sequence[float] | None = plain(scale_factor)
         self.mode, self.align_corners = mode, align_corners
-        self._sizes = rules.upsample_sizes(*plain((size, scale_factor, mode, align_corners)))
+        self._sizes = upsample_sizes(*plain((size, scale_factor, mode, align_corners)))
 
     def forward(self, x: AnyTensor) -> Any:
         settings = self.size, self.scale_factor, self.mode, self.align_corners

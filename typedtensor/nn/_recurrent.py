@@ -18,10 +18,9 @@ from .._tensor.joining import concat, stack
 from .._tensor.ranks import A
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, need_batch_first, plain, specs, together
-from ._linear import In
-from ._module import Lead
 from ._recurrent_cells import GRU_RECIPE, LSTM_RECIPE, Hidden, Recurrent, parts_of
 from ._settings import need_flag, need_number
+from ._types import In, Lead
 from .init import Initializer
 
 Layers = TypeVar("Layers", bound=int, default=Any)

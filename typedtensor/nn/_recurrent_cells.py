@@ -14,9 +14,10 @@ from .._tensor.creation import Rng, zeros_like
 from .._tensor.ranks import Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, plain, specs, tensors, together
-from ._linear import In, linear
-from ._module import Lead, Module
+from ._linear import linear
+from ._module import Module
 from ._settings import need_flag
+from ._types import In, Lead
 from .init import Initializer, Uniform, chosen
 
 Hidden = TypeVar("Hidden", bound=int, default=Any)

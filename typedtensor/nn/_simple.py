@@ -13,9 +13,9 @@ from .._tensor.core import integers, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.elementwise import need_probability
 from .._tensor.tensor import AnyTensor
-from ._activations import X
 from ._module import Module
 from ._settings import need_number
+from ._types import X
 
 Anything = TypeVar("Anything")
 Start = TypeVar("Start", bound=int, default=Any)

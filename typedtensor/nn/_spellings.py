@@ -2,7 +2,7 @@
 
 from typing import Final, NoReturn
 
-from .._tensor.explaining import Calls, by_name, missing_from
+from .._tensor.explaining import Calls, for_each_name, missing_from
 from .._tensor.spellings import advice_for_function
 
 _LOSSES: Final = {
@@ -15,7 +15,7 @@ _LOSSES: Final = {
     "KLDivLoss": "kl_div",
     "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
 }
-_NAMES: Final = by_name(
+_NAMES: Final = for_each_name(
     {
         "Parameter": "use `nn.parameter(tensor)`",
         "Buffer": "use `nn.buffer(tensor)`",
@@ -52,7 +52,7 @@ _NAMES: Final = by_name(
         **{name: f"call `nn.{ours}(input, target)`" for name, ours in _LOSSES.items()},
     }
 )
-METHODS: Final = by_name(
+METHODS: Final = for_each_name(
     {
         "register_buffer": "assign `nn.buffer(tensor)` to an attribute",
         "register_parameter": "assign `nn.parameter(tensor)` to an attribute",
@@ -75,7 +75,7 @@ METHODS: Final = by_name(
 )
 _INVERTED: Final = "in which `True` means attend, so invert a mask of what to ignore with `~`"
 ARGUMENTS: Final = Calls(
-    by_name(
+    for_each_name(
         {
             "inplace": "leave it out, since every op gives a new tensor",
             "dtype": "`module.to(tt.f64)` converts the parameters",

@@ -14,10 +14,11 @@ from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import label, need_batch_first, plain, specs, together
 from ._attention import Heads, MultiheadAttention, Width
 from ._linear import Linear
-from ._module import Lead, Module
+from ._module import Module
 from ._normalisation_layers import LayerNorm
 from ._settings import need_flag, need_number
 from ._simple import Dropout
+from ._types import Lead
 from .init import Initializer
 
 Activation: TypeAlias = Literal["relu", "gelu"] | Callable[[Any], Any] | Module

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, fields
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -23,6 +25,7 @@ from .._tensor.conversion import HostArray
 from .._tensor.core import integers, wrap
 from .._tensor.creation import Rng
 from .._tensor.distributions import Distribution
+from ._json import read_variant
 from ._settings import need_count, need_flag, need_number
 
 if not TYPE_CHECKING:  # A checker that saw it would let any misspelt name pass.
@@ -131,10 +134,14 @@ class Initializer:
         return json.dumps({name: settings} if settings else name, indent=2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `str(self)` to a file."""
+        """Write `str(self)` to a file. If that fails, the file is as it was."""
+        from .._checkpoint.atomic import replacing
+
+        target = Path(os.fsdecode(path))
         try:
-            with open(os.fspath(path), "wb") as file:
-                file.write(str(self).encode())
+            special = target.exists() and not target.is_file()  # A pipe must not be replaced.
+            with nullcontext(target) if special else replacing(target) as draft:
+                draft.write_bytes(str(self).encode())
         except OSError as error:
             raise ConfigError(f"cannot write {os.fspath(path)}: {error.strerror}") from error
 
@@ -152,14 +159,7 @@ class Initializer:
     @staticmethod
     def load_binary(data: bytes) -> Initializer:
         """The initializer in JSON bytes. Every field is needed, and further ones are ignored."""
-        try:
-            # Given bytes, `json` tells UTF-8, UTF-16 and UTF-32 apart, with or without a mark.
-            found = json.loads(data, object_pairs_hook=_unrepeated)
-        except ConfigError:
-            raise
-        except (ValueError, RecursionError) as error:
-            raise ConfigError(f"an initializer is JSON, and this is not: {error}") from None
-        return _from_json(found)
+        return read_variant(data, _VARIANTS)
 
 
 @dataclass(frozen=True)
@@ -291,31 +291,3 @@ def chosen(given: Initializer | None, default: Initializer) -> Initializer:
     if given is not None and not isinstance(given, Initializer):
         raise ConfigError(f"an initializer such as `nn.init.Zeros()` is needed, not {given!r}")
     return default if given is None else given
-
-
-def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in found:
-            raise ConfigError(f"`{name}` is given twice; keep one")
-        found[name] = value
-    return found
-
-
-def _from_json(found: object) -> Initializer:
-    settings = None
-    if isinstance(found, dict) and len(found) == 1:
-        [(found, settings)] = found.items()
-    if not isinstance(found, str):
-        raise ConfigError(
-            'an initializer is a name, as in "Zeros", or one name with its fields, as in '
-            f'{{"Constant": {{"value": 1.0}}}}; this is {json.dumps(found):.80}'
-        )
-    if found not in _VARIANTS:
-        raise ConfigError(f"there is no initializer `{found}`; use one of {', '.join(_VARIANTS)}")
-    if not isinstance(settings, dict | None):
-        raise ConfigError(f"{found} needs its fields in braces but gets {json.dumps(settings):.80}")
-    names, settings = [field.name for field in fields(_VARIANTS[found])], settings or {}
-    if absent := [f"`{name}`" for name in names if name not in settings]:
-        raise ConfigError(f"{found} needs a value for {' and '.join(absent)}")
-    return _VARIANTS[found](**{name: settings[name] for name in names})

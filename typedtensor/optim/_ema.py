@@ -33,7 +33,7 @@ def ema_update(target: Model, source: Model, decay: float = 0.999) -> None:
     >>> average["w"].tolist()
     [0.25]
     """
-    weight = 1 - need_range("ema_update", "decay", decay, 1)
+    weight = 1 - need_range("ema_update", "decay", decay, 0, 1)
     for cell, value in _pair(_tensors(target), _tensors(source)).items():
         dtype = cell.value.dtype
         if dtype not in FLOATS or (not is_live(weight) and weight == 1):

@@ -2,11 +2,11 @@
 
 from typing import Final, NoReturn
 
-from .._tensor.explaining import Calls, by_name, missing_from
+from .._tensor.explaining import Calls, for_each_name, missing_from
 
 GROUPS: Final = "`opt.group(predicate, lr_scale=, weight_decay=)` gives some their own settings"
 
-_NAMES: Final = by_name(
+_NAMES: Final = for_each_name(
     {
         "lr_scheduler": (
             "pass a function of the step as `lr=`, such as `optim.cosine(1e-3, steps)`, "
@@ -18,7 +18,7 @@ _NAMES: Final = by_name(
         ),
     }
 )
-METHODS: Final = by_name(
+METHODS: Final = for_each_name(
     {
         "zero_grad": "leave it out, and write `opt.step(loss.backward())`",
         "param_groups add_param_group": f"`opt.lr` is the learning rate, and {GROUPS}",
@@ -26,7 +26,7 @@ METHODS: Final = by_name(
     }
 )
 ARGUMENTS: Final = Calls(
-    by_name(
+    for_each_name(
         {
             "params": "pass the model itself, as in `optim.Adam(model)`",
             "fused foreach capturable": "`@tt.compile` on the step fuses the update",
