@@ -3,8 +3,10 @@
 python benchmarks/plugin_overhead.py [ROUNDS]
 
 "Edited" is the everyday case: libraries are in the cache and the file has changed.
+It fails if the plugin adds more than 30% in either case.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-LINES = 2000
+LINES, TARGET = 2000, 1.3
 HEADER = """\
 from typing import Generic, TypeVar
 from typing import Literal as L
@@ -86,28 +88,35 @@ def seconds(folder: Path, name: str, cache: str, text: str) -> float:
     (folder / "models.py").write_text(text)
     (folder / "mypy.ini").write_text(SETTINGS[name])
     command = [sys.executable, "-m", "mypy", "--cache-dir", cache, "models.py"]
+    # An installed package has its bytecode, which a checkout may be kept from writing.
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     start = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     elapsed = time.perf_counter() - start
     if done.returncode:
         sys.exit(f"mypy ({name}) does not accept the file:\n{done.stdout}{done.stderr}")
     return elapsed
 
 
-def main() -> None:
-    rounds, text = int(sys.argv[1]) if sys.argv[1:] else 3, source()
+def main() -> int:
+    rounds, text = int(sys.argv[1]) if sys.argv[1:] else 5, source()
     times: dict[tuple[str, str], list[float]] = {}
     with TemporaryDirectory() as temporary:
+        seconds(Path(temporary), "plugin", "warm-up", HEADER)
         for number in range(rounds):
-            for name in SETTINGS:
-                for case in ("No cache", "Edited"):
-                    elapsed = seconds(Path(temporary), name, f"{name}{number}", f"{text}# {case}\n")
+            for turn, case in enumerate(["No cache", *["Edited"] * 3]):
+                for name in SETTINGS:  # In turns, so that a noisy spell falls on both alike.
+                    elapsed = seconds(Path(temporary), name, f"{name}{number}", f"{text}# {turn}\n")
                     times.setdefault((case, name), []).append(elapsed)
-    print(f"{len(text.splitlines())} lines, the median of {rounds} rounds")
+    print(f"{len(text.splitlines())} lines, medians over {rounds} rounds")
+    ratios = []
     for case in ("No cache", "Edited"):
         plain, plugin = (statistics.median(times[case, name]) for name in SETTINGS)
-        print(f"{case:9} mypy {plain:.2f} s, with the plugin {plugin:.2f} s: {plugin / plain:.2f}x")
+        ratios.append(plugin / plain)
+        print(f"{case:9} mypy {plain:.2f} s, with the plugin {plugin:.2f} s: {ratios[-1]:.2f}x")
+    return int(max(ratios) > TARGET)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
