@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from math import gcd
+from functools import cached_property, lru_cache, reduce
+from math import gcd, lcm
+from operator import and_
 from typing import Final, TypeAlias, final
 
 from .errors import ShapeError
@@ -152,27 +153,33 @@ def substitute(dim: Dim, lookup: Callable[[Symbol], Dim]) -> Dim:
 
 
 def assume_exact(dim: Dim) -> Dim:
-    """`dim` with `h * (d // h)` taken to be `d`, as whoever splits an axis means it."""
-    if not isinstance(dim, Polynomial):
-        return dim
-    total: Dim = 0
-    for atoms, count in dim.terms:
-        term = _collect([(atoms, count)])
-        for index, atom in enumerate(atoms):
-            if isinstance(atom, Floor):
-                others = _collect([(atoms[:index] + atoms[index + 1 :], count)])
-                if (rest := exact_quotient(others, atom.divisor)) is not None:
-                    term = _as_known(assume_exact(rest * atom.numerator))
-                    break
-        total = total + term
-    return total
+    """`dim` with `h * (d // h)` taken to be `d`, as whoever splits an axis means it.
+
+    `2 * ((d + 1) // 2)` stays as it is: `d + 1` may have been split, or `d` rounded up.
+    """
+    return _undivided(dim, False) if isinstance(dim, Polynomial) else dim
+
+
+def assume_odd(dim: Dim, odd: Symbol) -> Dim:
+    """`dim` with `2 * odd + 1` in the place of `odd`."""
+    return substitute(
+        dim, lambda name: (2 * _from_atom(name) + 1) if name == odd else _from_atom(name)
+    )
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Whether the two are known not to be the same size."""
+    """Whether the two are known not to be the same size. Divisions are taken to come out even."""
     if a == b or a is UNKNOWN or b is UNKNOWN:
         return False
-    return assume_exact(a) != assume_exact(b)
+    gap = a - b
+    return not isinstance(gap, Polynomial) or not _may_vanish(gap)
+
+
+def symbols_in(dim: Dim) -> list[Symbol]:
+    """The symbols that it is made from, by name."""
+    found: dict[Symbol, Dim] = {}
+    substitute(dim, lambda name: found.setdefault(name, UNKNOWN))
+    return sorted(found, key=str)
 
 
 def better_known(a: Dim, b: Dim) -> Dim:
@@ -197,9 +204,54 @@ def exact_quotient(numerator: int | Polynomial, divisor: int | Polynomial) -> Di
     return quotient
 
 
+def cancelled(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    """The two without the symbols that are factors of both."""
+    if isinstance(numerator, Polynomial) and isinstance(divisor, Polynomial):
+        shared = reduce(and_, (Counter(atoms) for atoms, _ in numerator.terms + divisor.terms))
+        factor = _collect([(tuple(shared.elements()), 1)])
+        return numerator // factor, divisor // factor
+    return numerator, divisor
+
+
 def show(shape: Iterable[Dim]) -> str:
     """A shape as messages write it: `[B, 128]`."""
     return f"[{', '.join(map(str, shape))}]"
+
+
+@_remembered
+def _may_vanish(gap: Polynomial) -> bool:
+    """Whether it is zero if either the dividends or the symbols are multiples of the divisors."""
+    if _undivided(gap, True) == 0:
+        return True
+    unit = _divisors(gap)
+    multiple = substitute(gap, lambda name: unit * _from_atom(name))
+    return _undivided(multiple, True) == 0
+
+
+def _divisors(dim: int | Polynomial) -> int:
+    """A multiple of every number that a part of it is divided by."""
+    floors = (atom for atoms, _ in _terms(dim) for atom in atoms if isinstance(atom, Floor))
+    return lcm(*(_divisors(x.numerator) * _terms(x.divisor)[0][1] for x in floors))
+
+
+@_remembered
+def _undivided(dim: int | Polynomial, with_offsets: bool) -> int | Polynomial:
+    """With each product of a quotient and its divisor replaced by the dividend."""
+    total: Dim = 0
+    for atoms, count in _terms(dim):
+        term = _collect([(atoms, count)])
+        for index, atom in enumerate(atoms):
+            if isinstance(atom, Floor) and (with_offsets or not _has_offset(atom)):
+                others = _collect([(atoms[:index] + atoms[index + 1 :], count)])
+                if (rest := exact_quotient(others, atom.divisor)) is not None:
+                    term = _undivided(_as_known(rest * atom.numerator), with_offsets)
+                    break
+        total = total + term
+    return _as_known(total)
+
+
+def _has_offset(division: Floor) -> bool:
+    return isinstance(division.divisor, int) and not _terms(division.numerator)[-1][0]
 
 
 @_remembered

@@ -1,9 +1,9 @@
 """Rules of the basic layers, of the combinators, and of the methods that make variables."""
 
-from . import dtypes, layout, products
+from . import dtypes, layout, products, reductions
 from .creation import filled
 from .dims import Dim, differ
-from .elementwise import need_same
+from .elementwise import floating, need_same, numeric
 from .errors import ShapeError
 from .spec import Spec, rule, rule_family
 
@@ -11,6 +11,13 @@ _MAKERS = (
     *("var", "zeros", "ones", "randn", "randn_standard", "uniform", "kaiming_uniform"),
     *("zeros_no_train", "ones_no_train"),
 )
+_ON_FLOATS = {
+    **{layer: layer.lower() for layer in ("GELU", "SiLU", "Sigmoid", "Tanh", "Softplus")},
+    **{layer: layer for layer in ("ELU", "Dropout")},
+    "LeakyReLU": "leaky_relu",
+    "Mish": "softplus",
+}
+"""Layers that keep their input's type, and the op under whose name each speaks."""
 
 
 @rule("parameter", "Entry.or_var_copy")
@@ -81,6 +88,28 @@ def prelu_layer(sizes: tuple[Dim, ...], x: Spec) -> Spec:
     return x
 
 
+@rule("Softmax.__init__", "LogSoftmax.__init__")
+def softmax_axis(dim: Dim = -1) -> tuple[Dim, ...]:
+    return (dim,)
+
+
+@rule_family("Softmax.forward", "LogSoftmax.forward")
+def softmax_layer(name: str, sizes: tuple[Dim, ...], x: Spec) -> Spec:
+    """The axis is no type argument, so a type checker does not always know it."""
+    axis = next((axis for axis in sizes if isinstance(axis, int)), -1)
+    return reductions.normalised("log_softmax" if "Log" in name else "softmax", x, axis)
+
+
+@rule_family(*(f"{layer}.forward" for layer in _ON_FLOATS))
+def float_layer(name: str, sizes: tuple[Dim, ...], x: Spec) -> Spec:
+    return floating(_ON_FLOATS[name.partition(".")[0]], x)
+
+
+@rule("ReLU.forward", "ReLU6.forward")
+def relu_layer(sizes: tuple[Dim, ...], x: Spec) -> Spec:
+    return numeric("relu", x)
+
+
 def residual(x: Spec, result: Spec) -> Spec:
     """`x` plus what a layer made of it. Broadcasting here would hide a wrong width."""
     cure = "; the layer must keep its input's shape"
@@ -95,6 +124,11 @@ def add_into(results: tuple[Spec, ...]) -> Spec:
         what = f"layer {index}, like layer 0, to give a result"
         shape = need_same("AddInto", what, result.shape, shape)
     return Spec(shape, dtypes.common("AddInto", *results))
+
+
+def for_any_input(message: str) -> str:
+    """A message about a chain that has had no input yet, with a name for the batch axis."""
+    return message.replace("[?, ", "[B, ")
 
 
 def in_layer(owner: str, index: int, layer: str, message: str) -> str:

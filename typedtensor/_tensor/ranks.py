@@ -6,7 +6,7 @@ The signatures here serve checkers that have no plugin. They refuse what is sure
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, overload
 
 import numpy as np
@@ -99,6 +99,7 @@ class Tensor1D(Tensor[tuple[A], Tp, DT], Generic[A, Tp, DT]):
 
         def trace(self) -> Tensor1D[A, OwnsTape, DT]: ...
         def detach(self) -> Tensor1D[A, NoTape, DT]: ...
+        def __iter__(self) -> Iterator[Tensor0D[Tp, DT]]: ...
 
         @overload
         def __add__(self, other: float | Tensor[Fits1[A], NoTape, DT]) -> Self: ...
@@ -145,6 +146,7 @@ class Tensor2D(Tensor[tuple[A, B], Tp, DT], Generic[A, B, Tp, DT]):
 
         def trace(self) -> Tensor2D[A, B, OwnsTape, DT]: ...
         def detach(self) -> Tensor2D[A, B, NoTape, DT]: ...
+        def __iter__(self) -> Iterator[Tensor1D[B, Tp, DT]]: ...
 
         @property
         def T(self) -> Tensor2D[B, A, Tp, DT]: ...
@@ -205,6 +207,7 @@ class Tensor3D(Tensor[tuple[A, B, C], Tp, DT], Generic[A, B, C, Tp, DT]):
 
         def trace(self) -> Tensor3D[A, B, C, OwnsTape, DT]: ...
         def detach(self) -> Tensor3D[A, B, C, NoTape, DT]: ...
+        def __iter__(self) -> Iterator[Tensor2D[B, C, Tp, DT]]: ...
 
         @property
         def mT(self) -> Tensor3D[A, C, B, Tp, DT]: ...
@@ -262,6 +265,7 @@ class Tensor4D(Tensor[tuple[A, B, C, D], Tp, DT], Generic[A, B, C, D, Tp, DT]):
 
         def trace(self) -> Tensor4D[A, B, C, D, OwnsTape, DT]: ...
         def detach(self) -> Tensor4D[A, B, C, D, NoTape, DT]: ...
+        def __iter__(self) -> Iterator[Tensor3D[B, C, D, Tp, DT]]: ...
 
         @property
         def mT(self) -> Tensor4D[A, B, D, C, Tp, DT]: ...
@@ -315,11 +319,19 @@ class Tensor5D(Tensor[tuple[A, B, C, D, E], Tp, DT], Generic[A, B, C, D, E, Tp, 
 
     __slots__ = ()
 
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Iterator[Tensor4D[B, C, D, E, Tp, DT]]: ...
+
 
 class Tensor6D(Tensor[tuple[A, B, C, D, E, F], Tp, DT], Generic[A, B, C, D, E, F, Tp, DT]):
     """A tensor with six axes."""
 
     __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Iterator[Tensor5D[B, C, D, E, F, Tp, DT]]: ...
 
 
 CLASSES.update(enumerate([Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, Tensor5D, Tensor6D]))

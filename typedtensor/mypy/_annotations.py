@@ -8,7 +8,7 @@ from mypy.nodes import COVARIANT, TypeInfo
 from mypy.plugin import AnalyzeTypeContext, ClassDefContext
 from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
-from mypy.types import AnyType, Instance, Type, TypeAliasType, TypeOfAny, TypeVarType
+from mypy.types import AnyType, Instance, Type, TypeAliasType, TypeOfAny, TypeVarType, UnpackType
 
 from ._messages import SHAPE
 from ._types import DTYPE, SYMBOLIC, TAPE, TENSOR, Codec, bound_name, is_ours, unknown
@@ -60,6 +60,16 @@ def tensor(codec: Codec, info: TypeInfo, ctx: AnalyzeTypeContext) -> Type:
             except LookupError:
                 pass
     return result.copy_modified(args=args)
+
+
+def combinator(codec: Codec, info: TypeInfo, ctx: AnalyzeTypeContext) -> Type:
+    """A bare `Sequential` holds any layers, as a bare `Tensor` has any shape."""
+    given, analyser = ctx.type, cast(TypeAnalyser, ctx.api)
+    if given.args or given.empty_tuple_index or analyser.defining_alias:
+        return analyser.analyze_type_with_type_info(
+            info, given.args, given, given.empty_tuple_index
+        )
+    return Instance(info, [UnpackType(codec.instance("builtins.tuple", unknown()))], given.line)
 
 
 def _is_vague(typ: Type) -> bool:

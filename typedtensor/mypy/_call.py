@@ -18,8 +18,9 @@ from mypy.types import (
     get_proper_type,
 )
 
+from ._reader import LITERALS, Reader
 from ._types import Codec, unknown
-from ._values import ANYTHING, LITERALS, Reader, Value, is_fixed, spread
+from ._values import ANYTHING, LayerValue, Many, Value, is_fixed, spread
 
 _UNREAD: Final = object()
 
@@ -78,9 +79,12 @@ class Argument:
             item_types = [unknown() if isinstance(x, UnpackType) else x for x in whole.items]
         elif isinstance(whole, Instance) and whole.args and whole.type.has_base("typing.Iterable"):
             item_types = [whole.args[0]] * len(values)
-        items = [Argument(self._reader, None, typ) for typ in item_types]
-        for item, value in zip(items, values, strict=True):
+        items = []
+        for typ, value in zip(item_types, values, strict=True):
+            each = value.item if isinstance(value, Many) else value
+            item = Argument(self._reader, None, each.type if isinstance(each, LayerValue) else typ)
             item.value = value
+            items.append(item)
         return items
 
 

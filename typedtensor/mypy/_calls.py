@@ -26,13 +26,15 @@ from mypy.typevars import fill_typevars
 
 from . import _functions as functions
 from . import _modules as modules
+from ._answers import Mistake
 from ._call import Argument, Call, matched, written_call
-from ._functions import OPERATORS, Mistake
+from ._functions import OPERATORS
 from ._generics import Binder
 from ._probing import MISTAKES
+from ._reader import Reader
 from ._static import ANY_TENSOR
 from ._types import MODULE, TENSOR, is_ours, members
-from ._values import Reader, Value, tensors_in
+from ._values import Value, tensors_in
 
 
 class Outcome(NamedTuple):
@@ -52,7 +54,7 @@ def resolve(call: Call, rule_name: str | None, is_overloaded: Callable[[], bool]
         return Outcome()
     binder = Binder(call, partial(modules.apply_layer, call.reader))
     try:
-        binder.bind(lambda name: f"argument `{name}`")
+        binder.bind(lambda name: f"argument {name}")
     except MISTAKES as error:
         if is_overloaded():
             return Outcome()  # Another overload may fit.

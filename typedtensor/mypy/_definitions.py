@@ -1,18 +1,37 @@
-"""The names and attributes that a file assigns exactly once, and so can be followed."""
+"""What a file puts in each name and attribute, and so which of them can be followed."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from mypy import nodes
+from mypy.checker import TypeChecker
 from mypy.nodes import Expression, MemberExpr, NameExpr, Statement, TypeInfo, Var
 from mypy.server.subexpr import get_subexpressions
+from mypy.types import Instance, get_proper_type
+
+How: TypeAlias = Literal["assign", "append", "extend", "replace an item", "otherwise"]
+Path: TypeAlias = tuple[Statement, ...]
+
+_ADDING: Final[dict[str, How]] = {
+    "append": "append",
+    "extend": "extend",
+    "insert": "replace an item",
+}
 
 
-class Definition(NamedTuple):
-    """The expression that was assigned, and the part of it that was unpacked into the name."""
+class Store(NamedTuple):
+    """A statement that changes a variable. `path` leads from the top of the file to it.
 
-    source: Expression
+    `part` is the part of `source` that was unpacked into `target`.
+    """
+
+    target: Expression
+    how: How
+    source: Expression | None
+    path: Path
     part: int | slice | None = None
 
 
@@ -25,9 +44,9 @@ def statements_in(statement: Statement) -> list[Statement]:
         return [*statement.items, *filter(None, [statement.impl])]
     if isinstance(statement, nodes.ClassDef):
         blocks = [statement.defs]
-    elif isinstance(statement, nodes.FuncDef | nodes.WithStmt):
+    elif isinstance(statement, (nodes.FuncDef, nodes.WithStmt)):
         blocks = [statement.body]
-    elif isinstance(statement, nodes.WhileStmt | nodes.ForStmt):
+    elif isinstance(statement, (nodes.WhileStmt, nodes.ForStmt)):
         blocks = [statement.body, statement.else_body]
     elif isinstance(statement, nodes.IfStmt):
         blocks = [*statement.body, statement.else_body]
@@ -38,67 +57,87 @@ def statements_in(statement: Statement) -> list[Statement]:
     return [inner for block in blocks if block for inner in block.body]
 
 
+def statements_under(statements: list[Statement]) -> Iterator[Statement]:
+    """These and all that they hold, as they are written."""
+    for statement in statements:
+        yield statement
+        yield from statements_under(statements_in(statement))
+
+
+def spans(context: nodes.Context, line: int) -> bool:
+    return context.line <= line <= (context.end_line or context.line)
+
+
+def expressions_on(checker: TypeChecker, line: int) -> list[Expression]:
+    """Those that reach over a line of the code that is being checked."""
+    scope = checker.scope.top_level_function() or checker.tree
+    return [expr for expr in get_subexpressions(scope) if spans(expr, line)]
+
+
 class Definitions:
     """One file's. Other files are not read, since mypy's cache does not keep their code."""
 
     def __init__(self, tree: nodes.MypyFile) -> None:
         self._tree = tree
-        self._found: dict[Var, Definition | None] = {}
+        self.stores: dict[Var, list[Store]] = {}
+        self.unpacked: dict[Expression, int] = {}
+        """How many names each expression is unpacked into."""
         self._assigned_from_outside: set[str] = set()
-        self._changed_in_place: set[object] | None = None
         for statement in tree.defs:
-            self._scan(statement, None, in_class_body=False)
+            self._scan((statement,), None)
 
-    def of(self, variable: Var) -> Definition | None:
+    def of(self, variable: Var) -> list[Store]:
+        """Its one assignment, and what is then added to its end. Nothing if there is more to it."""
         if variable.is_argument or (variable.info and variable.name in self._assigned_from_outside):
-            return None
-        definition = self._found.get(variable)
-        if definition is not None and definition.part is None:
-            mutable = isinstance(definition.source, nodes.ListExpr | nodes.ListComprehension)
-            if mutable and (variable.info or self._may_change(variable)):
-                return None
-        return definition
+            return []
+        stores = self.stores.get(variable, [])
+        if not stores or stores[0].how != "assign":
+            return []
+        if any(store.how not in ("append", "extend") for store in stores[1:]):
+            return []
+        declared = get_proper_type(variable.type)
+        is_list = isinstance(declared, Instance) and declared.type.fullname == "builtins.list"
+        key = variable.name if variable.info else variable
+        return [] if is_list and key in self._with_other_methods else stores
 
-    def _may_change(self, variable: Var) -> bool:
-        """Whether a method of this list is used anywhere."""
-        if self._changed_in_place is None:
-            self._changed_in_place = {
-                expr.expr.node
-                for expr in get_subexpressions(self._tree)
-                if isinstance(expr, MemberExpr) and isinstance(expr.expr, NameExpr)
-            }
-        return variable in self._changed_in_place
+    @cached_property
+    def _with_other_methods(self) -> set[object]:
+        """The variables, and the attributes by name, of which some unrecorded method is used."""
+        recorded = {store.target for stores in self.stores.values() for store in stores}
+        holders = [x.expr for x in get_subexpressions(self._tree) if isinstance(x, MemberExpr)]
+        return {
+            x.name if isinstance(x, MemberExpr) else x.node
+            for x in holders
+            if isinstance(x, (NameExpr, MemberExpr)) and x not in recorded
+        }
 
-    def _scan(self, statement: Statement, owner: TypeInfo | None, in_class_body: bool) -> None:
+    def _scan(self, path: Path, owner: TypeInfo | None) -> None:
+        statement = path[-1]
         if isinstance(statement, nodes.AssignmentStmt):
             # An annotated class attribute may be a field, whose value is only a default.
-            is_field = in_class_body and statement.unanalyzed_type is not None
+            is_field = statement.unanalyzed_type is not None and _is_in_class_body(path)
+            how: How = "otherwise" if is_field else "assign"
             for target in statement.lvalues:
-                self._assign(target, None if is_field else Definition(statement.rvalue), owner)
+                self._record(Store(target, how, statement.rvalue, path), owner)
+        elif isinstance(statement, nodes.ExpressionStmt):
+            call = statement.expr
+            if isinstance(call, nodes.CallExpr) and isinstance(method := call.callee, MemberExpr):
+                adds = _ADDING.get(method.name) if call.arg_kinds[-1:] == [nodes.ARG_POS] else None
+                if adds is not None:
+                    self._record(Store(method.expr, adds, call.args[-1], path), owner)
         elif isinstance(statement, nodes.OperatorAssignmentStmt):
-            self._assign(statement.lvalue, None, owner)
-        elif isinstance(statement, nodes.DelStmt):
-            self._assign(statement.expr, None, owner)
-        elif isinstance(statement, nodes.ForStmt):
-            self._assign(statement.index, None, owner)
-        elif isinstance(statement, nodes.WithStmt):
-            for target in filter(None, statement.target):
-                self._assign(target, None, owner)
-        elif isinstance(statement, nodes.ClassDef):
-            owner, in_class_body = statement.info, True
-        elif isinstance(statement, nodes.FuncDef):
-            in_class_body = False
-        for inner in statements_in(statement):
-            self._scan(inner, owner, in_class_body)
+            how = "extend" if statement.op == "+" else "otherwise"
+            self._record(Store(statement.lvalue, how, statement.rvalue, path), owner)
+        else:
+            for target, source in _bound_by(statement):
+                self._record(Store(target, "otherwise", source, path), owner)
+            owner = statement.info if isinstance(statement, nodes.ClassDef) else owner
+            for inner in statements_in(statement):
+                self._scan((*path, inner), owner)
 
-    def _assign(self, target: Expression, value: Definition | None, owner: TypeInfo | None) -> None:
-        variable: object = None
-        if isinstance(target, nodes.TupleExpr | nodes.ListExpr):
-            for item, part in zip(target.items, _unpacked(target.items, value), strict=True):
-                self._assign(item.expr if isinstance(item, nodes.StarExpr) else item, part, owner)
-        elif isinstance(target, nodes.IndexExpr):
-            self._assign(target.base, None, owner)
-        elif isinstance(target, NameExpr):
+    def _record(self, store: Store, owner: TypeInfo | None) -> None:
+        target, variable = store.target, None
+        if isinstance(target, NameExpr):
             variable = target.node
         elif isinstance(target, MemberExpr):
             holder = target.expr.node if isinstance(target.expr, NameExpr) else None
@@ -106,21 +145,44 @@ class Definitions:
                 variable = getattr(owner.get(target.name), "node", None)
             else:
                 self._assigned_from_outside.add(target.name)
+        elif isinstance(target, nodes.IndexExpr):
+            how: How = "replace an item" if store.how == "assign" else "otherwise"
+            self._record(store._replace(target=target.base, how=how), owner)
+        elif isinstance(target, (nodes.TupleExpr, nodes.ListExpr)):
+            for part in self._parts(store, target.items):
+                self._record(part, owner)
         if isinstance(variable, Var):
-            self._found[variable] = None if variable in self._found else value
+            self.stores.setdefault(variable, []).append(store)
+
+    def _parts(self, whole: Store, items: list[Expression]) -> list[Store]:
+        """A store for each name that something is unpacked into."""
+        count, source = len(items), whole.source
+        targets = [item.expr if isinstance(item, nodes.StarExpr) else item for item in items]
+        star = next((i for i, item in enumerate(items) if isinstance(item, nodes.StarExpr)), count)
+        if whole.how != "assign" or whole.part is not None or source is None:
+            return [whole._replace(target=target, how="otherwise") for target in targets]
+        if star == count:
+            self.unpacked[source] = count
+            given = source.items if isinstance(source, nodes.TupleExpr) else []
+            if len(given) == count and not any(isinstance(x, nodes.StarExpr) for x in given):
+                pairs = zip(targets, given, strict=True)
+                return [Store(target, "assign", item, whole.path) for target, item in pairs]
+        rest = slice(star, star + 1 - count or None)
+        return [
+            whole._replace(target=target, part=i if i < star else rest if i == star else i - count)
+            for i, target in enumerate(targets)
+        ]
 
 
-def _unpacked(targets: list[Expression], value: Definition | None) -> list[Definition | None]:
-    count = len(targets)
-    if value is None or value.part is not None:
-        return [None] * count
-    source = value.source
-    star = next((i for i, item in enumerate(targets) if isinstance(item, nodes.StarExpr)), count)
-    if isinstance(source, nodes.TupleExpr) and len(source.items) == count == star:
-        plain = not any(isinstance(item, nodes.StarExpr) for item in source.items)
-        return [Definition(item) if plain else None for item in source.items]
-    rest = slice(star, star + 1 - count or None)
-    return [
-        Definition(source, i if i < star else rest if i == star else i - count)
-        for i in range(count)
-    ]
+def _is_in_class_body(path: Path) -> bool:
+    scopes = [x for x in path if isinstance(x, (nodes.ClassDef, nodes.FuncDef))]
+    return bool(scopes) and isinstance(scopes[-1], nodes.ClassDef)
+
+
+def _bound_by(statement: Statement) -> list[tuple[Expression, Expression | None]]:
+    """The targets of a statement that is no assignment, and where their values come from."""
+    if isinstance(statement, nodes.ForStmt):
+        return [(statement.index, statement.expr)]
+    if isinstance(statement, nodes.WithStmt):
+        return [(target, None) for target in statement.target if target]
+    return [(statement.expr, None)] if isinstance(statement, nodes.DelStmt) else []

@@ -7,27 +7,28 @@ from dataclasses import replace
 from typing import Final
 
 from mypy import nodes
+from mypy.nodes import Expression
 from mypy.typeops import bind_self
 from mypy.types import FunctionLike, Instance, TupleType, Type, TypeVarType, get_proper_type
 
 from .._shapes import dtypes, tape
-from .._shapes.dims import UNKNOWN, Dim, differ, symbol
+from .._shapes.dims import differ
 from .._shapes.errors import ShapeError
 from .._shapes.spec import RULES
+from . import _data
+from ._answers import Mistake, answer_type, by_rule
 from ._call import Argument, Call
 from ._probing import MISTAKES, Unfollowed, probe
-from ._rules import ask, bind, fallback, index_key
-from ._static import ANY_AXES, NO_TAPE, OWNS_TAPE, Axes, Marker, Run, Static, merged, merged_shapes
+from ._rules import index_key
+from ._static import NO_TAPE, OWNS_TAPE, Marker, Run, Static
 from ._types import Codec, unknown
 from ._values import (
-    ANYTHING,
-    SOME_FLOAT,
-    DTypeValue,
-    Either,
-    Many,
     Value,
     is_dim,
     is_fixed,
+    is_float,
+    length,
+    tensor_of,
     tensors_in,
 )
 
@@ -49,60 +50,6 @@ OPERATORS: Final = {
     **{f"__{method}__": "compare" for method in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
 _UNARY: Final = {"__neg__": "negate", "__invert__": "invert", "__abs__": "abs"}
-_BATCH: Final = "typedtensor._tensor.algebra.Batch"
-
-
-class Mistake(Exception):
-    """A rule's error, and the type to go on with."""
-
-    def __init__(self, error: Exception, result: Type) -> None:
-        self.error, self.result = error, result
-
-
-def answer_type(codec: Codec, answer: Value) -> Type:
-    if isinstance(answer, Static):
-        return codec.tensor_type(answer)
-    if not isinstance(answer, tuple):
-        return unknown()
-    if ... in answer:
-        return codec.instance("builtins.tuple", answer_type(codec, answer[0]))
-    return codec.tuple_type([answer_type(codec, item) for item in answer])
-
-
-def by_rule(
-    name: str,
-    call: Call,
-    *leading: Value,
-    finish: Callable[[Value], Type] | None = None,
-    given: dict[str, Value] | None = None,
-) -> Type:
-    """The type of what the rule answers. `finish` makes it, where it is not just tensors."""
-    finish = finish or (lambda answer: _declared_form(call, answer))
-    given = bind(name, call, *leading) if given is None else given
-    try:
-        answer = ask(name, given)
-    except Unfollowed:
-        answer = fallback(name, list(given.values()))
-    except MISTAKES as error:
-        raise Mistake(error, finish(fallback(name, [ANYTHING]))) from None
-    if isinstance(answer, Static) and tape.starts_afresh(name):
-        answer = replace(answer, tape=NO_TAPE)
-    return finish(answer)
-
-
-def _declared_form(call: Call, answer: Value) -> Type:
-    codec, declared = call.codec, get_proper_type(call.signature.ret_type)
-    if not isinstance(answer, Static | tuple):
-        return declared
-    receiver = call.receiver
-    if receiver and isinstance(receiver.type, TypeVarType) and answer == receiver.value:
-        return receiver.type
-    result = answer_type(codec, answer)
-    if isinstance(declared, TupleType) and isinstance(result, TupleType):
-        named = declared.partial_fallback
-        if named.type.is_named_tuple and len(named.args) == len(result.items):
-            return result.copy_modified(fallback=named.copy_modified(args=result.items))
-    return result
 
 
 def operator(call: Call, left: Value, right: Value) -> Type | None:
@@ -126,8 +73,7 @@ def operator(call: Call, left: Value, right: Value) -> Type | None:
 
 
 def _is_operand(value: Value) -> bool:
-    numeric = isinstance(value, Static | int | float) or is_dim(value)
-    return numeric or "float" in getattr(value, "name", "")
+    return isinstance(value, (Static, int)) or is_dim(value) or is_float(value)
 
 
 def tensor_method(call: Call, x: Value) -> Type | None:
@@ -145,17 +91,12 @@ def function(call: Call, name: str) -> Type | None:
     return by_rule(name, call) if name in RULES else None
 
 
-def _tensor_of(value: Value) -> Static:
-    options = tensors_in(value)
-    return merged(options) if options else Static()
-
-
 def _marked(call: Call, x: Value, marker: Marker) -> Type:
-    return call.codec.tensor_type(replace(_tensor_of(x), tape=marker))
+    return call.codec.tensor_type(replace(tensor_of(x), tape=marker))
 
 
 def _split_tape(call: Call, x: Value) -> Type:
-    marker = call.codec.marker_type(_tensor_of(x).tape)
+    marker = call.codec.marker_type(tensor_of(x).tape)
     return call.codec.tuple_type([_marked(call, x, NO_TAPE), marker])
 
 
@@ -194,11 +135,11 @@ def _number(codec: Codec, x: Static) -> Type:
 
 
 def _item(call: Call, x: Value) -> Type:
-    return by_rule("item", call, x, finish=lambda _: _number(call.codec, _tensor_of(x)))
+    return by_rule("item", call, x, finish=lambda _: _number(call.codec, tensor_of(x)))
 
 
 def _tolist(call: Call, x: Value) -> Type:
-    tensor = _tensor_of(x)
+    tensor = tensor_of(x)
     if any(isinstance(axis, Run) for axis in tensor.shape):
         return unknown()
     result = _number(call.codec, tensor) if isinstance(tensor.dtype, str) else unknown()
@@ -211,7 +152,16 @@ def _rows(call: Call, x: Value) -> Type:
     def finish(row: Value) -> Type:
         return call.codec.instance("typing.Iterator", answer_type(call.codec, row))
 
-    return by_rule("__iter__", call, x, finish=finish)
+    result = by_rule("__iter__", call, x, finish=finish)
+    source, tensor = call.context, tensor_of(x)
+    count = call.reader.definitions.unpacked.get(source) if isinstance(source, Expression) else None
+    if count is not None and differ(size := length(tensor), count):
+        error = ShapeError(
+            f"cannot unpack {tensor} into {count} names: it is one tensor, and its first axis "
+            f"has size {size}"
+        )
+        raise Mistake(error, finish(Static()))
+    return result
 
 
 def _index(call: Call, x: Value) -> Type:
@@ -225,74 +175,9 @@ def _index(call: Call, x: Value) -> Type:
     try:
         return by_rule("index", call, x, index_key(key.value, is_tuple, lists))
     except Unfollowed:
-        tensor = _tensor_of(x)
+        tensor = tensor_of(x)
         kept = OWNS_TAPE if tensor.tape == OWNS_TAPE else None
         return call.codec.tensor_type(Static(tape=kept, dtype=tensor.dtype))
-
-
-def _from_data(call: Call) -> Type:
-    given = call.argument("dtype")
-    try:
-        shape, kinds = _layout(call.first.value)
-    except ShapeError as error:
-        raise Mistake(error, call.codec.tensor_type(Static(tape=NO_TAPE))) from None
-    if given is not None and given.value is not None:
-        dtype = given.value.marker if isinstance(given.value, DTypeValue) else None
-    elif kinds <= {float, int, bool}:
-        dtype = "f32" if float in kinds or not kinds else "i64" if int in kinds else dtypes.BOOL
-    else:
-        only = kinds.pop()
-        dtype = None if kinds or isinstance(only, type) else only
-    return call.codec.tensor_type(Static(shape, NO_TAPE, dtype))
-
-
-def _layout(data: Value) -> tuple[Axes, set[type | Marker]]:
-    """The shape of nested data, and the Python classes or the dtypes of its elements."""
-    if isinstance(data, Static):
-        return data.shape, {data.dtype}
-    if isinstance(data, bool | float) or is_dim(data) or data is SOME_FLOAT:
-        return (), {int if is_dim(data) else bool if isinstance(data, bool) else float}
-    if not isinstance(data, tuple | Either):
-        return ((), {None}) if "float" in getattr(data, "name", "") else ((ANY_AXES,), {None})
-    items = data.options if isinstance(data, Either) else data
-    parts = [_layout(item.item if isinstance(item, Many) else item) for item in items]
-    shapes, kinds = [shape for shape, _ in parts], {kind for _, found in parts for kind in found}
-    if isinstance(data, Either):
-        return merged_shapes(shapes), kinds
-    lengths = [shape[0] for shape in shapes if shape and not isinstance(shape[0], Run)]
-    if any(differ(length, lengths[0]) for length in lengths):
-        raise ShapeError("the rows of this data differ in length; pad them")
-    return (len(data) if is_fixed(data) else UNKNOWN, *merged_shapes(shapes or [()])), kinds
-
-
-def _batches(call: Call) -> Type | None:
-    codec, given = call.codec, bind("batches", call)
-    if not is_fixed(given["sources"]):
-        return None
-    sources = [_tensor_of(source) for source in given["sources"]]
-    drop_last = given.get("drop_last", False)
-    batch = codec.symbol(codec.instance(_BATCH))
-    first: Dim = symbol(batch.name, batch.key) if drop_last is False else UNKNOWN
-    if drop_last is True and is_dim(given["size"]):
-        first = given["size"]
-
-    def items(sources: list[Static]) -> Type:
-        found: list[Type] = [
-            codec.tensor_type(x if x.shape == (ANY_AXES,) else _with_first(x, first))
-            for x in sources
-        ]
-        item = found[0] if len(found) == 1 else codec.tuple_type(found)
-        return codec.instance("typedtensor.data._batches.Batches", item)
-
-    counted = [x if x.shape != (ANY_AXES,) else Static((UNKNOWN,)) for x in sources]
-    return by_rule(
-        "batches", call, given={**given, "sources": tuple(counted)}, finish=lambda _: items(sources)
-    )
-
-
-def _with_first(x: Static, size: Dim) -> Static:
-    known = x.shape and not isinstance(x.shape[0], Run)
-    return replace(x, shape=(size, *x.shape[1:]) if known else (size, ANY_AXES))
 
 
 def _detached_items(call: Call, argument: Argument) -> Type | None:
@@ -323,25 +208,27 @@ def _compiled_method(call: Call) -> Type | None:
 _METHODS: Final[dict[str, Callable[[Call, Value], Type]]] = {
     **dict.fromkeys(("trace", "traced"), lambda call, x: _marked(call, x, OWNS_TAPE)),
     **dict.fromkeys(("detach", "duplicate", "eval"), lambda call, x: _marked(call, x, NO_TAPE)),
-    "tape_like": lambda call, x: _marked(call, x, _tensor_of(call.first.value).tape),
+    "tape_like": lambda call, x: _marked(call, x, tensor_of(call.first.value).tape),
     "put_tape": lambda call, x: _marked(call, x, call.codec.marker(call.first.type)),
     "split_tape": _split_tape,
     "backward": _backward,
     "item": _item,
+    "given": _data.feed,
     "tolist": _tolist,
     "__iter__": _rows,
     "__getitem__": _index,
 }
 
 _FUNCTIONS: Final[dict[str, Callable[[Call], Type | None]]] = {
-    "tensor": _from_data,
+    "tensor": _data.from_data,
     "grad": _grad,
-    "batches": _batches,
+    "batches": _data.batches,
+    "pad_sequences": _data.padded,
     "Gradients.__getitem__": lambda call: _marked(call, call.first.value, NO_TAPE),
     "Gradients.norm": lambda call: call.codec.tensor_type(Static((), NO_TAPE, "f32")),
     "Compiled.__get__": _compiled_method,
     "Graph.placeholder": lambda call: by_rule("placeholder", call),
-    "Graph.variable": _from_data,
+    "Graph.variable": _data.from_data,
     "Graph.eval": lambda call: _detached_items(call, call.first),
     "Graph.grad": lambda call: _detached_items(call, call.arguments[1][0]),
 }

@@ -22,8 +22,10 @@ from ._probing import MISTAKES
 from ._static import ANY_AXES, Static, merged, surely_distinct
 from ._types import (
     DTYPE,
+    LAYER,
     MODULE,
     TAPE,
+    Codec,
     bound_name,
     is_size_variable,
     is_symbolic,
@@ -57,8 +59,9 @@ class Binder:
         """Raise the error for the first argument that does not fit. `place` names a parameter."""
         signature = self._call.signature
         for index, arguments in enumerate(self._call.arguments):
-            where = place(signature.arg_names[index] or str(index + 1))
             for argument in arguments:
+                name = argument.name or signature.arg_names[index]
+                where = place(f"`{name}`" if name else str(index + 1))
                 self._match(signature.arg_types[index], argument, where)
         self._matcher.settle()
         for layer in self._layers:
@@ -121,7 +124,7 @@ class Binder:
                 function = codec.normalised(part)
                 return types.UnionType([function, accepted]) if accepted else function
             if isinstance(part, Instance) and part.type.fullname not in _SEQUENCES:
-                return codec.loosened(part) if codec.tensor(part) else codec.normalised(part)
+                return codec.loosened(part) if codec.tensor(part) else _without_sizes(codec, part)
             return None
 
         proper = get_proper_type(formal)
@@ -230,16 +233,26 @@ class Binder:
             given = map_instance_to_supertype(actual, formal.type).args
             if formal.type.has_type_var_tuple_type:
                 return self._leave(formal)
-            for variable, needed, arg in zip(
-                formal.type.type_vars, formal.args, given, strict=True
-            ):
-                part = Argument(self._call.reader, None, arg)
-                if bound_name(needed) in (TAPE, DTYPE):
-                    self._leave(needed)
-                else:
-                    self._match(needed, part, f"{variable} of {where}")
+            self._match_arguments(formal, given, where)
         else:
             self._leave(formal)
+
+    def _match_arguments(self, formal: Instance, given: tuple[Type, ...], where: str) -> None:
+        """The type arguments of a generic class."""
+        sizes, dim = [], self._codec.dim
+        for variable, needed, arg in zip(
+            formal.type.defn.type_vars, formal.args, given, strict=True
+        ):
+            if is_size_variable(variable):
+                sizes.append((dim(needed), dim(arg)))
+            elif bound_name(needed) in (TAPE, DTYPE):
+                self._leave(needed)
+            else:
+                part = Argument(self._call.reader, None, arg)
+                self._match(needed, part, f"{variable.name} of {where}")
+        if sizes:
+            ours, theirs = zip(*sizes, strict=True)
+            self._matcher.sizes(formal.type.name, ours, theirs, where)
 
     def _queue_layer(self, formal: ProperType, argument: Argument, where: str) -> None:
         """A module that is passed as a function is tried once the other arguments are bound."""
@@ -271,10 +284,20 @@ class Binder:
             self._matcher.tensor(own.applied(y), found, f"the result of {where}")
 
 
+def _without_sizes(codec: Codec, holder: Instance) -> Type:
+    """A class with size arguments, once those are matched. A subclass may give them as sums."""
+    variables = holder.type.defn.type_vars
+    if holder.type.has_type_var_tuple_type or holder.type.is_protocol:
+        return codec.normalised(holder)
+    pairs = zip(variables, holder.args, strict=True)
+    args = [unknown() if is_size_variable(v) else codec.normalised(arg) for v, arg in pairs]
+    return holder.copy_modified(args=args) if args else holder
+
+
 def _is_size(typ: ProperType) -> bool:
     is_number = isinstance(typ, types.LiteralType) and type(typ.value) is int
     return is_number or is_size_variable(typ) or is_symbolic(typ)
 
 
 def _is_layer_protocol(typ: ProperType) -> bool:
-    return isinstance(typ, Instance) and typ.type.fullname == "typedtensor.nn._module.Layer"
+    return isinstance(typ, Instance) and typ.type.fullname == LAYER

@@ -18,15 +18,10 @@ from .._shapes.dims import (
     differ,
     substitute,
     symbol,
+    symbols_in,
 )
 from .._shapes.errors import DTypeError, ShapeError, TapeError
 from ._static import ANY_AXES, NO_TAPE, OWNS_TAPE, Axes, Marker, Run, Static, parts_of
-
-
-def symbols_in(dim: Dim) -> list[Symbol]:
-    found: dict[Symbol, Dim] = {}
-    substitute(dim, lambda name: found.setdefault(name, UNKNOWN))
-    return sorted(found, key=str)
 
 
 def _axes(count: int) -> str:
@@ -60,7 +55,15 @@ class Matcher:
     def size(self, needed: Dim, given: Dim, where: str) -> None:
         """The same for an argument that is a size."""
         if (why := self._axis(needed, given, where)) is not None:
-            raise ShapeError(f"{where} needs size {needed} but gets {given}: {why}")
+            reason = "" if why == f"{given} is not {needed}" else f": {why}"
+            raise ShapeError(f"{where} needs size {needed} but gets {given}{reason}")
+
+    def sizes(self, name: str, needed: Axes, given: Axes, where: str) -> None:
+        """The same for the sizes among the type arguments of the class `name`."""
+        if (why := self._shape(needed, given, where)) is not None:
+            raise ShapeError(
+                f"{where} needs {name}{Static(needed)} but gets {name}{Static(given)}: {why}"
+            )
 
     def _marker(self, needed: Marker, given: Marker, where: str) -> str | None:
         if needed is None or given is None:

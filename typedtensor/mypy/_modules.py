@@ -16,22 +16,26 @@ from mypy.types import (
     Instance,
     ProperType,
     Type,
+    TypeVarType,
     UnpackType,
     get_proper_type,
 )
 
 from .._shapes import modules as rules
+from .._shapes.dims import UNKNOWN, Dim
 from .._shapes.errors import ShapeError
 from .._shapes.spec import RULES
+from ._answers import Mistake, answer_type, by_rule
 from ._call import Argument, Call
-from ._functions import Mistake, answer_type, by_rule
 from ._generics import Binder
+from ._matching import Matcher
 from ._probing import MISTAKES, Unfollowed, probe
-from ._static import ANY_TENSOR, merged
-from ._types import MODULE, is_ours, unknown
-from ._values import Many, Reader, Value, is_fixed, tensors_in
+from ._reader import Reader
+from ._static import ANY_AXES, ANY_TENSOR, Run, Static, merged
+from ._types import COMBINATORS, LAYER, MODULE, Codec, is_ours, unknown, walk
+from ._values import Many, Value, is_fixed, tensors_in
 
-_COMBINATORS: Final = "typedtensor.nn._combinators"
+_OTHER_SIZES: Final = "typedtensor sizes"
 
 
 def _library_classes(info: TypeInfo, method: str) -> list[TypeInfo]:
@@ -45,19 +49,49 @@ def _library_classes(info: TypeInfo, method: str) -> list[TypeInfo]:
 
 def construct(call: Call, made: Instance) -> Type | None:
     """The layer that a constructor of the library's makes. `None` for any other."""
-    codec = call.codec
     for base in _library_classes(made.type, "__init__"):
         if f"{base.name}.__init__" in RULES:
-
-            def finish(sizes: Value, is_own: bool = base is made.type) -> Type:
-                if not is_own or not isinstance(sizes, tuple) or len(sizes) != len(made.args):
-                    return erase_typevars(made, {v.id for v in call.signature.variables})
-                return made.copy_modified(args=list(map(codec.dim_type, sizes)))
-
-            return by_rule(f"{base.name}.__init__", call, finish=finish)
+            finish = partial(_sized, call, made, base)
+            return _as_wanted(call, by_rule(f"{base.name}.__init__", call, finish=finish))
         if base is made.type and base.has_type_var_tuple_type and call.signature.variables:
-            return _holding(call, made)
+            return _as_wanted(call, _holding(call, made))
     return None
+
+
+def _sized(call: Call, made: Instance, base: TypeInfo, sizes: Value) -> Type:
+    """The layer with these sizes. Those beyond its type arguments are kept out of sight, where
+    mypy puts no instance's sizes in the place of a class's variables, so only numbers are kept."""
+    codec, count = call.codec, len(made.args)
+    if base is not made.type or not isinstance(sizes, tuple) or len(sizes) < count:
+        return erase_typevars(made, {variable.id for variable in call.signature.variables})
+    layer = made.copy_modified(args=list(map(codec.dim_type, sizes[:count])))
+    if len(sizes) == count:
+        return layer
+    others = [codec.dim_type(size if isinstance(size, int) else UNKNOWN) for size in sizes[count:]]
+    return layer.copy_with_extra_attr(_OTHER_SIZES, codec.tuple_type(others))
+
+
+def _sizes_of(codec: Codec, layer: Instance) -> tuple[Dim | Run, ...]:
+    others = layer.extra_attrs.attrs.get(_OTHER_SIZES) if layer.extra_attrs else None
+    return (*map(codec.dim, layer.args), *(codec.axes(others) if others else ()))
+
+
+def _as_wanted(call: Call, layer: Type) -> Type:
+    """A layer that is made where a `Layer[I, O]` is declared must be one."""
+    codec, wanted = call.codec, get_proper_type(call.reader.checker.expr_checker.type_context[-1])
+    if not isinstance(wanted, Instance) or wanted.type.fullname != LAYER:
+        return layer
+    if any(isinstance(part, TypeVarType) and part.id.is_meta_var() for part in walk(wanted)):
+        return layer
+    inputs, outputs = map(codec.dim, wanted.args)
+    x = _input(call.reader, codec.tensor_type(Static((ANY_AXES, inputs))))
+    try:
+        result = codec.tensor(apply_layer(call.reader, get_proper_type(layer), x))
+        Matcher().tensor(Static((ANY_AXES, outputs)), result or ANY_TENSOR, "the result")
+    except MISTAKES as error:
+        named = type(error)(f"as a Layer[{inputs}, {outputs}], {error}")
+        raise Mistake(named, wanted) from None
+    return layer
 
 
 def _holding(call: Call, made: Instance) -> Type:
@@ -75,6 +109,7 @@ def _holding(call: Call, made: Instance) -> Type:
             _chain(call.reader, result, _input(call.reader, codec.tensor_type(ANY_TENSOR)))
         except MISTAKES as error:
             anything = UnpackType(codec.instance("builtins.tuple", unknown()))
+            error.args = (rules.for_any_input(str(error)),)
             raise Mistake(error, made.copy_modified(args=[anything])) from None
     return result
 
@@ -84,8 +119,8 @@ def forward(call: Call, module: Instance) -> Type | None:
     for base in _library_classes(module.type, "forward"):
         layer = map_instance_to_supertype(module, base)
         if f"{base.name}.forward" in RULES:
-            return by_rule(f"{base.name}.forward", call, tuple(map(call.codec.dim, layer.args)))
-        if base.module_name == _COMBINATORS and base.name in _FOLDS:
+            return by_rule(f"{base.name}.forward", call, _sizes_of(call.codec, layer))
+        if base.module_name == COMBINATORS and base.name in _FOLDS:
             try:
                 return _FOLDS[base.name](call.reader, layer, call.first)
             except MISTAKES as error:
@@ -155,11 +190,13 @@ def _in_place(reader: Reader, owner: Instance, index: int, layer: Type, x: Argum
 
 
 def _repeat(reader: Reader, owner: Instance, index: int, layer: Type, x: Argument) -> Type:
-    """A layer applied once or more."""
+    """A layer applied once or more. Only `Repeated` surely means more."""
     once = _in_place(reader, owner, index, layer, x)
     try:
-        twice = apply_layer(reader, get_proper_type(layer), _input(reader, once))
+        twice = _in_place(reader, owner, index + 1, layer, _input(reader, once))
     except MISTAKES:
+        if owner.type.name == "Repeated":
+            raise
         return once
     results = [reader.codec.tensor(typ) for typ in (once, twice)]
     if results[0] is None or results[1] is None:
@@ -191,7 +228,13 @@ def _as_tensor(value: Value) -> Value:
 
 def _residual(reader: Reader, owner: Instance, x: Argument) -> Type:
     result = reader.of_type(apply_layer(reader, get_proper_type(owner.args[0]), x))
-    return _joined(reader, rules.residual, _as_tensor(x.value), _as_tensor(result))
+    pair = _as_tensor(x.value), _as_tensor(result)
+    if all(isinstance(side, Static) and side.shape[:1] == (ANY_AXES,) for side in pair):
+        # Their ranks are unknown, but the same.
+        count = max(len(side.shape) for side in pair)
+        tails = [(UNKNOWN,) * (count + 1 - len(side.shape)) + side.shape[1:] for side in pair]
+        probe(rules.residual, tuple(map(Static, tails)))
+    return _joined(reader, rules.residual, *pair)
 
 
 def _each(reader: Reader, owner: Instance, inputs: Sequence[Argument]) -> list[Type]:

@@ -9,45 +9,40 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Final, TypeVar, cast
 
-from mypy import nodes, plugin
+from mypy import plugin
 from mypy.checker import TypeChecker
 from mypy.errors import Errors
 from mypy.nodes import TypeInfo
 from mypy.options import Options
-from mypy.subtypes import is_subtype
 from mypy.typeanal import TypeAnalyser
 from mypy.types import (
     AnyType,
-    CallableType,
     FunctionLike,
-    Instance,
     Type,
     get_proper_type,
 )
 
 from .._shapes.spec import RULES
-from . import _annotations
-from . import _functions as functions
-from ._call import Argument, Call
-from ._calls import Outcome, by_library, unhooked_call, whole_receiver
-from ._functions import OPERATORS, Mistake
-from ._messages import Rewording, report
+from . import _annotations, _results
+from ._calls import Outcome, by_library, unhooked_call
+from ._functions import OPERATORS
+from ._messages import report
+from ._reader import Reader
 from ._relevance import Relevance, is_standard
+from ._rewording import Rewording
 from ._signatures import SigContext, Signatures
 from ._types import (
     ARITHMETIC,
+    COMBINATORS,
     MODULE,
     RANKS,
     TENSOR,
     Codec,
     is_ours,
     is_symbolic,
-    members,
     rebuild,
-    unknown,
     walk,
 )
-from ._values import Reader
 
 T = TypeVar("T")
 AttributeHook = Callable[[plugin.AttributeContext], Type]
@@ -57,18 +52,19 @@ DEBUG: Final = "TYPEDTENSOR_PLUGIN_DEBUG"
 """Set this variable to see the plugin's own faults, which otherwise leave a type unknown."""
 
 _ALGEBRA: Final = {f"typedtensor._tensor.algebra.{name}": name for name in ARITHMETIC}
+_OF_LAYERS: Final = {f"{COMBINATORS}.{name}" for name in ("Sequential", "SplitInto", "AddInto")}
 _POWERS: Final = ("builtins.float.__pow__", "builtins.float.__rpow__")
-_REAL_UFUNCS: Final = ("sqrt", "cbrt", "exp", "exp2", "log", "log2", "log10", "sin", "cos", "tanh")
 
 
-def _guarded(default: str, work: Callable[..., T], *arguments: Any) -> T:
-    """Do a hook's work. If the plugin cannot cope, give `default` of the last, mypy's context."""
+def _guarded(default: str | None, work: Callable[..., T], *arguments: Any) -> T:
+    """Do a hook's work. If the plugin cannot cope, give `default` of the last, mypy's context,
+    or else `False`."""
     try:
         return work(*arguments)
     except Exception:
         if os.environ.get(DEBUG):
             raise
-        return cast(T, getattr(arguments[-1], default))
+        return cast(T, default is not None and getattr(arguments[-1], default))
 
 
 _for_signature: Final = partial(partial, _guarded, "default_signature")
@@ -100,7 +96,7 @@ class TensorPlugin(plugin.Plugin):
 
     def _watch(self, errors: Errors) -> None:
         if self._rewording is None or self._rewording.errors is not errors:
-            self._rewording = Rewording(errors)
+            self._rewording = Rewording(errors, self._names, self._reader, partial(_guarded, None))
         self._rewording.install()
 
     def _reader(self, api: plugin.CheckerPluginInterface) -> Reader:
@@ -124,6 +120,13 @@ class TensorPlugin(plugin.Plugin):
         if fullname in RANKS or fullname == TENSOR:
             info = self._names.node(fullname)
             return partial(self._tensor_annotation, info) if isinstance(info, TypeInfo) else None
+        if fullname in _OF_LAYERS:
+            info = self._names.node(fullname)
+            return (
+                partial(_annotations.combinator, self._codec, info)
+                if isinstance(info, TypeInfo)
+                else None
+            )
         return None
 
     def _tensor_annotation(self, info: TypeInfo, ctx: plugin.AnalyzeTypeContext) -> Type:
@@ -156,10 +159,8 @@ class TensorPlugin(plugin.Plugin):
         return _for_signature(self._signatures.of, fullname)
 
     def get_function_hook(self, fullname: str) -> Callable[[ResultContext], Type] | None:
-        if fullname == "builtins.abs":
-            return _for_result(self._magnitude)
-        if fullname == "builtins.sum":
-            return _for_result(self._total)
+        if (work := _results.BY_NAME.get(fullname)) is not None:
+            return _for_result(self._with_reader, work) if self._names.has_tensors else None
         if is_ours(fullname) or not self._names.concerns(fullname):
             return None
         return _for_result(self._result, fullname)
@@ -167,8 +168,15 @@ class TensorPlugin(plugin.Plugin):
     def get_method_hook(self, fullname: str) -> Callable[[plugin.MethodContext], Type] | None:
         is_ufunc = fullname.startswith("numpy.") and "ufunc" in fullname.lower()
         if fullname in _POWERS or (is_ufunc and fullname.endswith(".__call__")):
-            return _for_result(self._real_number)
+            return _for_result(self._with_reader, _results.real_number)
         return None if fullname.startswith("numpy.") else self.get_function_hook(fullname)
+
+    def _with_reader(self, work: Callable[[Reader, Any], Type], ctx: ResultContext) -> Type:
+        """Code that does not use the library is left alone."""
+        module = cast(TypeChecker, ctx.api).tree.fullname
+        if is_ours(module) or not self._names.uses_library(module):
+            return ctx.default_return_type
+        return work(self._reader(ctx.api), ctx)
 
     def _result(self, fullname: str, ctx: ResultContext) -> Type:
         """mypy asks for no signature where the receiver is `super()` or a type variable, and
@@ -182,34 +190,6 @@ class TensorPlugin(plugin.Plugin):
                 report(reader.checker, outcome.error, ctx.context, in_operator=name in OPERATORS)
             result = outcome.result or result
         return self._codec.normalised(result) if self._names.mentions_tensors(result) else result
-
-    def _magnitude(self, ctx: ResultContext) -> Type:
-        """`abs(x)` reaches `__abs__` through a protocol, where no hook is called."""
-        result = ctx.default_return_type
-        if self._codec.tensor(result) is None:
-            return result
-        return self._unary("abs", result, ctx.api, ctx.context)
-
-    def _total(self, ctx: ResultContext) -> Type:
-        """A `sum` of tensors or gradients is taken not to be the 0 of an empty list."""
-        options = members(ctx.default_return_type)
-        ours = [x for x in options if isinstance(x, Instance) and is_ours(x.type.fullname)]
-        return ours[0] if len(ours) == 1 == len(options) - 1 else ctx.default_return_type
-
-    def _real_number(self, ctx: plugin.MethodContext) -> Type:
-        """`d ** -0.5` and `np.sqrt(d)` are `Any` to mypy, and would make a product `Any` too."""
-        result, module = ctx.default_return_type, cast(TypeChecker, ctx.api).tree.fullname
-        if not isinstance(get_proper_type(result), AnyType) or is_ours(module):
-            return result
-        number = self._codec.instance("builtins.float")
-        given = [get_proper_type(typ) for types in ctx.arg_types for typ in types]
-        if any(isinstance(typ, AnyType) or not is_subtype(typ, number) for typ in given):
-            return result
-        if isinstance(ctx.context, nodes.CallExpr):
-            if getattr(ctx.context.callee, "name", None) not in _REAL_UFUNCS:
-                return result
-            number = self._codec.instance("numpy.float64")
-        return number if self._names.uses_library(module) else result
 
     # Attributes
 
@@ -256,17 +236,4 @@ class TensorPlugin(plugin.Plugin):
     def _property(self, name: str, ctx: plugin.AttributeContext) -> Type:
         if self._codec.tensor(ctx.type) is None or isinstance(ctx.default_attr_type, FunctionLike):
             return ctx.default_attr_type
-        return self._unary(name, ctx.type, ctx.api, ctx.context)
-
-    def _unary(
-        self, name: str, x: Type, api: plugin.CheckerPluginInterface, context: nodes.Context
-    ) -> Type:
-        reader = self._reader(api)
-        getter = CallableType([], [], [], unknown(), self._codec.instance("builtins.function"))
-        receiver = Argument(reader, None, x)
-        call = Call(reader, name, getter, [], receiver, context)
-        try:
-            return functions.by_rule(name, call, whole_receiver(call, receiver))
-        except Mistake as mistake:
-            report(reader.checker, mistake.error, context, in_operator=False)
-            return mistake.result
+        return _results.unary(self._reader(ctx.api), name, ctx.type, ctx.context)

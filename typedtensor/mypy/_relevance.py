@@ -31,10 +31,12 @@ class Relevance:
         self._lookup, self._modules = lookup, modules
         self._known: dict[str, bool] = {}
         self._rule_names: dict[str, str | None] = {}
+        self._users: dict[str, bool] = {}
         self._has_tensors = False
 
     def forget(self) -> None:
         self._known.clear()
+        self._users.clear()
         self._rule_names.clear()
         self._has_tensors = False
 
@@ -49,9 +51,11 @@ class Relevance:
         return found.node if found else None
 
     def uses_library(self, module: str) -> bool:
-        tree = self._modules().get(module)
-        names = tree.names.values() if tree else ()
-        return any(f"{symbol.fullname}.".startswith("typedtensor.") for symbol in names)
+        if (known := self._users.get(module)) is None:
+            tree = self._modules().get(module)
+            names = (f"{symbol.fullname}." for symbol in tree.names.values()) if tree else ()
+            known = self._users[module] = any(map(is_ours, names))
+        return known
 
     def _is_relevant_part(self, part: ProperType) -> bool:
         if not isinstance(part, Instance):
@@ -61,6 +65,18 @@ class Relevance:
             return True
         sized = any(map(is_size_variable, info.defn.type_vars))
         return sized and (is_ours(info.fullname) or self.uses_library(info.module_name))
+
+    def sized_class(self, tree: nodes.MypyFile, name: str) -> TypeInfo | None:
+        """The module, or the class with sizes, that a message about this file calls `name`."""
+        others = (other for key, other in self._modules().items() if not is_standard(f"{key}."))
+        for module in (tree, *others):
+            found = module.names[name].node if name in module.names else None
+            if isinstance(found, TypeInfo):
+                if self._is_relevant_part(Instance(found, [])) and not is_tensor_class(found):
+                    return found
+                if module is tree:
+                    break
+        return None
 
     def mentions_tensors(self, typ: Type | None) -> bool:
         if isinstance(typ, Instance) and self._is_relevant_part(typ):

@@ -18,8 +18,6 @@ from ._probing import Unfollowed, probe
 from ._static import ANY_AXES, ANY_TENSOR, NO_TAPE, Run, Static, joint_tape
 from ._values import (
     ANYTHING,
-    NUMPY_FLOAT,
-    SOME_FLOAT,
     DTypeValue,
     Either,
     Many,
@@ -27,6 +25,7 @@ from ._values import (
     Value,
     is_dim,
     is_fixed,
+    is_float,
     tensors_in,
 )
 
@@ -113,6 +112,9 @@ def ask(name: str, given: dict[str, Value]) -> Value:
 
 @lru_cache(maxsize=4096, typed=True)
 def _answer(name: str, /, **given: Value) -> Value:
+    for key, value in given.items():
+        if type(value) is tuple and any(map(_is_counted, value)):
+            return _extrapolated(name, given, key)
     positional: list[Value] = []
     keywords: dict[str, Value] = {}
     for p in parameters(name):
@@ -144,6 +146,30 @@ def _answer(name: str, /, **given: Value) -> Value:
     return probe(with_keywords, (*positional, *keywords.values()))
 
 
+def _is_counted(item: Value) -> bool:
+    return type(item) is Many and type(item.item) is Static and item.count is not UNKNOWN
+
+
+def _extrapolated(name: str, given: dict[str, Value], key: str) -> Value:
+    """The answer for `count` like tensors, from those for one and for two of them."""
+    items = given[key]
+    at = next(at for at, item in enumerate(items) if _is_counted(item))
+    many = items[at]
+
+    def answer(*instead: Value) -> Value:
+        return _answer(name, **{**given, key: (*items[:at], *instead, *items[at + 1 :])})
+
+    vague = answer(Many(many.item))
+    if not isinstance(vague, Static):
+        return vague
+    one, two = answer(many.item), answer(many.item, many.item)
+    shape = (
+        a if a == b else a + (b - a) * (many.count - 1)
+        for a, b in zip(one.shape, two.shape, strict=True)
+    )
+    return replace(one, shape=tuple(shape)) if len(one.shape) == len(two.shape) else vague
+
+
 def _prepared(value: Value, p: Parameter) -> Value:
     """The value in a form that the parameter takes."""
     if isinstance(value, Static):
@@ -167,7 +193,7 @@ def _prepared(value: Value, p: Parameter) -> Value:
     if isinstance(value, Opaque | DTypeValue):
         if object in p.classes:
             return None
-        return _stand_in(p, 1.0 if value in (SOME_FLOAT, NUMPY_FLOAT) else None)
+        return _stand_in(p, 1.0 if is_float(value) else None)
     if value is None and not p.admits(type(None)):
         raise Unfollowed
     if isinstance(value, int | float | str):

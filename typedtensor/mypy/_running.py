@@ -44,7 +44,7 @@ def _cache_folder() -> str:
     """Apart from a project's own, which other settings would keep making stale."""
     from platformdirs import user_cache_path
 
-    folder = user_cache_path("typedtensor") / "mypy"
+    folder = Path(os.environ.get("TYPEDTENSOR_CACHE") or user_cache_path("typedtensor")) / "mypy"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

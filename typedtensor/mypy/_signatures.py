@@ -7,7 +7,7 @@ answers are kept for as long as what it knows of the variables stays the same.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import cast
+from typing import Any, cast
 
 from mypy import nodes, plugin
 from mypy.checker import TypeChecker
@@ -17,9 +17,9 @@ from ._call import Argument, Call, matched, written_call
 from ._calls import Outcome, resolve
 from ._functions import OPERATORS
 from ._messages import report
+from ._reader import Reader
 from ._relevance import Relevance
-from ._types import Codec
-from ._values import Reader
+from ._types import Codec, is_ours
 
 SigContext = plugin.FunctionSigContext | plugin.MethodSigContext
 
@@ -95,7 +95,7 @@ class Signatures:
         if (known := outcomes.get(key)) is not None:
             return known, True
         is_method_of_tensor = holder is not None and self._codec.tensor(holder) is not None
-        rule_name = None if is_method_of_tensor else self._names.rule_name(fullname)
+        rule_name = None if is_method_of_tensor else self._rule_name(call, fullname)
         outcome = resolve(call, rule_name, lambda: self._names.is_overloaded(fullname))
         expressions = checker.expr_checker
         is_steady = not (expressions.in_lambda_expr or expressions.type_overrides)
@@ -103,6 +103,15 @@ class Signatures:
             return outcome, False
         outcomes[key] = outcome
         return outcome, outcomes is self._outcomes
+
+    def _rule_name(self, call: Call, fullname: str) -> str | None:
+        """That of the library's function that is called, under its own name or another."""
+        definition: Any = call.signature.definition
+        callee = getattr(call.context, "callee", None)
+        is_function = isinstance(definition, nodes.FuncDef) and not definition.info
+        if is_function and callee and is_ours(definition.fullname) and not is_ours(fullname):
+            fullname = call.reader.original(callee)
+        return self._names.rule_name(fullname)
 
     def _with_result(self, call: Call, result: Type) -> CallableType:
         """The signature with this result, for arguments whose tensors are checked already."""

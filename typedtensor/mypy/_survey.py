@@ -11,7 +11,7 @@ from mypy.server.subexpr import get_subexpressions
 from mypy.types import AnyType, Instance, ProperType, TupleType, Type, get_proper_type
 
 from .._shapes.dims import UNKNOWN
-from ._definitions import statements_in
+from ._definitions import statements_under
 from ._static import NO_TAPE, Static
 from ._types import MODULE, Codec, is_size_variable, members, unknown, walk
 
@@ -27,10 +27,7 @@ class Survey:
         return get_proper_type(self._types.get(expr) or unknown())
 
     def _statements(self) -> Iterator[Statement]:
-        pending = self._tree.defs[::-1]
-        while pending:
-            yield (statement := pending.pop())
-            pending += statements_in(statement)[::-1]
+        return statements_under(self._tree.defs)
 
     def annotated(self, source: str) -> list[str]:
         """The source's lines, with a comment beside each that gives a tensor or a layer."""

@@ -36,6 +36,8 @@ from ._static import ANY_AXES, NO_TAPE, OWNS_TAPE, Axes, Marker, Run, Static
 TENSOR: Final = "typedtensor._tensor.tensor.Tensor"
 RANKS: Final = {f"typedtensor._tensor.ranks.Tensor{rank}D": rank for rank in range(7)}
 MODULE: Final = "typedtensor.nn._module.Module"
+COMBINATORS: Final = "typedtensor.nn._combinators"
+LAYER: Final = "typedtensor.nn._module.Layer"
 TAPE: Final = "typedtensor._tensor.core.Tape"
 DTYPE: Final = "typedtensor._devices.dtypes.DType"
 SYMBOLIC: Final = "typedtensor._tensor.symbolic"

@@ -1,0 +1,186 @@
+"""Variables that hold unlike tensors or layers.
+
+mypy takes a list's type from its first items, and an attribute's from its first assignment. Sizes
+are part of those types, so it refuses `[Linear(3, 8)]` a `Linear(8, 2)`. Where it has only inferred
+the type, its error is dropped and the type is widened to take both.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Final
+
+from mypy import errorcodes as codes
+from mypy import nodes
+from mypy.erasetype import remove_instance_last_known_values
+from mypy.errors import ErrorInfo
+from mypy.literals import literal_hash
+from mypy.nodes import Expression, Var
+from mypy.server.subexpr import get_subexpressions
+from mypy.typeops import tuple_fallback
+from mypy.types import (
+    AnyType,
+    Instance,
+    NoneType,
+    ProperType,
+    TupleType,
+    Type,
+    UnionType,
+    UnpackType,
+    get_proper_type,
+)
+
+from ._definitions import Store, expressions_on, spans
+from ._reader import Reader
+from ._static import merged
+from ._types import MODULE, Codec, members, unknown, walk
+
+_ABOUT_AN_ITEM: Final = re.compile(
+    r'Argument \d to "(append|extend|insert|__iadd__)"|List (item|comprehension)|Generator has'
+    r"|Incompatible types in assignment"
+)
+_ABOUT_OBJECT: Final = re.compile(r'["\[ ]object["\],]')
+
+
+def explains(reader: Reader, info: ErrorInfo) -> bool:
+    """Whether the error comes only from how mypy types a variable with unlike things in it."""
+    if _ABOUT_OBJECT.search(info.message):
+        return _reads_a_mixture(reader, info.line)
+    if not _ABOUT_AN_ITEM.match(info.message):
+        return False
+    widened = [
+        _widen(reader, variable, store)
+        for variable, stores in reader.definitions.stores.items()
+        for store in stores[1:]
+        if spans(store.path[-1], info.line) and variable.is_inferred
+        if store.how != "assign" or (info.code == codes.ASSIGNMENT and _is_made(reader, variable))
+    ]
+    return any(widened)
+
+
+def _is_made(reader: Reader, variable: Var) -> bool:
+    """Whether this is still the function that first gave the variable a value."""
+    function: object = reader.checker.scope.current_function()
+    return function in reader.definitions.stores[variable][0].path
+
+
+def _widen(reader: Reader, variable: Var, store: Store) -> bool:
+    if store.source is None or store.part is not None or store.how == "otherwise":
+        return False
+    if store.how == "assign" and not reader.checker.has_type(store.source):
+        return False  # It is later in the same statement.
+    held = get_proper_type(variable.type) if store.how == "assign" else reader.stored(store.target)
+    wider: Type | None = None
+    if store.how == "assign":
+        wider = held and _either(reader.codec, held, reader.stored(store.source))
+    elif containers := [
+        x for x in members(held or unknown()) if isinstance(x, Instance) and x.args
+    ]:
+        new = (
+            _items(reader, store.source) if store.how == "extend" else [reader.stored(store.source)]
+        )
+        item = _common(reader.codec, [*(x.args[-1] for x in containers), *new])
+        wider = item and containers[0].copy_modified(args=[*containers[0].args[:-1], item])
+    if wider is None:
+        return False
+    others = [x for x in members(variable.type or wider) if x not in members(held or wider)]
+    variable.type = UnionType.make_union([*others, wider])
+    binder, key = reader.checker.binder, literal_hash(store.target)
+    binder.put(store.target, wider)
+    if key is not None:
+        binder.declarations[key] = variable.type
+    return True
+
+
+def _items(reader: Reader, items: Expression) -> list[ProperType]:
+    """Their own types, where mypy has given the whole the type that it expected."""
+    if isinstance(items, (nodes.ListExpr, nodes.TupleExpr)):
+        return [x for item in items.items for x in _unstarred(reader, item)]
+    if isinstance(items, nodes.DictExpr):
+        return [reader.stored(value) for _, value in items.items]
+    if isinstance(items, (nodes.ListComprehension, nodes.GeneratorExpr)):
+        loop = items.generator if isinstance(items, nodes.ListComprehension) else items
+        return [reader.stored(loop.left_expr)]
+    if isinstance(items, nodes.OpExpr):
+        return _items(reader, items.left) + (_items(reader, items.right) if items.op == "+" else [])
+    whole = reader.stored(items)
+    if isinstance(whole, TupleType):
+        return list(map(get_proper_type, whole.items))
+    return [get_proper_type(whole.args[0])] if isinstance(whole, Instance) and whole.args else []
+
+
+def _unstarred(reader: Reader, item: Expression) -> list[ProperType]:
+    return _items(reader, item.expr) if isinstance(item, nodes.StarExpr) else [reader.stored(item)]
+
+
+def _is_layer(typ: ProperType) -> bool:
+    return isinstance(typ, Instance) and typ.type.has_base(MODULE)
+
+
+def _either(codec: Codec, old: Type, new: ProperType) -> Type | None:
+    """A union, but for layers of one class. Those may go with other layers of their own branch."""
+    options = members(old)
+    if _common(codec, [new, *(x for x in options if not isinstance(x, NoneType))]) is None:
+        return None
+    info = new.type if isinstance(new, Instance) else None
+    alike = [x for x in options if isinstance(x, Instance) and x.type is info and x.args]
+    joined = _common(codec, [new, *alike]) or new
+    return UnionType.make_union([*(x for x in options if x not in alike), joined])
+
+
+def _common(codec: Codec, types: Sequence[Type]) -> Type | None:
+    """One type for tensors, for layers, or for tuples with them, with their differences unknown."""
+    options = [x for typ in types for x in members(remove_instance_last_known_values(typ))]
+    if any(isinstance(option, AnyType) for option in options):
+        return unknown()
+    tensors = [x for option in options if (x := codec.tensor(option)) is not None]
+    if len(tensors) == len(options):
+        return codec.tensor_type(merged(tensors))
+    tuples = [option for option in options if isinstance(option, TupleType)]
+    if len(tuples) == len(options) and len({len(x.items) for x in tuples}) == 1:
+        columns = zip(*(x.items for x in tuples), strict=True)
+        found = [x[0] if len(set(x)) == 1 else _common(codec, x) for x in columns]
+        items = [item for item in found if item is not None]
+        return tuples[0].copy_modified(items=items) if len(items) == len(found) else None
+    layers = [x for x in options if isinstance(x, Instance) and _is_layer(x)]
+    if len(layers) < len(options):
+        return None
+    info = layers[0].type
+    if any(layer.type is not info for layer in layers):
+        return codec.instance(MODULE)
+    if info.has_type_var_tuple_type and len(set(layers)) > 1:
+        return Instance(info, [UnpackType(codec.instance("builtins.tuple", unknown()))])
+    arguments = zip(*(layer.args for layer in layers), strict=True)
+    return Instance(info, [x[0] if len(set(x)) == 1 else unknown() for x in arguments])
+
+
+def _reads_a_mixture(reader: Reader, line: int) -> bool:
+    """Whether the line uses the items of a display such as `[Linear(d, 8), Linear(8, d)]`.
+
+    mypy joins a variable and a number to `object`, and then the whole items too.
+    """
+    pending = expressions_on(reader.checker, line)
+    seen: set[Expression] = set()
+    while pending:
+        fresh = [expr for expr in get_subexpressions(pending.pop()) if expr not in seen]
+        seen.update(fresh)
+        for expr in fresh:
+            if isinstance(expr, (nodes.ListExpr, nodes.DictExpr, nodes.TupleExpr)):
+                items = _items(reader, expr)
+                if (
+                    len(set(items)) > 1
+                    and _is_of_objects(reader, expr)
+                    and _common(reader.codec, items)
+                ):
+                    return True
+            elif isinstance(expr, nodes.RefExpr) and (variable := reader.variable(expr)[0]):
+                stores = reader.definitions.stores.get(variable, [])
+                pending += [store.source for store in stores if store.source]
+    return False
+
+
+def _is_of_objects(reader: Reader, display: Expression) -> bool:
+    typ = reader.stored(display)
+    parts = walk(tuple_fallback(typ) if isinstance(typ, TupleType) else typ)
+    return reader.codec.anything in parts
