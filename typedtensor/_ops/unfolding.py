@@ -157,7 +157,7 @@ def _convolve_mirrored(
         before = axis.extent - 1 - axis.before
         axes.append(axis._replace(before=before, after=wanted - count + axis.before))
     mirrored = weight.reshape(groups, -1, *weight.shape[1:])[..., ::-1, ::-1].swapaxes(1, 2)
-    mirrored = mirrored.reshape(-1, *mirrored.shape[2:])
+    mirrored = mirrored.copy().reshape(-1, *mirrored.shape[2:])  # BLAS cannot read backwards.
     return convolve(xp, Geometry.of(*axes, groups=groups), y, mirrored)
 
 

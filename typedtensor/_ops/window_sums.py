@@ -62,9 +62,8 @@ class WindowSpread(Composite):
         shape = replaced(y.shape, self.position, self.size)
         if self.axis.tiles(self.size):
             count = y.shape[self.position]
-            single, tiled = (
-                replaced(shape, self.position, count, n) for n in (1, self.axis.kernel)
-            )
+            single = replaced(shape, self.position, count, 1)
+            tiled = replaced(shape, self.position, count, self.axis.kernel)
             return y.reshape(*single).broadcast_to(*tiled).reshape(*shape)
         moves = taps(self.axis, self.size)
         return reduce(add, [shifted(y, self.position, t.windows, t.places, shape) for t in moves])

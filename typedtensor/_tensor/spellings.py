@@ -155,9 +155,7 @@ FUNCTIONS: Final = for_each_name(
     }
 )
 
-GRADIENTS: Final = for_each_name(
-    {"items keys values": "`grads.of(model)` is a dict of them by name"}
-)
+GRADIENTS: Final = for_each_name({"items keys values": "`grads.of(model)` gives them by name"})
 
 explains_keywords: Final = Calls(KEYWORDS, USAGE).explained
 
