@@ -106,7 +106,9 @@ def length(span: Span, size: Dim) -> Dim:
 def _bound(given: Dim | None, size: Dim, default: Dim, lowest: int) -> Dim:
     if given is None:
         return default
-    position = given + size if _is_negative(given) else given
+    # Whoever writes `x[: -(k - 1)]` means a `k` above 1.
+    from_end = _is_negative(given - 1 if isinstance(given, Polynomial) else given)
+    position = given + size if from_end else given
     if _is_negative(position):
         return lowest
     return size + lowest if _is_negative(size + lowest - position) else position

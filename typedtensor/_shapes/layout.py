@@ -8,6 +8,7 @@ from .dims import (
     Shape,
     Unknown,
     assume_exact,
+    cancelled,
     differ,
     exact_quotient,
     product,
@@ -30,11 +31,12 @@ def reshape(x: Spec, *sizes: Dim) -> Spec:
     if len(given) < len(sizes) - 1:
         raise ShapeError(f"{refusal}: only one size can be -1")
     need_sizes("reshape", given)
-    have, want = assume_exact(product(x.shape)), assume_exact(product(given))
+    have, want = product(x.shape), product(given)
     if len(given) < len(sizes):
         rest = _remaining(refusal, have, want)
         sizes = tuple(rest if size == -1 else size for size in sizes)
     elif differ(have, want):
+        have, want = assume_exact(have), assume_exact(want)
         raise ShapeError(f"{refusal}: {have} elements are not {want}; -1 stands for the rest")
     if (moved := _carried_variable(x.shape, sizes)) is not None:
         raise ShapeError(
@@ -49,6 +51,9 @@ def _remaining(refusal: str, have: Dim, want: Dim) -> Dim:
         raise ShapeError(f"{refusal}: beside a size of 0, -1 could be anything")
     if isinstance(have, Unknown) or isinstance(want, Unknown):
         return UNKNOWN
+    if (rest := exact_quotient(have, want)) is not None:
+        return assume_exact(rest)
+    have, want = cancelled(assume_exact(have), assume_exact(want))
     if isinstance(have, int) and isinstance(want, int) and have % want:
         raise ShapeError(f"{refusal}: {have} elements are not a multiple of {want}")
     return have // want

@@ -25,8 +25,8 @@ def normalised_shape(op: str, normalized_shape: PerAxis) -> Shape:
 
 @rule_family("LayerNorm.__init__", "RMSNorm.__init__")
 def layer_sizes(name: str, normalized_shape: PerAxis) -> Shape:
-    """Only the last size is a type argument. Any before it are checked when the layer runs."""
-    return normalised_shape(layer_of(name), normalized_shape)[-1:]
+    """From the last size, which is the one type argument, to the first."""
+    return normalised_shape(layer_of(name), normalized_shape)[::-1]
 
 
 def _label(name: str, shape: Shape) -> str:
@@ -35,6 +35,10 @@ def _label(name: str, shape: Shape) -> str:
 
 
 @rule_family("LayerNorm.forward", "RMSNorm.forward")
+def normalised_by_layer(name: str, sizes: Shape, x: Spec) -> Spec:
+    return layer_normalised(name, sizes[::-1], x)
+
+
 def layer_normalised(name: str, sizes: Shape, x: Spec) -> Spec:
     layer, lead = _label(name, sizes), len(x.shape) - len(sizes)
     if lead < 0 or any(map(differ, x.shape[lead:], sizes)):

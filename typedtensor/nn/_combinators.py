@@ -113,6 +113,7 @@ class Chain(Numbered):
                 except ShapeError as error:
                     errors.append(error)
             if not results and inputs != _ANY_INPUT:
+                errors[0].args = (rules.for_any_input(str(errors[0])),)
                 self._place(errors[0], index)
                 raise errors[0]
             known = [result for result in results if result is not None]

@@ -17,6 +17,7 @@ from .._tensor.recording import RECORDER, Guard, Recorder, Register, live_float,
 from .._tensor.variables import Formula
 from ..nn._arguments import need_range
 from ..nn._holder import Holder
+from ..nn._module import Layer
 from ..nn._settings import need_count, need_number
 from ..nn._state import LoadReport, Staged, need_state
 from ..nn._variables import Variable, all_variables, by_name, distinct, is_variable, tag_of, walk
@@ -25,7 +26,7 @@ from ._packing import Pack, plan
 from ._slot import SCALAR, Settings, Slot, stage_count
 from ._spellings import ARGUMENTS, GROUPS, METHODS
 
-Model: TypeAlias = Holder | Mapping[str, Any]
+Model: TypeAlias = Holder | Layer[Any, Any] | Mapping[str, Any]
 Rate: TypeAlias = float | Callable[[int], float]
 Where: TypeAlias = int | Callable[[str, Variable], bool]
 Kind = TypeVar("Kind")
