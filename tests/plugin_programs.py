@@ -19,9 +19,13 @@ import typedtensor as tt
 from typedtensor import bf16, bool_, f32, f64, i32, i64, nn, u8
 """
 DTYPES = ["f32"] * 8 + ["f64", "bf16", "i64", "i64", "i32", "u8", "bool_"]
-UNARY = "relu exp tanh abs square sign gelu softmax cumsum tril flip clone trace trace detach"
-REDUCTIONS = "sum mean max min var norm argmax any logsumexp"
-OPERATORS = ["+", "-", "*", "/", "**", "<", "==", "&", "|"]
+UNARY = """relu exp tanh abs square sign gelu softmax cumsum tril flip clone trace trace detach
+sin cos log sigmoid sqrt rsqrt erf silu softplus leaky_relu log_softmax triu dropout log1p expm1
+floor ceil round isnan isfinite cumprod argsort sum_last_dim max_last_dim traced duplicate"""
+REDUCTIONS = "sum mean max min var std norm prod argmax argmin any all logsumexp"
+OPERATORS = ["+", "-", "*", "/", "**", "<", ">=", "==", "!=", "&", "|", "^"]
+ACTIVATIONS = "ReLU ReLU6 LeakyReLU ELU GELU SiLU Mish Sigmoid Tanh Softplus Dropout Identity"
+LOSSES = "mse_loss l1_loss huber_loss smooth_l1_loss kl_div binary_cross_entropy_with_logits"
 CODES = {tt.DTypeError: "dtype", tt.TapeError: "tape"}
 
 
@@ -33,6 +37,9 @@ class Writer:
 
     def pick(self, *options):
         return self.random.choice(options)
+
+    def flag(self):
+        return self.pick(True, False)
 
     def size(self):
         return self.pick(1, 1, 2, 2, 3, 4, 6)
@@ -57,7 +64,16 @@ class Writer:
 
     def first(self):
         shape = [self.size() for _ in range(self.pick(0, 1, 2, 2, 2, 3, 3, 4, 4))]
-        return self.fresh(shape, self.pick(*DTYPES))
+        dtype, size = self.pick(*DTYPES), self.written(self.size())
+        return self.pick(
+            *[self.fresh(shape, dtype)] * 12,
+            f"tt.{self.pick('rand', 'randn', 'zeros')}({self.sizes(shape)}dtype={dtype})",
+            f"tt.full({self.sizes(shape)}value={self.pick('2', '0.5', 'True')})",
+            f"tt.randint({self.sizes(shape)}high=2)",
+            f"tt.arange({self.pick(0, 1)}, {size}, {self.pick(1, 2)}, dtype={dtype})",
+            self.pick(f"tt.eye({size})", f"tt.linspace(0, 1, {size})", f"tt.randperm({size})"),
+            f"tt.tensor([[{self.pick('1', '1.5', 'True')}] * ({size}) for _ in range(2)])",
+        )
 
     def partner(self, x):
         shape = [self.pick(size, size, 1) for size in x.shape][self.pick(0, 0, 1, 2) :]
@@ -66,7 +82,7 @@ class Writer:
     def expression(self):
         name = self.pick(*self.tensors, list(self.tensors)[-1])
         kinds = self.elementwise, self.reduction, self.layout, self.indexing, self.joining
-        kinds += self.product, self.layer, self.loss
+        kinds += self.product, self.layer, self.sliding, self.loss
         return self.pick(*kinds)(name, self.tensors[name])
 
     def elementwise(self, v, x):
@@ -79,20 +95,26 @@ class Writer:
             f"{v} {operator} {scalar}",
             f"{scalar} {self.pick('+', '-', '*', '/')} {v}",
             self.pick(f"-{v}", f"~{v}", f"abs({v})", f"tt.zeros_like({v})", f"tt.randn_like({v})"),
+            f"{v} {self.pick('//', '%')} {self.pick('2', '0.5', self.fresh(x.shape[1:], x.dtype))}",
             f"{v}.astype({self.pick(*DTYPES)})",
+            f"{v}.clamp({self.pick('min', 'max')}={self.pick(scalar, other)})",
+            f"nn.{self.pick(*ACTIVATIONS.split())}()({v})",
+            f"nn.{self.pick('Softmax', 'LogSoftmax')}({self.axis(x)})({v})",
             f"tt.where({self.fresh(x.shape[1:], 'bool_')}, {v}, {self.pick(other, '0')})",
             f"{v}.masked_fill({self.fresh(x.shape[-1:], 'bool_')}, 1)",
-            f"tt.maximum({v}, {other})",
+            f"tt.{self.pick('maximum', 'minimum')}({v}, {other})",
             f"{v}.tape_like({other})",
         )
 
     def reduction(self, v, x):
         axis = self.pick(self.axis(x), self.axis(x), None, (0, self.axis(x)))
         name = self.pick(*REDUCTIONS.split())
-        axis = self.axis(x) if name == "argmax" else axis
+        axis = self.axis(x) if name.startswith("arg") else axis
         return self.pick(
-            f"{v}.{name}(axis={axis}, keepdims={self.pick(True, False)})",
+            f"{v}.{name}(axis={axis}, keepdims={self.flag()})",
             f"{v}.{name}()",
+            f"{v}.{self.pick('cumsum', 'cumprod', 'argsort', 'softmax', 'flip')}({self.axis(x)})",
+            f"{v}.sort({self.axis(x)}).{self.pick('values', 'indices')}",
             f"{v}.topk({self.pick(1, 2)}, axis={self.axis(x)}).{self.pick('values', 'indices')}",
         )
 
@@ -109,7 +131,11 @@ class Writer:
             f"{v}.unsqueeze({self.axis(x, 1)})",
             f"{v}.{self.pick('T', 'mT')}",
             f"{v}.broadcast_to(2, {self.sizes(x.shape)})",
-            f"{v}.pad((1, {self.pick(0, 2)}))",
+            f"{v}.pad((1, {self.pick(0, 2)}), mode={self.pick('constant', 'reflect')!r})",
+            f"{v}.roll(1, {self.axis(x)})",
+            f"{v}.tile({self.sizes([self.pick(1, 2)] * self.pick(1, 2, 3))})",
+            f"{v}.repeat_interleave(2, axis={self.pick(None, self.axis(x))})",
+            f"{v}.reshape({v}.numel(), *[1] * {v}.ndim)",
             f"tt.rearrange({v}, '... (a b) -> b ... a', b={self.pick(1, 2)})",
         )
 
@@ -120,7 +146,15 @@ class Writer:
         if self.pick(True, False, False):
             key.insert(self.random.randrange(len(key) + 1), "...")
         gathered = f"tt.zeros({self.sizes(x.shape[:-1])}1, dtype=i64)"
-        return self.pick(*[f"{v}[{', '.join(key)}]"] * 4, f"{v}.gather({gathered})")
+        source = self.fresh((*x.shape[:-1], 1), x.dtype)
+        return self.pick(
+            *[f"{v}[{', '.join(key)}]"] * 8,
+            f"{v}.gather({gathered})",
+            f"{v}.gather_last_dim(tt.zeros({self.sizes(x.shape[:-1])}dtype=i64))",
+            f"{v}.scatter_add({gathered}, {source})",
+            f"{v}.with_slice({source}, axis=-1, start={self.pick(0, 1)})",
+            f"tt.data.one_hot(tt.zeros_like({v}), {self.written(self.size())})",
+        )
 
     def joining(self, v, x):
         other = self.pick(self.fresh(x.shape, x.dtype), v)
@@ -129,6 +163,8 @@ class Writer:
             f"tt.stack(({other}, {v}, {v}), axis={self.axis(x, 1)})",
             f"{v}.split({self.pick(1, 2, 4)}, axis={self.axis(x)})[-1]",
             f"{v}.chunk({self.pick(1, 2)}, axis={self.axis(x)})[0]",
+            f"{v}.unbind({self.axis(x)})[-1]",
+            f"tt.concat([{v}] + [{other} for _ in range({self.pick(1, 2)})], {self.axis(x)})",
         )
 
     def product(self, v, x):
@@ -143,33 +179,61 @@ class Writer:
     def layer(self, v, x):
         if x.dtype is not tt.f32:  # A parameter's dtype is not known statically.
             return f"{v}.astype(f32)"
-        channels, _, last = (self.written(size) for size in (2, 2, 2, *x.shape)[-3:])
-        kernel, stride, hidden = self.pick(1, 2, 3), self.pick(1, 2), self.size()
+        before, last = (self.written(size) for size in (2, 2, *x.shape)[-2:])
+        channels, hidden = self.written((*x.shape, 2, 2)[1]), self.size()
         layers = [
             f"nn.Linear({last}, {hidden})",
-            f"nn.LayerNorm({last})",
+            f"nn.{self.pick('LayerNorm', 'RMSNorm')}({self.pick(last, f'({before}, {last})')})",
+            f"nn.GroupNorm({self.pick(1, 2)}, {channels})",
+            f"nn.BatchNorm{self.pick(1, 2, 3)}d({channels}).eval()",
+            f"nn.PReLU({channels})",
+            f"nn.MultiheadAttention({last}, {self.pick(1, 2)})",
+            f"nn.TransformerEncoderLayer({last}, {self.pick(1, 2)}, 4)",
+            f"nn.GRUCell({last}, {hidden})",
             f"nn.Sequential(nn.Linear({last}, {hidden}), nn.ReLU(), "
             f"nn.Linear({self.written(hidden)}, 2))",
             f"nn.Residual(nn.Linear({last}, {last}))",
             "nn.Flatten()",
         ]
-        if x.ndim > 2:
-            layers += [
-                f"nn.Conv2d({channels}, 2, {kernel}, stride={stride}, padding={self.pick(0, 1)})",
-                f"nn.ConvTranspose2d({channels}, 2, ({kernel}, 2), stride={stride})",
-                f"nn.MaxPool2d({kernel}, ceil_mode={self.pick(True, False)})",
-                f"nn.AdaptiveAvgPool2d({hidden})",
-                f"nn.Upsample(scale_factor={stride})",
-            ]
-        # What a layer gives without a tape is cut, which only the run time knows.
-        return f"{self.pick(*layers)}({v}){'' if x._owns_tape else '.detach()'}"
+        rnn = f"nn.{self.pick('GRU', 'LSTM')}({last}, {hidden}, bidirectional={self.flag()})"
+        results = [f"{layer}({v})" for layer in layers]
+        return self.uncut(self.pick(*results, f"{rnn}({v})[0]"), x)
+
+    def sliding(self, v, x):
+        if x.dtype is not tt.f32:
+            return f"{v}.astype(f32)"
+        rank = self.near(min(max(x.ndim - self.pick(1, 2, 2), 1), 3)) % 4 or 1
+        channels = self.written((2, 2, 2, 2, *x.shape)[-rank - 1])
+        kernel, stride, padding = self.pick(1, 2, 3), self.pick(1, 2), self.pick(0, 0, 1)
+        options = self.pick(f"stride={stride}", f"dilation={stride}", f"groups={stride}")
+        weight = self.fresh((2, (2, 2, 2, 2, *x.shape)[-rank - 1], *[kernel] * rank), "f32")
+        pool = self.pick("Max", "Avg")
+        layer = self.pick(
+            f"nn.Conv{rank}d({channels}, 2, {kernel}, {options}, padding={padding})",
+            f"nn.Conv{rank}d({channels}, 2, {kernel}, {options}, padding='same')",
+            f"nn.ConvTranspose{rank}d({channels}, 2, {(kernel, 2, 1)[:rank]}, {options})",
+            f"nn.{pool}Pool{rank}d({kernel}, {stride}, {padding}, ceil_mode={self.flag()})",
+            f"nn.Adaptive{pool}Pool{rank}d({self.size()})",
+            f"nn.Upsample(scale_factor={stride})",
+        )
+        return self.pick(
+            *[self.uncut(f"{layer}({v})", x)] * 6,
+            f"nn.conv{rank}d({v}, {weight}, stride={stride}, padding={padding})",
+            f"nn.{pool.lower()}_pool{rank}d({v}, {kernel})",
+            f"nn.interpolate({v}, size={self.size()})",
+        )
+
+    def uncut(self, result, x):
+        """What a layer gives without a tape is cut, which only the run time knows."""
+        return result if x._owns_tape else f"{result}.detach()"
 
     def loss(self, v, x):
-        reduction = self.pick("'mean'", "'none'")
+        loss, reduction = self.pick(*LOSSES.split()), self.pick("'mean'", "'none'")
         labels = f"tt.zeros({self.sizes(x.shape[:-1])}dtype={self.pick('i64', 'i64', 'f32')})"
         return self.pick(
-            f"nn.mse_loss({v}, {self.fresh(x.shape, x.dtype)}, reduction={reduction})",
-            f"nn.cross_entropy({v}, {labels}, reduction={reduction})",
+            f"nn.{loss}({v}, {self.fresh(x.shape, x.dtype)}, reduction={reduction})",
+            f"nn.{self.pick('cross_entropy', 'nll_loss')}({v}, {labels}, reduction={reduction})",
+            f"nn.embedding({labels}, {v})",
             f"({self.pick(v, f'{v}.sum()')}.backward(keep=True), {v})[1]",
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ from ._probing import MISTAKES
 from ._reader import Reader
 from ._static import ANY_TENSOR
 from ._types import MODULE, TENSOR, is_ours, members
-from ._values import Value, tensors_in
+from ._values import Either, Value, tensors_in
 
 
 class Outcome(NamedTuple):
@@ -152,7 +153,9 @@ def whole_receiver(call: Call, receiver: Argument) -> Value:
         whole = call.reader.stored(written)
         if isinstance(whole, UnionType) and receiver.type in members(whole):
             tensors = [member for member in members(whole) if call.codec.tensor(member)]
-            return call.reader.of_type(UnionType.make_union(tensors))
+            value = call.reader.of_type(UnionType.make_union(tensors))
+            is_late = isinstance(value, Either) and call.reader.definitions.follows_a_loop(written)
+            return replace(value, is_after_loop=True) if is_late else value
     return receiver.value
 
 

@@ -10,7 +10,7 @@ from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.nodes import Expression, MemberExpr, NameExpr, Statement, TypeInfo, Var
 from mypy.server.subexpr import get_subexpressions
-from mypy.types import Instance, get_proper_type
+from mypy.types import Instance, get_proper_type, is_named_instance
 
 How: TypeAlias = Literal["assign", "append", "extend", "replace an item", "otherwise"]
 Path: TypeAlias = tuple[Statement, ...]
@@ -20,6 +20,8 @@ _ADDING: Final[dict[str, How]] = {
     "extend": "extend",
     "insert": "replace an item",
 }
+_CHANGEABLE: Final = ("builtins.list", "typing.Generator")
+_READERS: Final = ("typedtensor.", "builtins.", "math.", "numpy.")
 
 
 class Store(NamedTuple):
@@ -96,20 +98,42 @@ class Definitions:
         if any(store.how not in ("append", "extend") for store in stores[1:]):
             return []
         declared = get_proper_type(variable.type)
-        is_list = isinstance(declared, Instance) and declared.type.fullname == "builtins.list"
+        if not isinstance(declared, Instance) or declared.type.fullname not in _CHANGEABLE:
+            return stores
         key = variable.name if variable.info else variable
-        return [] if is_list and key in self._with_other_methods else stores
+        changed, lent = self._exposed
+        # Whoever is lent a list of sizes only reads it.
+        holds_sizes = is_named_instance(declared.args[0], "builtins.int")
+        return [] if key in changed or (key in lent and not holds_sizes) else stores
+
+    def follows_a_loop(self, name: Expression) -> bool:
+        """Whether a loop that assigns this name is over by here. mypy allows it to run no round."""
+        variable = name.node if isinstance(name, NameExpr) else None
+        return any(
+            isinstance(around, (nodes.ForStmt, nodes.WhileStmt))
+            and (around.end_line or 0) < name.line
+            for store in (self.stores.get(variable, ()) if isinstance(variable, Var) else ())
+            for around in store.path[:-1]
+        )
 
     @cached_property
-    def _with_other_methods(self) -> set[object]:
-        """The variables, and the attributes by name, of which some unrecorded method is used."""
+    def _exposed(self) -> tuple[set[object], set[object]]:
+        """The variables, and the attributes by name, that may change where no store shows it:
+        by some other method or under another name, or in a function that they are passed to."""
         recorded = {store.target for stores in self.stores.values() for store in stores}
-        holders = [x.expr for x in get_subexpressions(self._tree) if isinstance(x, MemberExpr)]
-        return {
-            x.name if isinstance(x, MemberExpr) else x.node
-            for x in holders
-            if isinstance(x, (NameExpr, MemberExpr)) and x not in recorded
-        }
+        used: list[Expression] = []
+        passed: list[Expression] = []
+        for expr in get_subexpressions(self._tree):
+            if isinstance(expr, MemberExpr) and expr.expr not in recorded:
+                used.append(expr.expr)
+            elif isinstance(expr, nodes.CallExpr) and not _only_reads(expr.callee):
+                pairs = zip(expr.args, expr.arg_kinds, strict=True)
+                passed += [arg for arg, kind in pairs if not kind.is_star()]
+        changed = _keys(used)
+        for stores in self.stores.values():
+            if len(stores) > 1 or _keys([stores[0].target]) & changed:
+                used += [x.source for x in stores if x.how == "assign" and x.source]
+        return _keys(used), _keys(passed)
 
     def _scan(self, path: Path, owner: TypeInfo | None) -> None:
         statement = path[-1]
@@ -172,6 +196,15 @@ class Definitions:
             whole._replace(target=target, part=i if i < star else rest if i == star else i - count)
             for i, target in enumerate(targets)
         ]
+
+
+def _only_reads(function: Expression) -> bool:
+    name = function.fullname if isinstance(function, nodes.RefExpr) else ""
+    return name.startswith(_READERS) and name != "builtins.next"
+
+
+def _keys(names: list[Expression]) -> set[object]:
+    return {x.name if isinstance(x, MemberExpr) else getattr(x, "node", None) for x in names}
 
 
 def _is_in_class_body(path: Path) -> bool:

@@ -19,7 +19,7 @@ from .._shapes.dims import Symbol
 from ._call import Argument, Call
 from ._matching import Matcher
 from ._probing import MISTAKES
-from ._static import ANY_AXES, Static, merged, surely_distinct
+from ._static import ANY_AXES, Static, merged
 from ._types import (
     DTYPE,
     LAYER,
@@ -35,7 +35,7 @@ from ._types import (
     unknown,
     walk,
 )
-from ._values import ANYTHING, DTypeValue, is_dim, is_fixed, tensors_in
+from ._values import ANYTHING, DTypeValue, Value, is_dim, is_fixed, tensors_in
 
 _SEQUENCES: Final = frozenset(
     ("builtins.list", "builtins.tuple", "typing.Sequence", "typing.Iterable", "typing.Collection")
@@ -139,7 +139,7 @@ class Binder:
         formal = get_proper_type(formal)
         needed = self._codec.tensor(formal)
         if needed is not None:
-            self._match_tensor(needed, tensors_in(argument.value), where)
+            self._match_tensor(needed, argument.value, where)
             if isinstance(formal, types.TypeVarType):
                 self._match_whole(formal, argument)
         elif _is_size(formal):
@@ -177,7 +177,8 @@ class Binder:
         if name in self._variables and uses == 1 and tensors_in(argument.value):
             self._whole[name] = argument.type
 
-    def _match_tensor(self, needed: Static, options: list[Static], where: str) -> None:
+    def _match_tensor(self, needed: Static, given: Value, where: str) -> None:
+        options = tensors_in(given)
         if len(options) > 1:
             fitting, errors = [], []
             for option in options:
@@ -186,7 +187,7 @@ class Binder:
                     fitting.append(option)
                 except MISTAKES as error:
                     errors.append(error)
-            if errors and (not fitting or surely_distinct(options)):
+            if errors and (not fitting or given.must_all_fit):
                 raise errors[0]
             options = fitting
         if options:

@@ -28,10 +28,14 @@ class Foreign(Exception):
 
 @dataclass
 class Comparer:
-    """`find` gives the class of this name, if it is a module or has sizes as type arguments."""
+    """`find` gives the class of this name, if it is a module or has sizes as type arguments.
+
+    `is_after_loop` tells whether the line reads a variable that an earlier loop assigns.
+    """
 
     codec: Codec
     find: Callable[[str], TypeInfo | None]
+    is_after_loop: Callable[[], bool]
 
     def compare(self, got: str, needed: str, where: str) -> None:
         """Return if they fit. Otherwise raise the error about a tensor or a size, or `Foreign`."""
@@ -115,20 +119,23 @@ class Comparer:
 
     def _each(self, options: list[ast.expr], needed: ast.expr, where: str) -> None:
         """A variable that a loop assigns also has the type from before the loop. That one may lack
-        the tape, or, if the loop leaves a size unknown, have another size."""
+        the tape, or, if the loop changes a size, have another size."""
         failures = [self._failure(option, needed, where) for option in options]
         errors = [failure for failure in failures if failure is not None]
         tensors = [x for option in options if (x := _tensor(option)) is not None]
         if any(isinstance(error, Foreign) for error in errors):
             raise Foreign
         if None in failures:
-            if any(x.has_unknown_size for x in tensors):
+            if any(x.has_unknown_size for x in tensors) or self._differ_by_loop(tensors):
                 return
             errors = [
                 e for e in errors if not isinstance(e, TapeError) or "gets NoTape" not in str(e)
             ]
         if errors:
             raise errors[0]
+
+    def _differ_by_loop(self, tensors: list[Static]) -> bool:
+        return len({x.shape for x in tensors}) > 1 and self.is_after_loop()
 
 
 def _options(node: ast.expr) -> list[ast.expr]:

@@ -14,8 +14,8 @@ from typing import Any, Final, TypeAlias
 from .._shapes.dims import UNKNOWN, Dim, Polynomial, Symbol, substitute, symbol
 from .._shapes.errors import ShapeError, TypedTensorError
 from .._shapes.spec import Spec
-from ._static import Axes, Run, Static, joint_tape, merged, surely_distinct
-from ._values import DTypeValue, Either, Value, is_dim, tensors_in
+from ._static import Axes, Run, Static, joint_tape, merged
+from ._values import DTypeValue, Either, Value, is_dim
 
 MISTAKES: Final = (TypedTensorError, IndexError)
 """What a rule raises for a program that is wrong."""
@@ -44,8 +44,8 @@ def probe(rule: Rule, arguments: tuple[Value, ...]) -> Value:
         except MISTAKES as error:
             errors.append(error)
     unions = [leaf for leaf in _leaves(arguments) if isinstance(leaf, Either)]
-    if errors and (not answers or (len(unions) == 1 and surely_distinct(tensors_in(unions[0])))):
-        raise errors[0]
+    if errors and (not answers or (len(unions) == 1 and unions[0].must_all_fit)):
+        raise errors[-1 if any(union.is_after_loop for union in unions) else 0]
     return merged_answers(answers)
 
 

@@ -44,7 +44,7 @@ from ._values import (
 
 LITERALS: Final = (nodes.IntExpr, nodes.FloatExpr, nodes.StrExpr)
 
-_TOLD_BY_TYPE: Final = (int, Polynomial, str, bool, DTypeValue, LayerValue)
+_TOLD_BY_TYPE: Final = (Static, int, Polynomial, str, bool, DTypeValue, LayerValue)
 _JUMPS: Final = (nodes.BreakStmt, nodes.ContinueStmt)
 _CONSTANTS: Final = {"builtins.True": True, "builtins.False": False, "builtins.None": None}
 _NUMPY_DTYPES: Final = {
@@ -111,7 +111,9 @@ class Reader:
         typed = self.of_type(stored)
         if isinstance(typed, Static) and typed.has_unknown_size and not self.codec.tensor(stored):
             return replace(typed, shape=self._array_shape(expr) or typed.shape)
-        if type(typed) in _TOLD_BY_TYPE or tensors_in(typed):
+        if isinstance(typed, Either) and tensors_in(typed):
+            return replace(typed, is_after_loop=self.definitions.follows_a_loop(expr))
+        if type(typed) in _TOLD_BY_TYPE:
             return typed
         return _better(self._follow(expr), typed)
 
@@ -333,6 +335,8 @@ def _better(followed: Value, typed: Value) -> Value:
     if not isinstance(followed, tuple) or not isinstance(typed, tuple):
         return followed
     if len(typed) == 1 and isinstance(typed[0], Many):
+        if not followed:
+            return typed  # Something else must be filling it.
         return tuple(
             Many(_better(x.item, typed[0].item), x.count)
             if isinstance(x, Many)

@@ -15,10 +15,11 @@ from mypy import errorcodes as codes
 from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
 from mypy.errors import ErrorInfo, Errors, ErrorWatcher
-from mypy.nodes import FuncDef
+from mypy.nodes import FuncDef, MemberExpr, NameExpr
 
 from .._shapes.errors import TypedTensorError
 from . import _counts, _unlike
+from ._definitions import expressions_on, spans
 from ._guards import is_guarded
 from ._messages import CODES, SHAPE, code_of
 from ._printed import Comparer, Foreign
@@ -33,8 +34,8 @@ _MISMATCHES: Final = [
         rf'Incompatible types in "yield" \(actual type {_GOT}, expected type {_NEEDED}\)': (
             "{0}: what is yielded"
         ),
-        rf"Incompatible types in assignment \(expression has type {_GOT}, (?P<a>variable|target) "
-        rf"has type {_NEEDED}\)": "the {a}",
+        rf"Incompatible types in assignment \(expression has type {_GOT}, (?:variable|target) "
+        rf"has type {_NEEDED}\)": "{1}",
         rf'Argument "?(?P<a>\w+)"? to "(?P<b>[^"]+)"(?: of "[^"]+")? has incompatible type {_GOT}; '
         rf"expected {_NEEDED}": "{b}: argument {a}",
         rf"List item (?P<a>\d+) has incompatible type {_GOT}; expected {_NEEDED}": "list item {a}",
@@ -108,7 +109,13 @@ class Rewording:
     def _reword(self, reader: Reader, file: str, info: ErrorInfo) -> bool:
         """Whether the error is needless. If not, it may be changed."""
         message = info.message
-        comparer = Comparer(reader.codec, partial(self._names.sized_class, reader.checker.tree))
+        comparer = Comparer(
+            reader.codec,
+            partial(self._names.sized_class, reader.checker.tree),
+            lambda: any(
+                map(reader.definitions.follows_a_loop, expressions_on(reader.checker, info.line))
+            ),
+        )
         if info.code == codes.ASSERT_TYPE:
             return self._is_as_asserted(comparer, file, message)
         if info.code == codes.OVERRIDE and _OWN_FORWARD.search(message):
@@ -135,7 +142,7 @@ class Rewording:
             return True
         if info.code in _FOLLOWING and any(old.line == info.line for old in self._ours_in(file)):
             return True
-        return _is_no_mismatch(comparer, _function_name(reader.checker, info), info)
+        return _is_no_mismatch(comparer, reader, info)
 
     def _is_as_asserted(self, comparer: Comparer, file: str, message: str) -> bool:
         """Whether it follows from an earlier mistake, or is a division that comes out even."""
@@ -153,13 +160,14 @@ class Rewording:
         return True
 
 
-def _is_no_mismatch(comparer: Comparer, function: str, info: ErrorInfo) -> bool:
+def _is_no_mismatch(comparer: Comparer, reader: Reader, info: ErrorInfo) -> bool:
     """Whether the error's two types fit after all. If their tensors do not, it says how."""
     for pattern, where in _MISMATCHES:
         if (found := pattern.fullmatch(info.message)) is None:
             continue
+        names = _function_name(reader.checker, info), _target_name(reader, info.line)
         try:
-            place = where.format(function, **found.groupdict())
+            place = where.format(*names, **found.groupdict())
             comparer.compare(found["got"], found["needed"], place)
         except TypedTensorError as error:
             info.message, info.code = str(error), code_of(error)
@@ -168,6 +176,16 @@ def _is_no_mismatch(comparer: Comparer, function: str, info: ErrorInfo) -> bool:
             return False
         return found["got"] != found["needed"]
     return False
+
+
+def _target_name(reader: Reader, line: int) -> str:
+    """What the assignment on this line assigns to."""
+    stores = (store for found in reader.definitions.stores.values() for store in found)
+    here = [store for store in stores if store.how != "otherwise" and spans(store.path[-1], line)]
+    if len(here) != 1 or not isinstance(target := here[0].target, (NameExpr, MemberExpr)):
+        return "the target"
+    name = f"`{'self.' * isinstance(target, MemberExpr)}{target.name}`"
+    return name if here[0].how != "replace an item" else f"an item of {name}"
 
 
 def _function_name(checker: TypeChecker, info: ErrorInfo) -> str:

@@ -73,15 +73,17 @@ def parameters(name: str) -> tuple[Parameter, ...]:
 
 def fallback(name: str, values: list[Value]) -> Value:
     """The answer when the rule cannot be asked, or has refused."""
-    returned = _hints(name).get("return")
     tapes = [x.tape for value in values for x in tensors_in(value)]
     tensor = Static(tape=joint_tape(tapes) if ANYTHING not in values and tapes else None)
-    if returned is Spec:
-        return tensor
-    items = get_args(returned)
-    if items and all(item is Spec for item in items):
-        return (tensor,) * len(items)
-    return (tensor, ...) if Spec in _classes(returned) else ANYTHING
+
+    def like(hint: object) -> Value:
+        if hint is Spec:
+            return tensor
+        if get_origin(hint) is not tuple or Spec not in _classes(hint):
+            return ANYTHING  # It may be a tensor or a tuple, as attention's is.
+        return (tensor, ...) if ... in get_args(hint) else tuple(map(like, get_args(hint)))
+
+    return like(_hints(name).get("return"))
 
 
 def bind(name: str, call: Call, *leading: Value) -> dict[str, Value]:
@@ -183,7 +185,7 @@ def _prepared(value: Value, p: Parameter) -> Value:
             raise Unfollowed
         return _prepared_tuple(value, p)
     if isinstance(value, Either):
-        return Either(tuple(_prepared(option, p) for option in value.options))
+        return replace(value, options=tuple(_prepared(option, p) for option in value.options))
     if is_dim(value) and not isinstance(value, int):
         return value if p.admits(Polynomial) else _stand_in(p, 1)
     if value is ANYTHING and p.admits(Polynomial):

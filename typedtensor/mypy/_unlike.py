@@ -31,6 +31,7 @@ from mypy.types import (
     get_proper_type,
 )
 
+from .._shapes.dims import UNKNOWN
 from ._definitions import Store, expressions_on, spans
 from ._reader import Reader
 from ._static import merged
@@ -54,15 +55,26 @@ def explains(reader: Reader, info: ErrorInfo) -> bool:
         for variable, stores in reader.definitions.stores.items()
         for store in stores[1:]
         if spans(store.path[-1], info.line) and variable.is_inferred
-        if store.how != "assign" or (info.code == codes.ASSIGNMENT and _is_made(reader, variable))
+        if store.how != "assign"
+        or (info.code == codes.ASSIGNMENT and _may_vary(reader, variable, store))
     ]
     return any(widened)
 
 
-def _is_made(reader: Reader, variable: Var) -> bool:
-    """Whether this is still the function that first gave the variable a value."""
+def _may_vary(reader: Reader, variable: Var, store: Store) -> bool:
+    """Whether an assignment is meant to change the type: in the function that made the variable,
+    or for a state that gains a tape or grows along one axis. Parameters and buffers do neither."""
+    first = reader.definitions.stores[variable][0]
     function: object = reader.checker.scope.current_function()
-    return function in reader.definitions.stores[variable][0].path
+    if function in first.path:
+        return True
+    if variable.info and variable.info.defn not in store.path:
+        return False
+    old, new = (x.source and reader.codec.tensor(reader.stored(x.source)) for x in (first, store))
+    if not old or not new or old.dtype is None or len(old.shape) != len(new.shape):
+        return False
+    changed = [a for a, b in zip(old.shape, new.shape, strict=True) if a not in (b, 0, UNKNOWN)]
+    return len(changed) <= 1 and new.dtype in (old.dtype, None)
 
 
 def _widen(reader: Reader, variable: Var, store: Store) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from .._shapes.dims import UNKNOWN, Dim, Polynomial, Unknown
-from ._static import Marker, Run, Static, merged
+from ._static import Marker, Run, Static, merged, surely_distinct
 
 if TYPE_CHECKING:
     from mypy.types import Instance
@@ -39,9 +39,14 @@ class LayerValue(Opaque):
 
 @dataclass(frozen=True)
 class Either:
-    """One of several values."""
+    """One of several values. After a loop, one of them is only what it was before the loop."""
 
     options: tuple[Value, ...]
+    is_after_loop: bool = False
+
+    @property
+    def must_all_fit(self) -> bool:
+        return not self.is_after_loop and surely_distinct(tensors_in(self))
 
 
 @dataclass(frozen=True)
