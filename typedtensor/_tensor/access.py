@@ -14,6 +14,7 @@ from .._ops.arithmetic import Cast
 from .._ops.base import Concrete, Value, from_host, mixed_devices
 from .._ops.transfer import Transfer
 from .._shapes import elementwise as rules
+from .._shapes.advice import ATTRIBUTES
 from .._shapes.dims import product
 from .._shapes.dtypes import need_integer
 from .._shapes.errors import ConfigError, DeviceError, GraphError, ShapeError, TapeError
@@ -25,7 +26,7 @@ from .distributions import Distribution
 from .explaining import explains_attributes
 from .history import Leaf, Step
 from .recording import RECORDER, live, read, write
-from .spellings import ATTRIBUTES, explain_data, methods_explain_keywords
+from .spellings import explain_data, methods_explain_keywords
 
 _DELEGATING: Final = "all amax amin any max mean min prod std sum var".split()  # noqa: SIM905
 """NumPy's functions that would call the method of their name, with arguments that it lacks."""

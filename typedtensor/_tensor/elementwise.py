@@ -178,6 +178,7 @@ class Elementwise(Core):
         >>> tt.tensor([-3.0, 0.5]).clamp(0.0, 1.0).tolist()
         [0.0, 0.5]
         """
+        rules.numeric("clamp", self._spec)
         bounds = [need_operand("clamp", bound, self) for bound in (min, max) if bound is not None]
         if not bounds:
             raise ConfigError("clamp needs a `min`, a `max` or both")

@@ -6,21 +6,16 @@ All of it is attached at run time, so that type checkers still report these as m
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
+from .._shapes.advice import Advice
 from .._shapes.errors import brief
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
-Advice: TypeAlias = Mapping[str, str]
-
-
-def for_each_name(advice: Advice) -> dict[str, str]:
-    """A table whose keys list several names, with an entry for each name."""
-    return {name: text for names, text in advice.items() for name in names.split()}
 
 
 class Calls(NamedTuple):
@@ -103,9 +98,3 @@ def explains_attributes(subject: str, advice: Advice) -> Callable[[C], C]:
         return cls
 
     return decorate
-
-
-def missing_from(module: str, name: str, advice: str | None) -> NoReturn:
-    """What a module's `__getattr__` does."""
-    missing = f"module {module!r} has no attribute {name!r}"
-    raise AttributeError(f"{missing}; {advice}" if advice else missing)

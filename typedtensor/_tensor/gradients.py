@@ -11,6 +11,7 @@ from .._ops.arithmetic import Extremum
 from .._ops.base import Value, scalar
 from .._ops.functions import Sqrt
 from .._ops.live import as_float, is_live
+from .._shapes.advice import GRADIENTS
 from .._shapes.dtypes import HALVES
 from .._shapes.errors import DTypeError, TapeError
 from .backward import Deferred, Totals
@@ -19,7 +20,6 @@ from .core import Core, need_tensor, wrap
 from .explaining import explains_attributes
 from .history import Leaf
 from .recording import fresh, read, require
-from .spellings import GRADIENTS
 
 
 class HasParameters(Protocol):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVa
 
 from .._shapes.errors import TapeError
 from .._shapes.spec import RULES, Spec
+from .._shapes.training_advice import NN_METHODS
 from .._tensor.cell import CUT, HISTORY
 from .._tensor.core import Core, need_tensor
 from .._tensor.explaining import explains_attributes, is_unfit_call
@@ -15,7 +16,7 @@ from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._display import CALLS, default_label, describe, observed_call, summarize
 from ._holder import Holder, need_eager
 from ._html import tree_html
-from ._spellings import ARGUMENTS, METHODS
+from ._spellings import ARGUMENTS
 from ._types import Lead
 from ._variables import TAGS, buffer, distinct, is_variable, tag_of, walk
 from ._watching import ReadWatcher, watch
@@ -40,7 +41,7 @@ class Layer(Protocol[In, Out]):
     ) -> Tensor[tuple[*Lead, Out], Tp, DT]: ...
 
 
-@explains_attributes("a module", METHODS)
+@explains_attributes("a module", NN_METHODS)
 class Module(Holder):
     """Subclass it, assign layers and variables to attributes, and write `forward`.
 

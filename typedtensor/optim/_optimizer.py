@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from .._ops.base import Value
 from .._shapes.errors import ConfigError, DeviceError, DTypeError, TapeError
+from .._shapes.training_advice import GROUPS, OPTIM_METHODS
 from .._tensor.cell import DATA, HISTORY
 from .._tensor.core import Core, new
 from .._tensor.explaining import explains_attributes
@@ -24,7 +25,7 @@ from ..nn._variables import Variable, all_variables, by_name, distinct, is_varia
 from ..nn._watching import Same
 from ._packing import Pack, plan
 from ._slot import SCALAR, Settings, Slot, stage_count
-from ._spellings import ARGUMENTS, GROUPS, METHODS
+from ._spellings import ARGUMENTS
 
 Model: TypeAlias = Holder | Layer[Any, Any] | Mapping[str, Any]
 Rate: TypeAlias = float | Callable[[int], float]
@@ -63,7 +64,7 @@ def need_model(op: str, model: object) -> None:
         )
 
 
-@explains_attributes("an optimizer", METHODS)
+@explains_attributes("an optimizer", OPTIM_METHODS)
 class Optimizer:
     """The base of the optimizers. Parameters that the model gains later join at the next step."""
 

@@ -1,0 +1,168 @@
+"""What to write in place of PyTorch's or NumPy's names for things on tensors.
+
+It is here so that the run time and the mypy plugin can both give it.
+"""
+
+from collections.abc import Mapping
+from typing import Final, TypeAlias
+
+Advice: TypeAlias = Mapping[str, str]
+
+
+def for_each_name(advice: Advice) -> dict[str, str]:
+    """A table whose keys list several names, with an entry for each name."""
+    return {name: text for names, text in advice.items() for name in names.split()}
+
+
+_TRACE: Final = "`x = x.trace()` asks for a gradient, and `nn.parameter(x)` makes a parameter"
+_FREEZE: Final = "`layer.freeze()` stops a layer's training"
+_NUMPY: Final = "use NumPy's on `x.numpy()`, or a `tt.custom_op` if it needs a gradient"
+_DTYPES: Final = {
+    "float": "f32",
+    "double": "f64",
+    "half": "f16",
+    "bfloat16": "bf16",
+    "long": "i64",
+    "int": "i32",
+    "byte": "u8",
+    "bool": "bool_",
+}
+
+KEYWORDS: Final = for_each_name(
+    {
+        "dim dims axes": "write `axis=`",
+        "keepdim": "write `keepdims=`",
+        "start_dim end_dim": "write `start=` and `end=`",
+        "unbiased ddof": "write `correction=1` to divide by n - 1",
+        "shifts": "write `shift=`",
+        "generator key": "pass `rng=numpy.random.default_rng(seed)`",
+        "requires_grad": _TRACE,
+        "retain_graph": "write `keep=True`",
+        "create_graph": "`tt.grad(y, x)` gives a gradient that can be differentiated again",
+        "gradient grad_outputs": "multiply the result by those weights and `.sum()` it first",
+        "size shape": "each size is an argument, as in `tt.zeros(3, 4)`",
+        "fill_value": "write `value=`",
+        "dtype": "convert the tensor with `.astype(dtype)`",
+        "stable sorted": "leave it out, since the result is in order and ties keep theirs",
+        "non_blocking pin_memory memory_format layout": "leave it out",
+        "training": "it drops elements exactly when the tensor owns a tape",
+        "out inplace": "every op gives a new tensor, and `x.assign(result)` overwrites one",
+    }
+)
+
+USAGE: Final = {
+    "backward": "to weigh a result's elements, multiply it by the weights and `.sum()` it first",
+    "full": "write `tt.full(3, 4, value=1.0)`",
+    "norm": "it is Euclidean; write another as `(x.abs() ** p).sum(axis) ** (1 / p)`",
+    "randint": "write `tt.randint(3, 4, low=0, high=10)`",
+    "round": "for two decimals write `(x * 100).round() / 100`",
+    "squeeze": "name the axis, so that a batch of one keeps its rank",
+    "to": "it takes one device, and `.astype(dtype)` converts",
+    "where": "it takes `(mask, a, b)`; `tt.arange(len(mask))[mask]` gives the true positions",
+}
+
+ATTRIBUTES: Final = for_each_name(
+    {
+        "view view_as reshape_as unflatten": "use `.reshape`",
+        "ravel": "use `.flatten()`",
+        "transpose t movedim moveaxis": "use `.swapaxes(a, b)`, `.permute(...)`, `.T` or `.mT`",
+        "size nelement": "use `.shape`, `.shape[axis]` or `.numel()`",
+        "dim": "use `.ndim`",
+        "grad grad_fn": "gradients are a value: `grads = loss.backward()`, then `grads[x]`",
+        "register_hook": "`tt.grad(loss, x)` gives the gradient at any tensor on the way",
+        "requires_grad requires_grad_": f"{_TRACE}; {_FREEZE}",
+        "retain_grad": "`tt.grad(loss, x)` gives the gradient at any tensor on the way",
+        "freeze": f"{_FREEZE}, and an optimizer also takes a mapping of the parameters to train",
+        "contiguous": "leave it out, since `reshape` takes any layout",
+        "expand expand_as": "use `.broadcast_to(*sizes)`",
+        "repeat": "PyTorch's is `.tile(*counts)`, and NumPy's `.repeat_interleave(count, axis)`",
+        "type type_as": "use `.astype(dtype)`",
+        "cpu": 'use `.to("cpu")`, which `.numpy()`, `.item()` and `.tolist()` do not need',
+        "cuda": 'use `.to("cuda")`',
+        "is_cuda": 'use `x.device != "cpu"`',
+        "new_zeros new_ones new_full new_empty new_tensor": (
+            "pass `dtype=x.dtype, device=x.device` to `tt.zeros` and its kin"
+        ),
+        "pow": "use `**`",
+        "matmul mm bmm mv dot": "use `@`",
+        "outer": "use `a[:, None] * b[None]`",
+        "add sub mul div neg reciprocal": "use the operators `+ - * /`",
+        "floor_divide remainder fmod": "use `//` and `%`, which round down as in Python",
+        "eq ne lt le gt ge": "use the comparison operators",
+        "logical_and logical_or logical_xor logical_not": "use `& | ^ ~` on masks",
+        "isinf": "use `x.abs() == math.inf`, or `.isfinite()`",
+        "trunc": "use `x.sign() * x.abs().floor()`",
+        "log2 log10": "use `x.log() / math.log(base)`",
+        "tan": "use `x.sin() / x.cos()`",
+        "lerp": "use `a + weight * (b - a)`",
+        "diff": "use `x[..., 1:] - x[..., :-1]`",
+        "clip clamp_min clamp_max": "use `.clamp(min=, max=)`",
+        "amax amin": "use `.max(axis)` or `.min(axis)`",
+        "values indices": "`.max(axis)` gives the values alone, and `.argmax(axis)` the indices",
+        "median quantile kthvalue": "index the result of `.sort(axis).values`",
+        "index_select narrow select masked_select take": "index with `x[...]`",
+        "take_along_dim": "use `.gather(index, axis)`",
+        "nonzero argwhere": "use `tt.arange(len(mask))[mask]`, or `x[mask]` for the elements",
+        "count_nonzero": "use `(x != 0).sum()`",
+        "bincount": "use `tt.data.one_hot(x, classes).sum(axis=0)`",
+        "diag diagonal": '`tt.einsum("ii->i", x)` reads a diagonal, and `tt.eye(n) * v` makes one',
+        "scatter scatter_ index_add": "`.scatter_add(index, source, axis)` gives a new tensor",
+        "nan_to_num": "use `.nans_to(value)`",
+        "multinomial": "use `tt.categorical(logits)`, or `tt.categorical(probabilities.log())`",
+        "bernoulli": "use `tt.rand_like(p) < p`",
+        "where minimum maximum": "it is a function, as in `tt.maximum(a, b)`",
+        "copy": "use `.clone()`",
+        "copy_ fill_ zero_ add_ sub_ mul_ div_": "`.assign(value)` overwrites a tensor in place",
+        "normal_ uniform_": "use `.randomize(tt.Distribution.Normal(mean, std))` or `Uniform`",
+        "unique inverse det svd atan atan2 asin acos sinh cosh lgamma": _NUMPY,
+        **{
+            f"{name}_": f"`x = x.{name}(...)` gives a new tensor, and `.assign` overwrites one"
+            for name in ("clamp", "detach", "masked_fill", "relu", "scatter_add", "unsqueeze")
+        },
+        **{name: f"use `.astype(tt.{dtype})`" for name, dtype in _DTYPES.items()},
+    }
+)
+
+FUNCTIONS: Final = for_each_name(
+    {
+        "cat concatenate hstack vstack": "use `tt.concat(tensors, axis=)`",
+        "no_grad inference_mode enable_grad set_grad_enabled": (
+            "nothing is recorded unless an input owns a tape; leave it out"
+        ),
+        "manual_seed": "use `tt.seed(n)`",
+        "Generator": "pass `rng=numpy.random.default_rng(seed)` to whatever draws",
+        "from_numpy from_dlpack as_tensor asarray array FloatTensor LongTensor": (
+            "use `tt.tensor(data, dtype=)`"
+        ),
+        "empty empty_like": "use `tt.zeros` or `tt.zeros_like`",
+        "normal": "use `mean + std * tt.randn(*sizes)`",
+        "distributions": "draw with `tt.randn` or `tt.categorical`, and write `log_prob` out",
+        "meshgrid": "use `a[:, None]` and `b[None]`, which broadcast",
+        "cdist": "use `(a[:, None] - b[None]).norm(axis=-1)`",
+        "linalg fft special": f"`x.norm(axis)` is a method; for the rest {_NUMPY}",
+        "allclose equal": "use `typedtensor.testing.assert_close`, or `(a == b).all()`",
+        "is_tensor": "use `isinstance(x, tt.Tensor)`",
+        "Size": "a shape is a tuple",
+        "pi inf nan e": "use the `math` module's",
+        "autograd": "use `loss.backward()` or `tt.grad(y, x)`",
+        "amp autocast": "convert the model with `.bfloat16()`; its optimizer keeps f32 weights",
+        "jit": "put `@tt.compile` on the whole step",
+        "device cpu": 'a device is its name, as in `device="cpu"` and `.to("cuda:0")`',
+        "cuda": '`.to("cuda")` moves a tensor or a module, or raises `tt.DeviceError`',
+        "utils": "`tt.data.batches(x, y, size=64, shuffle=True)` stands for `DataLoader`",
+        "one_hot": "use `tt.data.one_hot(labels, classes)`",
+        **{f"float{bits}": f"use `tt.f{bits}`" for bits in (16, 32, 64)},
+        **{f"int{bits}": f"use `tt.i{bits}`" for bits in (32, 64)},
+        "uint8": "use `tt.u8`",
+        **{name: f"use `tt.{dtype}`" for name, dtype in _DTYPES.items()},
+    }
+)
+
+GRADIENTS: Final = for_each_name({"items keys values": "`grads.of(model)` gives them by name"})
+
+
+def for_function(name: str, is_method: bool) -> str | None:
+    """What to write for `torch.name(x)` or `F.name(x)`, given whether tensors have that name."""
+    if is_method and name not in FUNCTIONS and not name.startswith("_"):
+        return f"it is a method, as in `x.{name}(...)`"
+    return FUNCTIONS.get(name) or ATTRIBUTES.get(name)

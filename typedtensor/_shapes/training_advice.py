@@ -1,0 +1,156 @@
+"""What to write in place of the names and arguments of `torch.nn` and `torch.optim`."""
+
+from typing import Final
+
+from .advice import for_each_name, for_function
+
+_LOSSES: Final = {
+    "CrossEntropyLoss": "cross_entropy",
+    "NLLLoss": "nll_loss",
+    "MSELoss": "mse_loss",
+    "L1Loss": "l1_loss",
+    "HuberLoss": "huber_loss",
+    "SmoothL1Loss": "smooth_l1_loss",
+    "KLDivLoss": "kl_div",
+    "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
+}
+_NN_NAMES: Final = for_each_name(
+    {
+        "Parameter": "use `nn.parameter(tensor)`",
+        "Buffer": "use `nn.buffer(tensor)`",
+        "functional": (
+            "the functions are in `nn` itself, and activations are methods, as in `x.relu()`"
+        ),
+        "scaled_dot_product_attention": "use `nn.attention`",
+        "utils": "clip with `grads.clip_norm(limit)`, and pad with `tt.data.pad_sequences`",
+        "ModuleList ParameterList": "assign a plain list",
+        "ModuleDict ParameterDict": "assign a plain dict",
+        "BCELoss binary_cross_entropy": (
+            "leave out the sigmoid, and call `nn.binary_cross_entropy_with_logits(logits, target)`"
+        ),
+        "logsigmoid LogSigmoid": "use `-(-x).softplus()`",
+        "elu": "use the layer, as in `nn.ELU()(x)`",
+        "relu6 hardtanh Hardtanh": "use `x.clamp(low, high)`",
+        "normalize": "use `x / x.norm(axis=-1, keepdims=True).clamp(min=1e-12)`",
+        "cosine_similarity CosineSimilarity": (
+            "use `(a * b).sum(axis=-1) / (a.norm(axis=-1) * b.norm(axis=-1)).clamp(min=1e-8)`"
+        ),
+        "Dropout2d dropout2d": "use `x * tt.ones(*x.shape[:2], 1, 1).tape_like(x).dropout(p)`",
+        "InstanceNorm1d InstanceNorm2d": "use `nn.GroupNorm(channels, channels, affine=False)`",
+        "Unflatten": "`Sequential` takes functions, such as `lambda x: x.reshape(-1, 8, 7, 7)`",
+        "PixelShuffle pixel_shuffle": (
+            'use `tt.rearrange(x, "b (c i j) h w -> b c (h i) (w j)", i=2, j=2)`'
+        ),
+        "ZeroPad2d ReflectionPad2d": "use `x.pad(widths, mode=)`, or a layer's `padding_mode`",
+        "RNN RNNCell": "use `nn.GRU`, or loop over `h = (ih(x[:, t]) + hh(h)).tanh()`",
+        "EmbeddingBag": "use `embedding(ids).mean(axis=-2)`",
+        "Transformer TransformerEncoder TransformerDecoder": (
+            "keep a list of `nn.TransformerEncoderLayer` or `DecoderLayer`, and loop over it"
+        ),
+        "DataParallel parallel": "use `tt.distributed`, with `opt.step(world.average(grads))`",
+        **{name: f"call `nn.{ours}(input, target)`" for name, ours in _LOSSES.items()},
+    }
+)
+NN_METHODS: Final = for_each_name(
+    {
+        "register_buffer": "assign `nn.buffer(tensor)` to an attribute",
+        "register_parameter": "assign `nn.parameter(tensor)` to an attribute",
+        "add_module": "assign the layer to an attribute",
+        "append": "collect the layers in a list, and write `nn.Sequential(*layers)`",
+        "requires_grad_": "use `.freeze()` or `.unfreeze()`",
+        "zero_grad": "leave it out, since `backward` returns new gradients each time",
+        "flatten_parameters": "leave it out",
+        "apply reset_parameters": "loop over `.modules()`, or give a layer `weight_init=`",
+        "children named_children": "use `.named_modules()`, or iterate over a `Sequential`",
+        "buffers": "use `.named_buffers()`",
+        "training": "ask `self.is_training(x)`, which holds when `x` owns a tape",
+        "device": "use `.parameters()[0].device`",
+        "cpu cuda": "use `.to(device)`",
+        "register_forward_hook register_forward_pre_hook register_full_backward_hook": (
+            "put a function around the layer; `.summary(x)` shows each layer's shapes"
+        ),
+        "from_pretrained": "make the module, then use `tt.load(path, module)` or `weight.assign`",
+    }
+)
+_INVERTED: Final = "in which `True` means attend, so invert a mask of what to ignore with `~`"
+NN_KEYWORDS: Final = for_each_name(
+    {
+        "inplace": "leave it out, since every op gives a new tensor",
+        "dtype": "`module.to(tt.f64)` converts the parameters",
+        "requires_grad": "`nn.buffer(tensor)` makes a variable that is not trained",
+        "is_causal tgt_is_causal": "write `causal=`",
+        "attn_mask src_mask tgt_mask": f"write `mask=`, {_INVERTED}",
+        "key_padding_mask src_key_padding_mask tgt_key_padding_mask": (
+            f"write `key_mask=`, {_INVERTED}"
+        ),
+        "memory_key_padding_mask": f"write `memory_key_mask=`, {_INVERTED}",
+        "hx": "write `state=`",
+    }
+)
+NN_USAGE: Final = {
+    "to": 'it takes one device or dtype, as in `.to("cuda")`',
+    "train": "write `.train()` or `.eval()`",
+    **dict.fromkeys(["ReLU", "ReLU6", "SiLU"], "it takes none, since no op works in place"),
+}
+_INITIALIZERS: Final = {
+    "normal_": "Normal(mean, std)",
+    "trunc_normal_": "Normal(mean, std)",
+    "uniform_": "Uniform(min, max)",
+    "constant_": "Constant(value)",
+    "zeros_": "Zeros()",
+    "ones_": "Ones()",
+    "xavier_uniform_": "XavierUniform(gain)",
+    "xavier_normal_": "XavierNormal(gain)",
+    "kaiming_uniform_": "KaimingUniform(gain=2**0.5)",
+    "kaiming_normal_": "KaimingNormal(gain=2**0.5)",
+    "orthogonal_": "Orthogonal(gain)",
+}
+
+GROUPS: Final = "`opt.group(predicate, lr_scale=, weight_decay=)` gives some their own settings"
+
+_OPTIM_NAMES: Final = for_each_name(
+    {
+        "lr_scheduler": (
+            "pass a function of the step as `lr=`, such as `optim.cosine(1e-3, steps)`, "
+            "`optim.warmup` or `optim.step_decay`, or assign `opt.lr`"
+        ),
+        "swa_utils": "use `optim.ema_update(average, model, decay=)`",
+        "Adadelta Adafactor Adagrad Adamax LBFGS NAdam RAdam SparseAdam": (
+            "the optimizers are SGD, Adam, AdamW and RMSprop"
+        ),
+    }
+)
+OPTIM_METHODS: Final = for_each_name(
+    {
+        "zero_grad": "leave it out, and write `opt.step(loss.backward())`",
+        "param_groups add_param_group": f"`opt.lr` is the learning rate, and {GROUPS}",
+        "state": "use `.state_dict()`",
+    }
+)
+OPTIM_KEYWORDS: Final = for_each_name(
+    {
+        "params": "pass the model itself, as in `optim.Adam(model)`",
+        "fused foreach capturable": "`@tt.compile` on the step fuses the update",
+    }
+)
+OPTIM_USAGE: Final = {"step": "write `opt.step(loss.backward())`, since gradients are a value"}
+
+
+def for_name(module: str, name: str, is_method: bool = False) -> str | None:
+    """What to write for a name that one of the package's modules lacks."""
+    if module == "typedtensor":
+        return for_function(name, is_method)
+    if module == "typedtensor.nn":
+        return _NN_NAMES.get(name) or for_function(name, is_method)
+    if module == "typedtensor.optim":
+        return _OPTIM_NAMES.get(name)
+    return _for_initializer(name) if module == "typedtensor.nn.init" else None
+
+
+def _for_initializer(name: str) -> str | None:
+    if name in _INITIALIZERS:
+        return (
+            f"with `fill = nn.init.{_INITIALIZERS[name]}`, give the layer `weight_init=fill`, "
+            "or write `w.assign(fill.init(*w.shape))`"
+        )
+    return "it is `2**0.5` for ReLU, and `5 / 3` for tanh" if name == "calculate_gain" else None
