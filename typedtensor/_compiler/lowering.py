@@ -10,10 +10,10 @@ from typing import Any, Final
 import numpy as np
 
 from .._graph.node import Constant, Node, ancestors
-from .._ops import arithmetic, convolution, gathering, layout, pooling, reductions
+from .._ops import arithmetic, convolution, gathering, layout, maxima, reductions
 from .._ops.base import Concrete, Op
 from .._ops.joining import Concat
-from .._ops.pointwise import Noise
+from .._ops.noise import Noise
 from .._ops.products import MatMul
 from . import contraction, selection
 from .builder import LARGEST_EXPRESSION, Builder, Pieces
@@ -159,9 +159,9 @@ class Lowering(Builder):
                 return selection.take(self, x, terms[1], shape)
             case gathering.Untake():
                 return selection.untake(self, x, terms[1], shape)
-            case pooling.MaxPool(geometry):
+            case maxima.MaxPool(geometry):
                 return selection.max_pool(self, geometry, x, shape)
-            case pooling.MaxUnpool(geometry):
+            case maxima.MaxUnpool(geometry):
                 return selection.max_unpool(self, geometry, x, terms[1], terms[2])
             case MatMul():
                 return contraction.matmul(self, *self._operands(node), shape)

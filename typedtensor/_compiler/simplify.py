@@ -10,7 +10,7 @@ from .._graph.node import Constant, Node, Placeholder, Scope, ancestors
 from .._ops import arithmetic, layout
 from .._ops.base import Composite, Concrete, Op, Value
 from .._ops.gathering import InRange
-from .._ops.pooling import MaxUnpool
+from .._ops.maxima import MaxUnpool
 from .._shapes.spec import Spec
 
 _FOLD_LIMIT: Final = 1 << 16

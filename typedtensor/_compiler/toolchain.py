@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Final
 
 from .._ops.functions import ERF_LIMIT, ERF_SERIES
-from .._ops.pointwise import NOISE_MULTIPLIERS
+from .._ops.noise import NOISE_MULTIPLIERS
 from . import blas
 from . import cache as library_cache
 
