@@ -89,6 +89,7 @@ type Wide[B: int, D: int] = Tensor2D[B, Mul[L[2], D]]
 class Mlp[D: int](nn.Module):
     def __init__(self, d: D) -> None:
         self.up = nn.Linear(d, 2 * d)
+    def resize(self, d: D) -> None: ...
     def forward[*Lead, Tp: Tape](
         self, x: Tensor[tuple[*Lead, D], Tp]
     ) -> Tensor[tuple[*Lead, Mul[D, L[2]]], Tp]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
@@ -104,7 +105,7 @@ def _holding(call: Call, made: Instance) -> Type:
         run = codec.instance("builtins.tuple", held[first] if first == last else unknown())
         held[first : last + 1] = [UnpackType(run)]
     result = made.copy_modified(args=held)
-    if made.type.name == "Sequential":
+    if made.type.name == "Sequential" and not _takes_a_usual_rank(call.reader, result):
         try:
             _chain(call.reader, result, _input(call.reader, codec.tensor_type(ANY_TENSOR)))
         except MISTAKES as error:
@@ -112,6 +113,16 @@ def _holding(call: Call, made: Instance) -> Type:
             error.args = (rules.for_any_input(str(error)),)
             raise Mistake(error, made.copy_modified(args=[anything])) from None
     return result
+
+
+def _takes_a_usual_rank(reader: Reader, chain: Instance) -> bool:
+    """Most chains do, which is quicker to see than what they make of every rank."""
+    for rank in (2, 4):
+        with suppress(*MISTAKES):
+            x = reader.codec.tensor_type(Static((UNKNOWN,) * rank))
+            _chain(reader, chain, _input(reader, x))
+            return True
+    return False
 
 
 def forward(call: Call, module: Instance) -> Type | None:

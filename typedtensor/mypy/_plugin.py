@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Final, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
 from mypy import plugin
 from mypy.checker import TypeChecker
-from mypy.errors import Errors
+from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 from mypy.nodes import TypeInfo
 from mypy.options import Options
 from mypy.typeanal import TypeAnalyser
@@ -29,7 +29,6 @@ from ._functions import OPERATORS
 from ._messages import report
 from ._reader import Reader
 from ._relevance import Relevance, is_standard
-from ._rewording import Rewording
 from ._signatures import SigContext, Signatures
 from ._types import (
     ARITHMETIC,
@@ -43,6 +42,9 @@ from ._types import (
     rebuild,
     walk,
 )
+
+if TYPE_CHECKING:
+    from ._rewording import Rewording
 
 T = TypeVar("T")
 AttributeHook = Callable[[plugin.AttributeContext], Type]
@@ -84,6 +86,7 @@ class TensorPlugin(plugin.Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._codec = Codec(self.lookup_fully_qualified)
+        self._watcher: ErrorWatcher | None = None
         self._rewording: Rewording | None = None
         # These hold for the code as it is now. The daemon analyses annotations when it changes.
         self._last_reader: Reader | None = None
@@ -95,9 +98,18 @@ class TensorPlugin(plugin.Plugin):
         return None if is_standard(f"{ctx.id}.") else _fingerprint()
 
     def _watch(self, errors: Errors) -> None:
+        if self._watcher is None or self._watcher.errors is not errors:
+            drops = partial(_guarded, None, self._drops, errors)
+            self._watcher = ErrorWatcher(errors, filter_errors=drops)
+        if not errors._watchers or errors._watchers[0] is not self._watcher:
+            errors._watchers.insert(0, self._watcher)
+
+    def _drops(self, errors: Errors, file: str, info: ErrorInfo) -> bool:
         if self._rewording is None or self._rewording.errors is not errors:
-            self._rewording = Rewording(errors, self._names, self._reader, partial(_guarded, None))
-        self._rewording.install()
+            from ._rewording import Rewording  # A run without errors is spared its import.
+
+            self._rewording = Rewording(errors, self._names, self._reader)
+        return self._rewording.drops(file, info)
 
     def _reader(self, api: plugin.CheckerPluginInterface) -> Reader:
         checker = cast(TypeChecker, api)

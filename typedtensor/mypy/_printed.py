@@ -45,6 +45,11 @@ class Comparer:
             raise Foreign from None
         self._compare(first, second, where)
 
+    def size(self, got: Dim, needed: str, where: str) -> None:
+        """The same for a size that is worked out. A printed variable has only its name."""
+        printed = substitute(got, lambda variable: symbol(variable.name))
+        Matcher().size(_dim(ast.parse(needed, mode="eval").body), printed, where)
+
     def _compare(self, got: ast.expr, needed: ast.expr, where: str) -> None:
         if ast.dump(got) == ast.dump(needed) or "Any" in (_head(got), _head(needed)):
             return

@@ -208,6 +208,8 @@ class Reader:
                 value = operate("+", value, self._added_by(store, stores[0], expr))
         finally:
             self._following.remove(variable)
+        if value == ():
+            return ANYTHING  # A list that stays empty here is filled by another file.
         if holder is None or holder.args == tuple(holder.type.defn.type_vars):
             return value
         return self._seen_through(holder, value)
@@ -335,8 +337,6 @@ def _better(followed: Value, typed: Value) -> Value:
     if not isinstance(followed, tuple) or not isinstance(typed, tuple):
         return followed
     if len(typed) == 1 and isinstance(typed[0], Many):
-        if not followed:
-            return typed  # Something else must be filling it.
         return tuple(
             Many(_better(x.item, typed[0].item), x.count)
             if isinstance(x, Many)

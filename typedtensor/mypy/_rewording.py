@@ -14,9 +14,10 @@ from typing import Final
 from mypy import errorcodes as codes
 from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
-from mypy.errors import ErrorInfo, Errors, ErrorWatcher
-from mypy.nodes import FuncDef, MemberExpr, NameExpr
+from mypy.errors import ErrorInfo, Errors
+from mypy.nodes import CallExpr, FuncDef, MemberExpr, NameExpr, TypeInfo
 
+from .._shapes.dims import UNKNOWN
 from .._shapes.errors import TypedTensorError
 from . import _counts, _unlike
 from ._definitions import expressions_on, spans
@@ -25,6 +26,8 @@ from ._messages import CODES, SHAPE, code_of
 from ._printed import Comparer, Foreign
 from ._reader import Reader
 from ._relevance import Relevance
+from ._types import MODULE
+from ._values import is_dim
 
 _GOT, _NEEDED = '"(?P<got>[^"]+)"', '"(?P<needed>[^"]+)"'
 _MISMATCHES: Final = [
@@ -53,6 +56,10 @@ _MISMATCHES: Final = [
 ]
 _ABOUT_TENSORS: Final = re.compile(r"\b(Tensor(\dD)?|Add|Sub|Mul|Div)\[")
 _GENERIC_CLASS: Final = re.compile(r"\b([A-Z]\w*)\[")
+_SIZE_ARGUMENT: Final = re.compile(
+    r'Argument "?(?P<place>\w+)"? to "(?P<a>\w+)"(?: of "(?P<b>\w+)")? has incompatible type '
+    r'"(int|Literal\[\d+\])"; expected "(?P<needed>Literal\[\d+\]|(Add|Sub|Mul|Div)\[.*|[A-Z]\w*)"'
+)
 _ASSERTED: Final = re.compile(rf"Expression is of type {_GOT}, not {_NEEDED}")
 _WRONG_SELF: Final = re.compile(r'Invalid self argument "Tensor.* function "backward"')
 _NO_OVERLOAD: Final = re.compile(
@@ -64,28 +71,15 @@ _FOLLOWING: Final = (codes.RETURN_VALUE, codes.ASSIGNMENT, codes.ARG_TYPE)
 
 
 class Rewording:
-    """The watcher that sees each error last, just before it is recorded.
-
-    `guard` runs a piece of work, and gives `False` if the plugin cannot cope.
-    """
+    """Sees each error last, just before it is recorded."""
 
     def __init__(
-        self,
-        errors: Errors,
-        names: Relevance,
-        reader: Callable[[TypeChecker], Reader],
-        guard: Callable[..., bool],
+        self, errors: Errors, names: Relevance, reader: Callable[[TypeChecker], Reader]
     ) -> None:
         self.errors, self._names, self._reader = errors, names, reader
-        self._watcher = ErrorWatcher(errors, filter_errors=partial(guard, self._drops))
         self._silenced: tuple[str, int] | None = None
 
-    def install(self) -> None:
-        watchers = self.errors._watchers
-        if not watchers or watchers[0] is not self._watcher:
-            watchers.insert(0, self._watcher)
-
-    def _drops(self, file: str, info: ErrorInfo) -> bool:
+    def drops(self, file: str, info: ErrorInfo) -> bool:
         place, checker = (file, info.line), checker_state.type_checker
         if info.severity != "error":
             return place == self._silenced and not info.message.startswith("Revealed")
@@ -120,6 +114,13 @@ class Rewording:
             return self._is_as_asserted(comparer, file, message)
         if info.code == codes.OVERRIDE and _OWN_FORWARD.search(message):
             return True  # A subclass of a layer takes what it likes, as one of `Module` does.
+        if message.startswith("Cannot use a covariant type variable as a parameter"):
+            # It is the plugin that makes a module's sizes covariant.
+            return any(
+                isinstance(x, TypeInfo) and x.has_base(MODULE) for x in reader.checker.scope.stack
+            )
+        if (size := _SIZE_ARGUMENT.fullmatch(message)) and comparer.find(size["b"] or size["a"]):
+            return _is_the_size(comparer, reader, info, size)
         if (call := _NO_OVERLOAD.fullmatch(message)) is not None:
             if any(old.line == info.line for old in self.errors.error_info_map.get(file, ())):
                 return True
@@ -176,6 +177,25 @@ def _is_no_mismatch(comparer: Comparer, reader: Reader, info: ErrorInfo) -> bool
             return False
         return found["got"] != found["needed"]
     return False
+
+
+def _is_the_size(comparer: Comparer, reader: Reader, info: ErrorInfo, found: re.Match[str]) -> bool:
+    """In `Mlp[L[8]](2 * 4)` and `super().__init__(width)` mypy asks for no signature, and sees
+    only an `int`. Whether that is the size needed. If it is another, the error says so."""
+    named = reader.checker.tree.names.get(found["needed"])
+    if named and isinstance(named.node, TypeInfo) and not named.node.is_newtype:
+        return False
+    calls = (x for x in expressions_on(reader.checker, info.line) if isinstance(x, CallExpr))
+    place = info.line, info.column
+    given = next((x for call in calls for x in call.args if (x.line, x.column) == place), None)
+    size = UNKNOWN if given is None else reader.value(given)
+    where = f"{found['b'] or found['a']}: argument {found['place']}"
+    try:
+        comparer.size(size if is_dim(size) else UNKNOWN, found["needed"], where)
+    except TypedTensorError as error:
+        info.message, info.code = str(error), code_of(error)
+        return False
+    return True
 
 
 def _target_name(reader: Reader, line: int) -> str:
