@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, Final
 
 from .._shapes.errors import CheckpointError
+from .._shapes.training_advice import FILE_USAGE
 from .._tensor.core import Core
+from .._tensor.explaining import Calls
 from ..nn._holder import Holder, need_eager
 from ..nn._state import LoadReport, Staged, refuse, stage
 from ..nn._variables import by_name, children, is_variable, join, saved_variables
@@ -47,6 +49,7 @@ def save(
     write(target, tensors, state.text(target))
 
 
+@Calls({}, FILE_USAGE).explained
 def load(
     path: FilePath,
     model: Model,

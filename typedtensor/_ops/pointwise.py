@@ -14,8 +14,6 @@ from .arithmetic import Extremum, Where
 from .base import Composite, Pull, Value
 from .blockwise import BLOCK, Blockwise
 from .functions import ERF_SERIES, Abs, Erf, Exp, Log1p, Relu, Sigmoid, Sqrt, odd_series
-from .noise import NOISE_MULTIPLIERS as NOISE_MULTIPLIERS
-from .noise import Noise as Noise
 
 
 class Pointwise(Blockwise):

@@ -14,8 +14,7 @@ from .._shapes import pooling as rules
 from .._shapes.spec import Spec, cached
 from .._shapes.windows import per_axis, rank_of
 from .base import Composite, Value, from_host
-from .maxima import MaxPool as MaxPool
-from .maxima import MaxUnpool as MaxUnpool
+from .maxima import MaxPool
 from .window_sums import WindowSum
 from .windows import (
     Axis,

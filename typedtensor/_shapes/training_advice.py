@@ -134,6 +134,18 @@ OPTIM_KEYWORDS: Final = for_each_name(
     }
 )
 OPTIM_USAGE: Final = {"step": "write `opt.step(loss.backward())`, since gradients are a value"}
+_DATA_NAMES: Final = for_each_name(
+    {
+        "DataLoader Dataset TensorDataset": (
+            "use `tt.data.batches(x, y, size=64, shuffle=True)`, over tensors or arrays"
+        ),
+        "random_split Subset": "index with `order = tt.randperm(len(x))`, as in `x[order[:800]]`",
+        "pad_sequence": "use `tt.data.pad_sequences`",
+    }
+)
+FILE_USAGE: Final = {
+    "load": "`tt.load(path, model)` fills a model, and `tt.load_tensors(path)` gives a dict",
+}
 
 
 def for_name(module: str, name: str, is_method: bool = False) -> str | None:
@@ -142,6 +154,8 @@ def for_name(module: str, name: str, is_method: bool = False) -> str | None:
         return for_function(name, is_method)
     if module == "typedtensor.nn":
         return _NN_NAMES.get(name) or for_function(name, is_method)
+    if module == "typedtensor.data":
+        return _DATA_NAMES.get(name)
     if module == "typedtensor.optim":
         return _OPTIM_NAMES.get(name)
     return _for_initializer(name) if module == "typedtensor.nn.init" else None
