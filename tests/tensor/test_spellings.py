@@ -34,10 +34,10 @@ def test_signatures_and_other_errors_are_untouched():
         tt.zeros(2).sum(axsi=0)
 
 
-def test_a_type_checker_still_reports_them():
+def test_a_type_checker_still_reports_them_with_the_cure():
     pytest.importorskip("mypy")
     source = "import typedtensor as tt\ntt.zeros(2).view(2)"
-    assert_rejected(source, "attr-defined", match='no attribute "view"')
+    assert_rejected(source, "attr-defined", match='no attribute "view"; use `.reshape`')
 
 
 @pytest.mark.parametrize(
