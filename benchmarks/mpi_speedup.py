@@ -14,11 +14,13 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
 import typedtensor as tt
 from typedtensor import nn, optim
+from typedtensor.distributed import World
 
 MODELS = [  # the widths of an MLP, and the whole batch
     ((64, 32, 32, 10), 64),
@@ -28,7 +30,7 @@ MODELS = [  # the widths of an MLP, and the whole batch
 ]
 
 
-def median_seconds(world, work):
+def median_seconds(world: World, work: Callable[[], object]) -> float:
     for _ in range(3):
         work()
     times = []
@@ -40,7 +42,7 @@ def median_seconds(world, work):
     return statistics.median(times)
 
 
-def measure(world, widths, batch):
+def measure(world: World, widths: tuple[int, ...], batch: int) -> dict[str, float]:
     layers = [layer for sizes in pairwise(widths) for layer in (nn.Linear(*sizes), nn.ReLU())]
     model = nn.Sequential(*layers[:-1])
     world.broadcast(model)
@@ -49,7 +51,7 @@ def measure(world, widths, batch):
     x, y = tt.randn(share, widths[0]), tt.randint(share, high=widths[-1])
 
     @tt.compile
-    def step(x, y):
+    def step(x: tt.Tensor, y: tt.Tensor) -> None:
         opt.step(world.average(nn.cross_entropy(model(x.trace()), y).backward()))
 
     grads = nn.cross_entropy(model(x.trace()), y).backward()
@@ -60,7 +62,7 @@ def measure(world, widths, batch):
     }
 
 
-def job(ranks, threads):
+def job(ranks: int, threads: int) -> list[dict[str, float]]:
     command = [sys.executable, __file__, "--worker"]
     if ranks > 1:
         found = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
@@ -71,7 +73,7 @@ def job(ranks, threads):
     return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)

@@ -59,7 +59,6 @@ def test_a_type_checker_still_reports_them_with_the_cure():
         ("model.training", AttributeError, "`self.is_training(x)`"),
         ("model.train(False)", TypeError, "write `.train()` or `.eval()`"),
         ("w.data.normal_(std=1)", TypeError, "use `.randomize("),
-        ("w -= 0.1 * grads[w]", tt.TapeError, "would leave the parameter `0.weight` as it is"),
         ("grads['0.weight']", tt.DTypeError, "`grads.of(model)['0.weight']`"),
         ("grads.items()", AttributeError, "`grads.of(model)`"),
         ("tt.randint(0, 9, (3,))", TypeError, "write `tt.randint(3, 4, low=0, high=10)`"),
@@ -83,9 +82,24 @@ def test_numpy_computes_on_plain_data_and_defers_in_operators():
     x = tt.tensor([1.0, 4.0])
     assert np.sqrt(x).tolist() == [1, 2] and type(np.sqrt(x)) is np.ndarray
     assert (np.mean(x), np.max(x), np.sqrt(x[1])) == (2.5, 4, 2)
+    assert [type(np.argmax(x)), type(np.take(x, 0)), type(np.nonzero(x))] == [
+        np.intp,
+        np.float32,
+        tuple,
+    ]
     for left in (np.float64(2), np.full(2, 2, np.float32)):
         assert (left * x.trace()).sum().backward() is not None
         assert (left < x).tolist() == [False, True] and (left**x).dtype is tt.f32
+
+
+def test_a_step_that_only_rebinds_a_parameter_warns():
+    layer = nn.Linear(2, 2, weight_init=nn.init.Ones())
+    w, grads = layer.weight, layer(tt.ones(2).trace()).sum().backward()
+    with pytest.warns(
+        RuntimeWarning, match="leave the parameter `weight` as it is; write `p.assign"
+    ):
+        w -= 0.5 * grads[w]
+    assert (w.mean().item(), layer.weight.mean().item()) == (0.5, 1)
 
 
 def test_a_parameter_may_still_start_a_sum():

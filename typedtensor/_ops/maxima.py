@@ -12,14 +12,7 @@ import numpy as np
 from .._devices.device import Array, Backend
 from .._shapes.spec import Spec
 from .base import Op, Value
-from .windows import (
-    Axis,
-    Geometry,
-    batches,
-    combine,
-    taps,
-    working_bytes,
-)
+from .windows import Axis, Geometry, batches, combine, taps, working_bytes
 
 
 class MaxPool(Op):

@@ -16,11 +16,7 @@ from .._shapes.windows import per_axis, rank_of
 from .base import Composite, Value, from_host
 from .maxima import MaxPool
 from .window_sums import WindowSum
-from .windows import (
-    Axis,
-    Geometry,
-    select,
-)
+from .windows import Axis, Geometry, select
 
 
 def _whole(x: Value, axes: list[Axis]) -> bool:

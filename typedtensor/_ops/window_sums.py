@@ -9,14 +9,7 @@ from typing import Any
 from .._devices.device import Array, Backend
 from .._shapes.spec import Spec
 from .base import Composite, Value
-from .windows import (
-    Axis,
-    at,
-    combine,
-    replaced,
-    shifted,
-    taps,
-)
+from .windows import Axis, at, combine, replaced, shifted, taps
 
 
 class WindowSum(Composite):

@@ -31,6 +31,9 @@ from .spellings import explain_data, methods_explain_keywords
 _DELEGATING: Final = "all amax amin any max mean min prod std sum var".split()  # noqa: SIM905
 """NumPy's functions that would call the method of their name, with arguments that it lacks."""
 
+_REWRAPPING: Final = "argmax argmin around choose clip nonzero round searchsorted take".split()  # noqa: SIM905
+"""Those whose scalar or tuple would become an array on its way through `__array_wrap__`."""
+
 
 @explains_attributes("a tensor", ATTRIBUTES)
 @methods_explain_keywords
@@ -202,8 +205,10 @@ class Access(Core):
         return array[()] if scalar else array
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function.__name__ in _DELEGATING and args and args[0] is self:
-            self._need_no_history(function.__name__)
+        name = function.__name__
+        if (name in _DELEGATING or name in _REWRAPPING) and args and args[0] is self:
+            if name in _DELEGATING:
+                self._need_no_history(name)
             args = np.asarray(self), *args[1:]
         return getattr(function, "__wrapped__", function)(*args, **kwargs)
 

@@ -114,7 +114,7 @@ class Typed(Core):
 
     if not TYPE_CHECKING:
 
-        def __class_getitem__(cls, given):
+        def __class_getitem__(cls, given: Any) -> Hint:
             given = given if isinstance(given, tuple) else (given,)
             try:
                 hash(given)

@@ -61,7 +61,7 @@ class Indexing(Core):
 
     if not TYPE_CHECKING:
 
-        def __setitem__(self, key, value):
+        def __setitem__(self, key: object, value: object) -> None:
             raise TypeError(
                 "a tensor cannot be assigned to by index, since the tape would miss it; "
                 "`with_slice`, `masked_fill`, `scatter_add` and `tt.where` give a changed tensor, "

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 from .._ops import arithmetic as ops
 from .._ops.base import Op
 from .._ops.division import FloorDivide, Remainder
 from .._ops.products import Product
-from .._shapes.errors import DTypeError, TapeError
+from .._shapes.errors import DTypeError
 from .cell import CUT
 from .core import Core, apply, operand
 
@@ -39,14 +40,16 @@ class Operators(Core):
 
     if not TYPE_CHECKING:
 
-        def __isub__(self, other):
-            """`p -= lr * grads[p]` would only rebind `p`, and the model would never learn."""
+        def __isub__(self, other: object) -> Any:
+            """`p -= lr * grads[p]` only rebinds `p`, so the model does not learn."""
             cell = self._cell
             is_step = isinstance(other, Core) and other._cell.role == CUT and not self._owns_tape
             if is_step and other._cell.origin is cell.origin and cell.is_parameter:
-                raise TapeError(
-                    f"`-=` and `+=` make a new tensor, and would leave {cell.origin} as it is; "
-                    "write `p.assign(p - step)`, or use an optimizer"
+                warnings.warn(
+                    f"`-=` and `+=` make a new tensor, and leave {cell.origin} as it is; "
+                    "write `p.assign(p - step)`, or use an optimizer",
+                    RuntimeWarning,
+                    stacklevel=2,
                 )
             return NotImplemented
 

@@ -9,7 +9,7 @@ from ._idx import read_idx
 if not TYPE_CHECKING:  # A checker that saw it would let any misspelt name pass.
     from .._tensor.spellings import missing_from as _missing_from
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> None:
         _missing_from(__name__, name)
 
 

@@ -63,7 +63,7 @@ def conv3d(
     dilation: Size = 1,
     groups: int = 1,
 ) -> Any:
-    """`conv3d` for `[N, C, D, H, W]`, with a weight of shape `[O, C / groups, KD, KH, KW]`."""
+    """`conv2d` for `[N, C, D, H, W]`, with a weight of shape `[O, C / groups, KD, KH, KW]`."""
     op = Convolution("conv3d", *plain((stride, padding, dilation, groups)))
     return slide(op, input, weight, bias)
 

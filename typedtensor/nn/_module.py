@@ -72,7 +72,7 @@ class Module(Holder):
 
     else:  # A checker that saw these would let any misspelt attribute pass.
 
-        def __call__(self, /, *args, **kwargs):
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
             if CALLS.get() is not None:
                 return observed_call(self, args, kwargs)
             try:
@@ -82,17 +82,17 @@ class Module(Holder):
                     raise
                 raise ARGUMENTS.refusal(type(self).__name__, self.forward, error) from None
 
-        def __init_subclass__(cls, **options):
+        def __init_subclass__(cls, **options: Any) -> None:
             super().__init_subclass__(**options)
             if _is_ours(cls) and "__init__" in vars(cls):
                 cls.__init__ = ARGUMENTS.explained(cls.__init__)
 
-        def __setattr__(self, name, value):
+        def __setattr__(self, name: str, value: object) -> None:
             object.__setattr__(self, name, self._admit(name, value))
             if (recorder := RECORDER.get()) is not None:
                 watch(self, name, recorder, written=True)
 
-        def __delattr__(self, name):
+        def __delattr__(self, name: str) -> None:
             self._admit(name, None)
             object.__delattr__(self, name)
 

@@ -144,7 +144,7 @@ def adaptive_max_pool2d(input: AnyTensor, output_size: OutputSize) -> Any:
 
 
 def adaptive_max_pool3d(input: AnyTensor, output_size: OutputSize) -> Any:
-    """`adaptive_max_pool3d` over the last three axes."""
+    """`adaptive_max_pool2d` over the last three axes."""
     return pool(AdaptivePooling("adaptive_max_pool3d", plain(output_size)), input)
 
 
@@ -159,7 +159,7 @@ def adaptive_avg_pool2d(input: AnyTensor, output_size: OutputSize) -> Any:
 
 
 def adaptive_avg_pool3d(input: AnyTensor, output_size: OutputSize) -> Any:
-    """`adaptive_avg_pool3d` over the last three axes."""
+    """`adaptive_avg_pool2d` over the last three axes."""
     return pool(AdaptivePooling("adaptive_avg_pool3d", plain(output_size)), input)
 
 
