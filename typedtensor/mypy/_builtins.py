@@ -17,6 +17,7 @@ from ._values import (
     is_fixed,
     length,
     repeated,
+    spread,
 )
 
 _OPERATORS: Final = {"+": "Add", "-": "Sub", "*": "Mul", "//": "Div"}
@@ -98,7 +99,7 @@ def _zip(*sequences: Value) -> Value:
 
 
 def _items(items: Value) -> Value:
-    return items if isinstance(items, tuple) else ANYTHING
+    return spread(items) if isinstance(items, (tuple, Static)) else ANYTHING
 
 
 def _product(sizes: Value) -> Value:

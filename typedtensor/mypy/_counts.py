@@ -12,7 +12,7 @@ from ._definitions import expressions_on, spans
 from ._messages import SHAPE
 from ._reader import Reader
 from ._static import ANY_AXES, Static
-from ._values import is_fixed
+from ._values import is_fixed, tensors_in
 
 MISCOUNT: Final = re.compile(
     r"Need more than \d+ values? to unpack|Too many values to unpack|Tuple index out of range"
@@ -30,7 +30,7 @@ def reword(reader: Reader, info: ErrorInfo) -> bool:
             info.message, info.code = f"cannot unpack the shape {x} into {count} names", SHAPE
             return ANY_AXES in x.shape and len(x.shape) <= count + 1
         is_cut = getattr(getattr(expr, "callee", None), "name", None) in _CUTTERS
-        if is_cut and is_fixed(pieces := reader.value(expr)):
+        if is_cut and is_fixed(pieces := reader.value(expr)) and any(map(tensors_in, pieces)):
             shapes = ", ".join(map(str, pieces[:4])) + ", ..." * (len(pieces) > 4)
             info.message = f"cannot unpack {len(pieces)} pieces into {count} names: {shapes}"
             info.code = SHAPE

@@ -119,6 +119,9 @@ class Reader:
 
     def _bound(self, expr: Expression) -> Dim | None:
         value = self.value(expr)
+        is_negated = isinstance(expr, nodes.UnaryExpr) and isinstance(value, Polynomial)
+        if is_negated and any(atoms and count > 0 for atoms, count in value.terms):
+            return UNKNOWN  # `x[: -(n - k)]` counts from the end, which the rule could not tell.
         return value if value is None or is_dim(value) else UNKNOWN
 
     def _display(self, items: list[Expression]) -> tuple[Value, ...]:

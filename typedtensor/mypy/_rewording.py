@@ -19,7 +19,7 @@ from mypy.nodes import CallExpr, FuncDef, MemberExpr, NameExpr, TypeInfo
 
 from .._shapes.dims import UNKNOWN
 from .._shapes.errors import TypedTensorError
-from . import _counts, _unlike
+from . import _advice, _counts, _unlike
 from ._definitions import expressions_on, spans
 from ._guards import is_guarded
 from ._messages import CODES, SHAPE, code_of
@@ -110,6 +110,8 @@ class Rewording:
                 map(reader.definitions.follows_a_loop, expressions_on(reader.checker, info.line))
             ),
         )
+        if (foreign := _advice.FOREIGN.match(message)) is not None:
+            _advice.add_cure(reader, info, foreign)
         if info.code == codes.ASSERT_TYPE:
             return self._is_as_asserted(comparer, file, message)
         if info.code == codes.OVERRIDE and _OWN_FORWARD.search(message):

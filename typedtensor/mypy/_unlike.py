@@ -11,7 +11,6 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from mypy import errorcodes as codes
 from mypy import nodes
 from mypy.erasetype import remove_instance_last_known_values
 from mypy.errors import ErrorInfo
@@ -32,15 +31,19 @@ from mypy.types import (
 )
 
 from .._shapes.dims import UNKNOWN
-from ._definitions import Store, expressions_on, spans
+from ._definitions import How, Store, expressions_on, spans
 from ._reader import Reader
 from ._static import merged
 from ._types import MODULE, Codec, members, unknown, walk
 
-_ABOUT_AN_ITEM: Final = re.compile(
-    r'Argument \d to "(append|extend|insert|__iadd__)"|List (item|comprehension)|Generator has'
-    r"|Incompatible types in assignment"
-)
+_REFUSALS: Final[dict[How, tuple[str, ...]]] = {
+    "assign": ("Incompatible types in assignment",),
+    "append": ('Argument 1 to "append"',),
+    "extend": ('Argument 1 to "extend"', 'Argument 1 to "__iadd__"', "List ", "Generator has"),
+    "replace an item": ("Incompatible types in assignment", 'Argument 2 to "insert"'),
+    "otherwise": (),
+}
+"""How mypy's error begins for each way of storing."""
 _ABOUT_OBJECT: Final = re.compile(r'["\[ ]object["\],]')
 
 
@@ -48,15 +51,12 @@ def explains(reader: Reader, info: ErrorInfo) -> bool:
     """Whether the error comes only from how mypy types a variable with unlike things in it."""
     if _ABOUT_OBJECT.search(info.message):
         return _reads_a_mixture(reader, info.line)
-    if not _ABOUT_AN_ITEM.match(info.message):
-        return False
     widened = [
         _widen(reader, variable, store)
         for variable, stores in reader.definitions.stores.items()
         for store in stores[1:]
-        if spans(store.path[-1], info.line) and variable.is_inferred
-        if store.how != "assign"
-        or (info.code == codes.ASSIGNMENT and _may_vary(reader, variable, store))
+        if spans(store.path[-1], info.line) and info.message.startswith(_REFUSALS[store.how])
+        if variable.is_inferred and (store.how != "assign" or _may_vary(reader, variable, store))
     ]
     return any(widened)
 
@@ -78,31 +78,36 @@ def _may_vary(reader: Reader, variable: Var, store: Store) -> bool:
 
 
 def _widen(reader: Reader, variable: Var, store: Store) -> bool:
-    if store.source is None or store.part is not None or store.how == "otherwise":
+    codec, source, declared = reader.codec, store.source, variable.type
+    if source is None or store.part is not None or declared is None:
         return False
-    if store.how == "assign" and not reader.checker.has_type(store.source):
-        return False  # It is later in the same statement.
-    held = get_proper_type(variable.type) if store.how == "assign" else reader.stored(store.target)
-    wider: Type | None = None
+    if not any(codec.tensor(part) or _is_layer(part) for part in walk(declared)):
+        return False
     if store.how == "assign":
-        wider = held and _either(reader.codec, held, reader.stored(store.source))
-    elif containers := [
-        x for x in members(held or unknown()) if isinstance(x, Instance) and x.args
-    ]:
-        new = (
-            _items(reader, store.source) if store.how == "extend" else [reader.stored(store.source)]
-        )
-        item = _common(reader.codec, [*(x.args[-1] for x in containers), *new])
-        wider = item and containers[0].copy_modified(args=[*containers[0].args[:-1], item])
+        # A source without a type comes later in the same statement.
+        is_checked, held = reader.checker.has_type(source), declared
+        wider = _either(codec, held, reader.stored(source)) if is_checked else None
+    else:
+        new = _items(reader, source) if store.how == "extend" else [reader.stored(source)]
+        wider = _holding(codec, held := reader.stored(store.target), new)
     if wider is None:
         return False
-    others = [x for x in members(variable.type or wider) if x not in members(held or wider)]
+    others = [option for option in members(declared) if option not in members(held)]
     variable.type = UnionType.make_union([*others, wider])
     binder, key = reader.checker.binder, literal_hash(store.target)
     binder.put(store.target, wider)
     if key is not None:
         binder.declarations[key] = variable.type
     return True
+
+
+def _holding(codec: Codec, held: Type, new: list[ProperType]) -> Type | None:
+    """The list or dictionary whose items may be the new ones too."""
+    containers = [
+        option for option in members(held) if isinstance(option, Instance) and option.args
+    ]
+    item = _common(codec, [*(x.args[-1] for x in containers), *new]) if containers and new else None
+    return item and containers[0].copy_modified(args=[*containers[0].args[:-1], item])
 
 
 def _items(reader: Reader, items: Expression) -> list[ProperType]:
