@@ -5,6 +5,7 @@ from .creation import filled
 from .dims import Dim, differ
 from .elementwise import floating, need_same, numeric
 from .errors import ShapeError
+from .settings import layer_of
 from .spec import Spec, rule, rule_family
 
 _MAKERS = (
@@ -102,7 +103,7 @@ def softmax_layer(name: str, sizes: tuple[Dim, ...], x: Spec) -> Spec:
 
 @rule_family(*(f"{layer}.forward" for layer in _ON_FLOATS))
 def float_layer(name: str, sizes: tuple[Dim, ...], x: Spec) -> Spec:
-    return floating(_ON_FLOATS[name.partition(".")[0]], x)
+    return floating(_ON_FLOATS[layer_of(name)], x)
 
 
 @rule("ReLU.forward", "ReLU6.forward")

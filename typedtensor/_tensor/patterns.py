@@ -24,7 +24,8 @@ from typing import (
 import typing_extensions
 
 from .._devices.dtypes import BY_NAME, DType
-from .._shapes.dims import UNKNOWN, Dim, Polynomial, Shape, differ, show, substitute, symbol
+from .._shapes import annotations as rules
+from .._shapes.dims import UNKNOWN, Dim, Polynomial, Shape, differ, show, symbol, symbols_in
 from .._shapes.errors import DTypeError, ShapeError, TapeError, TypedTensorError
 from .._shapes.spec import Spec
 from . import algebra
@@ -163,14 +164,14 @@ class ShapePattern:
             axes += self.tail
             start, stop = len(self.head), len(shape) - len(self.tail)
             if stop < start:
-                return f"it has {_axes(len(shape))}, not {len(axes)} or more"
+                return rules.wrong_rank(len(shape), len(axes), takes_more=True)
             sizes, run = shape[:start] + shape[stop:], shape[start:stop]
             if self.rest != ANY_AXES:
                 known, source = bound.setdefault(self.rest, (run, where))
                 if known != run and (len(known) != len(run) or any(map(differ, known, run))):
-                    return f"{self.rest} is {show(known)} in {source}"
+                    return rules.bound_to(self.rest, show(known), source)
         elif len(shape) != len(axes):
-            return f"it has {_axes(len(shape))}, not {len(axes)}"
+            return rules.wrong_rank(len(shape), len(axes))
         for axis, size in zip(axes, sizes, strict=True):
             if (why := axis_misfit(axis, size, bound, where)) is not None:
                 return why
@@ -179,10 +180,6 @@ class ShapePattern:
     def __str__(self) -> str:
         parts = (*self.head, *([self.rest] if self.rest else []), *self.tail)
         return f"[{', '.join(map(show_axis, parts))}]"
-
-
-def _axes(count: int) -> str:
-    return "1 axis" if count == 1 else f"{count} axes"
 
 
 def show_axis(axis: Axis) -> str:
@@ -203,31 +200,21 @@ def axis_misfit(axis: Axis, size: Dim, bound: Bindings, where: str) -> str | Non
         if isinstance(axis, frozenset):
             return None if size in axis else f"{size} is not {show_axis(axis)}"
         assert isinstance(axis, Polynomial)
-        if isinstance(value := _evaluated(axis, bound), int):
-            return None if value == size else f"{axis} is {value}, since {_reasons(axis, bound)}"
+        variables = _known(axis, bound)
+        if isinstance(value := rules.evaluated(axis, variables), int):
+            return None if value == size else rules.comes_to(axis, value, variables)
     known, source = bound.setdefault(axis, (size, where))
-    return None if known == size else f"{axis} is {known} in {source}"
+    return None if known == size else rules.bound_to(axis, known, source)
 
 
 def evaluate_axis(axis: Axis, bound: Bindings) -> Dim:
     """The size, in terms of the variables that are not bound yet."""
-    return _evaluated(_as_dim(axis), bound)
+    dim = _as_dim(axis)
+    return rules.evaluated(dim, _known(dim, bound))
 
 
-def _evaluated(dim: Dim, bound: Bindings) -> Dim:
-    return substitute(dim, lambda s: bound[s.name][0] if s.name in bound else symbol(s.name))
-
-
-def variables(dim: Dim) -> list[str]:
-    """The names in `dim`."""
-    found: dict[str, Dim] = {}
-    substitute(dim, lambda s: found.setdefault(s.name, UNKNOWN))
-    return sorted(found)
-
-
-def _reasons(dim: Polynomial, bound: Bindings) -> str:
-    names = [name for name in variables(dim) if name in bound]
-    return " and ".join(f"{name} is {bound[name][0]} in {bound[name][1]}" for name in names)
+def _known(dim: Dim, bound: Bindings) -> rules.Known:
+    return {name: bound[name.name] for name in symbols_in(dim) if name.name in bound}
 
 
 def settle(bound: Bindings) -> str | None:
@@ -235,33 +222,17 @@ def settle(bound: Bindings) -> str | None:
 
     The result says what does not hold, if anything.
     """
-    waiting = [key for key in bound if isinstance(key, Polynomial)]
-    for dim in waiting:
-        (size, where), left = bound[dim], _evaluated(dim, bound)
-        problem = f"{where} has size {size} for {dim}"
-        if isinstance(left, int):
-            if left != size:
-                return f"{problem}, which is {left}, since {_reasons(dim, bound)}"
+    for dim in [key for key in bound if isinstance(key, Polynomial)]:
+        known = _known(dim, bound)
+        unbound = symbols_in(rules.evaluated(dim, known))
+        try:
+            found = rules.solve(dim, *bound[dim], known, unbound)
+        except ShapeError as error:
+            return str(error)
+        if found is not None:
             del bound[dim]
-        elif (line := _linear(left)) is not None:
-            name, slope, offset = line
-            solution, remainder = divmod(size - offset, slope)
-            if remainder or solution < 0:
-                known = _reasons(dim, bound)
-                return f"{problem}, which no size {name} gives" + (known and f", since {known}")
-            bound[name] = solution, where
+            bound.update({name.name: value for name, value in found.items()})
             return settle(bound)
-    return None
-
-
-def _linear(dim: Dim) -> tuple[str, int, int] | None:
-    """The name, slope and offset of `slope * name + offset`."""
-    names = variables(dim)
-    if len(names) == 1:
-        variable = symbol(names[0])
-        slope = substitute(dim, lambda _: variable + 1) - dim
-        if isinstance(slope, int) and isinstance(offset := dim - slope * variable, int):
-            return names[0], slope, offset
     return None
 
 
@@ -302,7 +273,7 @@ class Choice:
         if self.variable is not None:
             known, source = bound.setdefault(self.variable, (found, where))
             if known != found:
-                return f"{known}, which {self.variable} is in {source},"
+                return rules.marker_bound_to(self.variable, known, source)
         return None
 
 
@@ -327,21 +298,18 @@ class Pattern:
             return error
         tape = "OwnsTape" if x._owns_tape else "NoTape"
         if (needed := self.tape.misfit(tape, bound, where)) is not None:
-            cure = "`.detach()` it" if x._owns_tape else "`.trace()` the input"
-            if self.tape.variable is None:
-                cure += ", or write a tape variable in the type to take both"
-            return TapeError(f"{where} needs {needed} but gets {tape}; {cure}")
+            is_variable = self.tape.variable is not None
+            return rules.wrong_tape(
+                where, needed, tape, trace=not x._owns_tape, variable=is_variable
+            )
         return None
 
     def spec_mismatch(self, spec: Spec, bound: Bindings, where: str) -> TypedTensorError | None:
         """`mismatch`, of the shape and dtype alone."""
         if (why := self.shape.misfit(spec.shape, bound, where)) is not None:
-            return ShapeError(f"{where} needs shape {self.shape} but gets {spec}: {why}")
+            return rules.wrong_shape(where, self.shape, spec, why)
         if (needed := self.dtype.misfit(spec.dtype, bound, where)) is not None:
-            return DTypeError(
-                f"{where} needs {needed} but gets {spec.dtype}; convert it with `.astype`, "
-                "or change the dtype in the type, which is f32 unless it is given"
-            )
+            return rules.wrong_dtype(where, needed, spec.dtype)
         return None
 
     def mismatch_alone(self, x: object, where: str) -> TypedTensorError | None:

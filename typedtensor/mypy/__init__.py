@@ -6,7 +6,7 @@ from mypy.plugin import Plugin
 
 __all__ = ["plugin"]
 
-_OLDEST = (2, 0)
+_OLDEST = (2, 3)
 
 
 def plugin(version: str) -> type[Plugin]:

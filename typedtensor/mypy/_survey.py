@@ -125,6 +125,8 @@ class Survey:
                 continue
             callee, result = call.callee, self._type(call)
             name = getattr(callee, "name", None)
+            if name == "pad_sequences" and self._is_foreign(call):
+                yield call  # To call it is to declare that the data decides the sizes.
             if isinstance(result, AnyType) or self._lost(result):
                 continue
             if name in ("check", "batches") or isinstance(callee, nodes.IndexExpr):
