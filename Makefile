@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Tests start many interpreters, which need bytecode, and the workers fill the cores between them.
+TESTING := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1
 
 .PHONY: demo test test-versions test-install test-gpu test-pretrained lint format hooks docs api oracles clean
 
@@ -12,11 +14,11 @@ demo: $(VENV)/.has-mypy
 
 # Pass pytest its options as in `make test ARGS="-x tests/data"`.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(TESTING) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 # The tests on every supported Python, and with the oldest dependencies.
 test-versions: $(VENV)/.has-versions
-	UV=$(abspath $(BIN))/uv .ci/versions $(ARGS)
+	$(TESTING) UV=$(abspath $(BIN))/uv .ci/versions $(ARGS)
 
 # The last commit, installed as users install it.
 test-install: | $(BIN)/pip

@@ -1,11 +1,29 @@
 """What every test starts from, docstring examples included."""
 
+import gc
+
 import pytest
 
 import typedtensor as tt
 
 # Looking for docstring examples imports each module, and this one needs CuPy.
 collect_ignore = ["typedtensor/_compiler/cuda/executable.py"]
+
+# The files that run mypy. One worker takes them all, so that they share its caches.
+_RUN_MYPY = "plugin/", "cli/test_demo", "/test_types", "/test_typed", "tensor/test_spellings"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests of a file on one worker, where they share fixtures and compiled code."""
+    for item in items:
+        file = item.nodeid.partition("::")[0]
+        runs_mypy = any(part in file for part in _RUN_MYPY)
+        item.add_marker(pytest.mark.xdist_group("mypy" if runs_mypy else file))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks over every test, and all of PyTorch.
 
 
 @pytest.fixture(scope="session", autouse=True)

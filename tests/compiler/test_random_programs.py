@@ -74,6 +74,7 @@ def apart(self, kernels):  # Each buffer gets an allocation of its own, so that 
     return 0
 
 host.Native._place_temporaries = apart
+toolchain._FLAGS += ("-O0",)  # It builds sooner, and no access is optimised out of sight.
 if sys.argv[1] == "overrun":
     source = toolchain.kernel_source
     toolchain.kernel_source = lambda bodies: source(bodies).replace("< 1000;", "< 1001;")

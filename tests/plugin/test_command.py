@@ -26,6 +26,7 @@ declared: tt.Tensor1D[int] = tt.ones(width); tt.ones(width).sum()
 @pytest.fixture
 def check(mypy):
     (mypy.folder / "mypy.ini").write_text("[mypy]\nignore_errors = True\n")  # It is not read.
+    del mypy.environment["MYPY_CACHE_DIR"]
 
     def run(source, *options):
         done = mypy.command("typedtensor", "check", *options, *mypy.write({"net": source}))
@@ -86,8 +87,8 @@ def test_without_mypy_it_says_how_to_get_it(monkeypatch, capsys):
     assert "pip install mypy" in capsys.readouterr().err
 
 
-def test_assert_rejected(mypy, monkeypatch):
-    monkeypatch.setenv("MYPY_CACHE_DIR", mypy.cache)
+def test_assert_rejected():
+    pytest.importorskip("mypy")
     wrong = """
         import typedtensor as tt
         tt.ones(2) + tt.ones(3)
