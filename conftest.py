@@ -1,7 +1,5 @@
 """What every test starts from, docstring examples included."""
 
-import gc
-
 import pytest
 
 import typedtensor as tt
@@ -20,10 +18,6 @@ def pytest_collection_modifyitems(items):
         file = item.nodeid.partition("::")[0]
         runs_mypy = any(part in file for part in _RUN_MYPY)
         item.add_marker(pytest.mark.xdist_group("mypy" if runs_mypy else file))
-
-
-def pytest_collection_finish():
-    gc.freeze()  # Or each full collection walks over every test, and all of PyTorch.
 
 
 @pytest.fixture(scope="session", autouse=True)
