@@ -12,7 +12,7 @@ import os
 import sys
 import time
 from functools import partial
-from itertools import cycle, pairwise
+from itertools import cycle
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -80,19 +80,6 @@ class TorchTransformer(torch.nn.Module):
         return self.body(self.tokens(ids) + self.positions).flatten(0, 1)
 
 
-def torch_model(name: str) -> torch.nn.Module:
-    t = torch.nn
-    if name in TRANSFORMERS:
-        return TorchTransformer(TRANSFORMERS[name])
-    if name in rivals.MLPS:
-        layers = [x for i, o in pairwise(rivals.MLPS[name][1]) for x in (t.Linear(i, o), t.ReLU())]
-        return t.Sequential(*layers[:-1])
-    stages = [
-        (t.Conv2d(i, o, 3, padding=1), t.ReLU(), t.MaxPool2d(2)) for i, o in [(1, 16), (16, 32)]
-    ]
-    return t.Sequential(*stages[0], *stages[1], t.Flatten(), t.Linear(1568, 10))
-
-
 def batch(name: str) -> tuple[Any, Any]:
     if (n := TRANSFORMERS.get(name)) is None:
         return rivals.batch(name)
@@ -116,25 +103,9 @@ def our_step(name: str, data: rivals.Data, device: str, compiled: bool) -> rival
 
 
 def torch_step(name: str, data: rivals.Data, device: str, compiled: bool) -> rivals.Step:
-    model = torch_model(name).to(device)
-    opt = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-    batches = cycle([[torch.from_numpy(a).to(device) for a in (x, y.ravel())] for x, y in data])
-
-    def objective(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return F.cross_entropy(model(x), y)
-
-    if name.endswith("bf16"):
-        objective = torch.autocast(torch.device(device).type, torch.bfloat16)(objective)
-    run = torch.compile(objective) if compiled else objective
-
-    def step() -> float:
-        opt.zero_grad()
-        loss = run(*next(batches))
-        loss.backward()
-        opt.step()
-        return loss.item()
-
-    return step
+    sizes = TRANSFORMERS.get(name)
+    model = TorchTransformer(sizes) if sizes else rivals.torch_model(name)
+    return rivals.torch_training(model, data, compiled, device, bf16=name.endswith("bf16"))
 
 
 def race(name: str, contenders: list[str], device: str) -> Times:

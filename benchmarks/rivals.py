@@ -25,7 +25,7 @@ def batch(name: str) -> tuple[np.ndarray, np.ndarray]:
     return x, rng.integers(0, 10, len(x))
 
 
-def torch_step(name: str, data: Data, compiled: bool) -> Step:
+def torch_model(name: str) -> Any:
     import torch
     import torch.nn.functional as F
     from torch import nn
@@ -65,21 +65,35 @@ def torch_step(name: str, data: Data, compiled: bool) -> Step:
         layers = [
             layer for i, o in pairwise(MLPS[name][1]) for layer in (nn.Linear(i, o), nn.ReLU())
         ]
-        model = nn.Sequential(*layers[:-1])
-    elif name == "cnn":
+        return nn.Sequential(*layers[:-1])
+    if name == "cnn":
         stages = [
             (nn.Conv2d(i, o, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2))
             for i, o in pairwise([1, 16, 32])
         ]
-        model = nn.Sequential(*stages[0], *stages[1], nn.Flatten(), nn.Linear(1568, 10))
-    else:
-        model = Gpt()
+        return nn.Sequential(*stages[0], *stages[1], nn.Flatten(), nn.Linear(1568, 10))
+    return Gpt()
+
+
+def torch_step(name: str, data: Data, compiled: bool) -> Step:
+    return torch_training(torch_model(name), data, compiled)
+
+
+def torch_training(
+    model: Any, data: Data, compiled: bool, device: str = "cpu", bf16: bool = False
+) -> Step:
+    import torch
+    import torch.nn.functional as F
+
+    model.to(device)
     opt = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-    batches = cycle([(torch.from_numpy(x), torch.from_numpy(y.ravel())) for x, y in data])
+    batches = cycle([[torch.from_numpy(a).to(device) for a in (x, y.ravel())] for x, y in data])
 
     def objective(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return F.cross_entropy(model(x), y)
 
+    if bf16:
+        objective = torch.autocast(torch.device(device).type, torch.bfloat16)(objective)
     run = torch.compile(objective) if compiled else objective
 
     def step() -> float:
