@@ -12,7 +12,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn, optim
-from typedtensor._compiler import blas, toolchain
+from typedtensor._compiler.cpu import blas, toolchain
 from typedtensor._devices.device import Device
 from typedtensor.distributed import _averaging, _group
 

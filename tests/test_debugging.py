@@ -10,7 +10,8 @@ import pytest
 import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor._ops.base import Op
-from typedtensor._tensor import backward, core, history
+from typedtensor._tensor import core
+from typedtensor._tensor.autodiff import backward, history
 
 
 @pytest.fixture

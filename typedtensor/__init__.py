@@ -6,11 +6,11 @@ if TYPE_CHECKING:
     from . import data, distributed, nn, optim
     from ._checking.decorator import checked, set_checks
     from ._checkpoint import load, load_tensors, save, save_tensors
-    from ._compiler.function import compile
+    from ._compiler.frontend.function import compile
     from ._debugging import detect_nans
     from ._devices.dtypes import DType, bf16, bool_, f16, f32, f64, i32, i64, u8
     from ._devices.random import seed
-    from ._shapes.errors import (
+    from ._errors import (
         CheckpointError,
         ConfigError,
         DeviceError,
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
         TypedTensorError,
         VarStoreError,
     )
-    from ._tensor.algebra import Add, Batch, Div, Mul, Sub
+    from ._tensor.autodiff.custom import custom_op
+    from ._tensor.autodiff.gradients import Gradients
     from ._tensor.core import NoTape, OwnsTape, Tape
     from ._tensor.creation import (
         arange,
@@ -41,17 +42,16 @@ if TYPE_CHECKING:
         zeros,
         zeros_like,
     )
-    from ._tensor.custom import custom_op
     from ._tensor.distributions import Distribution
-    from ._tensor.elementwise import maximum, minimum, where
-    from ._tensor.gradients import Gradients
-    from ._tensor.graphs import Feed, Graph, graph
-    from ._tensor.indexing import categorical
-    from ._tensor.joining import concat, stack
-    from ._tensor.notation import einsum, rearrange
+    from ._tensor.methods.elementwise import maximum, minimum, where
+    from ._tensor.methods.indexing import categorical
+    from ._tensor.methods.joining import concat, stack
+    from ._tensor.methods.notation import einsum, rearrange
+    from ._tensor.methods.taping import grad
     from ._tensor.ranks import Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, Tensor5D, Tensor6D
-    from ._tensor.taping import grad
+    from ._tensor.staging.graphs import Feed, Graph, graph
     from ._tensor.tensor import Tensor
+    from ._tensor.typing.algebra import Add, Batch, Div, Mul, Sub
 else:  # Hidden from type checkers, which must go on reporting misspelt names.
     from ._deferred import attribute as __getattr__  # noqa: F401
     from ._deferred import names as __dir__  # noqa: F401

@@ -17,12 +17,13 @@ from functools import wraps
 from types import FrameType
 from typing import Any, Final
 
+from ._errors import ConfigError, TypedTensorError
+from ._errors.tracebacks import is_ours
 from ._ops.base import Concrete, Op, Value
 from ._shapes.dtypes import FLOATS
-from ._shapes.errors import ConfigError, TypedTensorError
-from ._shapes.tracebacks import is_ours
-from ._tensor import backward, core
-from ._tensor.history import History, Leaf, Record, Step, untrack
+from ._tensor import core
+from ._tensor.autodiff import backward
+from ._tensor.autodiff.history import History, Leaf, Record, Step, untrack
 
 
 class NaNError(TypedTensorError, FloatingPointError):
@@ -201,7 +202,7 @@ _LOCK: Final = threading.Lock()
 
 def _switch(on: bool) -> bool:
     """Turn the checks on or off, and say whether they were on."""
-    from ._compiler.function import Compiled
+    from ._compiler.frontend.function import Compiled
     from .optim._optimizer import Optimizer
 
     hooks: list[tuple[object, str, Callable[[Any], Any]]] = [

@@ -13,30 +13,30 @@ _SUBPACKAGES: Final = ("data", "distributed", "nn", "optim", "testing")
 _NAMES: Final = {
     "_checking.decorator": "checked set_checks",
     "_checkpoint": "load load_tensors save save_tensors",
-    "_compiler.function": "compile",
+    "_compiler.frontend.function": "compile",
     "_debugging": "detect_nans",
     "_devices.dtypes": "DType bf16 bool_ f16 f32 f64 i32 i64 u8",
     "_devices.random": "seed",
-    "_shapes.errors": (
+    "_errors": (
         "CheckpointError ConfigError DeviceError DTypeError GraphError ShapeError TapeError "
         "TypedTensorError VarStoreError"
     ),
-    "_tensor.algebra": "Add Batch Div Mul Sub",
+    "_tensor.typing.algebra": "Add Batch Div Mul Sub",
     "_tensor.core": "NoTape OwnsTape Tape",
     "_tensor.creation": (
         "arange eye full full_like linspace ones ones_like rand rand_like randint randn "
         "randn_like randperm tensor zeros zeros_like"
     ),
-    "_tensor.custom": "custom_op",
+    "_tensor.autodiff.custom": "custom_op",
     "_tensor.distributions": "Distribution",
-    "_tensor.elementwise": "maximum minimum where",
-    "_tensor.gradients": "Gradients",
-    "_tensor.graphs": "Feed Graph graph",
-    "_tensor.indexing": "categorical",
-    "_tensor.joining": "concat stack",
-    "_tensor.notation": "einsum rearrange",
+    "_tensor.methods.elementwise": "maximum minimum where",
+    "_tensor.autodiff.gradients": "Gradients",
+    "_tensor.staging.graphs": "Feed Graph graph",
+    "_tensor.methods.indexing": "categorical",
+    "_tensor.methods.joining": "concat stack",
+    "_tensor.methods.notation": "einsum rearrange",
     "_tensor.ranks": "Tensor0D Tensor1D Tensor2D Tensor3D Tensor4D Tensor5D Tensor6D",
-    "_tensor.taping": "grad",
+    "_tensor.methods.taping": "grad",
     "_tensor.tensor": "Tensor",
 }
 _HOMES: Final = {name: module for module, names in _NAMES.items() for name in names.split()}

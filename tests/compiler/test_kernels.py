@@ -11,7 +11,7 @@ from op_cases import CASES
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor._compiler import toolchain
+from typedtensor._compiler.cpu import toolchain
 
 COMPILABLE = [case for case in CASES if not case.name.startswith("mask ")]
 

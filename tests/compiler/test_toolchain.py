@@ -11,7 +11,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor._compiler import cache, toolchain
+from typedtensor._compiler.cpu import cache, toolchain
 
 PROGRAM = """
 import typedtensor as tt

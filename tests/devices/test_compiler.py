@@ -14,7 +14,8 @@ from devices_support import assert_all_same, check_compiled_on, made_on
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor._compiler import placement, toolchain
+from typedtensor._compiler import placement
+from typedtensor._compiler.cpu import toolchain
 from typedtensor._compiler.cuda import cublas
 
 N = TypeVar("N", bound=int)

@@ -8,7 +8,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn, optim
-from typedtensor._shapes.advice import ATTRIBUTES, FUNCTIONS
+from typedtensor._errors.advice import ATTRIBUTES, FUNCTIONS
 from typedtensor.testing import assert_rejected
 
 

@@ -31,12 +31,12 @@ import numpy as np
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
 from .._devices.dtypes import DType
+from .._errors import DTypeError, ShapeError, TypedTensorError
 from .._shapes.dims import UNKNOWN
-from .._shapes.errors import DTypeError, ShapeError, TypedTensorError
-from .._tensor.annotations import parts
 from .._tensor.core import Core
-from .._tensor.hints import is_tensor_type, pattern_of
-from .._tensor.patterns import (
+from .._tensor.typing.annotations import parts
+from .._tensor.typing.hints import is_tensor_type, pattern_of
+from .._tensor.typing.patterns import (
     UNIONS,
     UNPACKS,
     Bindings,

@@ -8,9 +8,9 @@ from collections.abc import Callable, Generator, Mapping
 from functools import cached_property, partial, update_wrapper, wraps
 from typing import Any, Final, TypeVar
 
-from .._shapes.errors import ConfigError
-from .._tensor.annotations import local_names
-from .._tensor.patterns import Bindings
+from .._errors import ConfigError
+from .._tensor.typing.annotations import local_names
+from .._tensor.typing.patterns import Bindings
 from . import instances
 from .signature import Signature
 

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias
 
+from .._errors import DTypeError, ShapeError, TypedTensorError
 from .._ops.live import is_live
 from .._shapes.dims import UNKNOWN, show
-from .._shapes.errors import DTypeError, ShapeError, TypedTensorError
 from .._tensor.core import Core
-from .._tensor.patterns import Bindings, type_name
+from .._tensor.typing.patterns import Bindings, type_name
 
 Check: TypeAlias = Callable[[Any, Bindings, str], TypedTensorError | None]
 """From a value, the variables so far and the value's place, to the error if it does not fit."""

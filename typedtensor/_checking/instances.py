@@ -12,11 +12,11 @@ from weakref import WeakKeyDictionary
 from typing_extensions import is_typeddict
 
 from .._devices.dtypes import DType
+from .._errors import ConfigError, DTypeError, ShapeError, TapeError, TypedTensorError
 from .._shapes.dims import Polynomial
-from .._shapes.errors import ConfigError, DTypeError, ShapeError, TapeError, TypedTensorError
-from .._tensor.annotations import parts, resolve
 from .._tensor.core import Tape
-from .._tensor.patterns import (
+from .._tensor.typing.annotations import parts, resolve
+from .._tensor.typing.patterns import (
     Axis,
     Bindings,
     Choice,

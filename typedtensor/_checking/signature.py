@@ -7,10 +7,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Final, NoReturn, ParamSpec, get_args, get_origin
 
-from .._shapes.errors import ShapeError, TypedTensorError
-from .._tensor.annotations import parts, resolve
+from .._errors import ShapeError, TypedTensorError
 from .._tensor.core import Core
-from .._tensor.patterns import UNPACKS, Bindings, settle
+from .._tensor.typing.annotations import parts, resolve
+from .._tensor.typing.patterns import UNPACKS, Bindings, settle
 from . import checks, instances
 from .foreign import ARGUMENTS, Check, is_jaxtyping
 

@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import numpy as np
 
 from .._devices.dtypes import FROM_NUMPY
-from .._shapes.errors import CheckpointError, ConfigError
+from .._errors import CheckpointError, ConfigError
 from .._tensor.conversion import HostArray
 
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
-from .._shapes.errors import CheckpointError
-from .._shapes.training_advice import FILE_USAGE
+from .._errors import CheckpointError
+from .._errors.explaining import Calls
+from .._errors.training_advice import FILE_USAGE
 from .._tensor.core import Core
-from .._tensor.explaining import Calls
 from ..nn._holder import Holder, need_eager
 from ..nn._state import LoadReport, Staged, refuse, stage
 from ..nn._variables import by_name, children, is_variable, join, saved_variables

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PureWindowsPath
 
-from .._shapes.errors import CheckpointError
+from .._errors import CheckpointError
 from .archive import MAX_TEXT_BYTES, Archive, refusal, reporting
 from .pickles import PYTORCH_FILE
 

@@ -10,12 +10,12 @@ from typing import Any, Final
 import numpy as np
 
 from .._devices.device import get_device
+from .._errors import CheckpointError, DTypeError, ShapeError
 from .._ops.base import from_host
-from .._shapes.errors import CheckpointError, DTypeError, ShapeError
-from .._tensor.access import Access
 from .._tensor.cell import DATA
 from .._tensor.conversion import HostArray, to_array
 from .._tensor.core import new
+from .._tensor.methods.access import Access
 from .archive import MAX_BYTES, MAX_TEXT_BYTES, FilePath, as_path, refusal
 from .opening import opened
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from .._shapes.errors import TypedTensorError
+from .._errors import TypedTensorError
 from .inspect import inspect, printable
 
 

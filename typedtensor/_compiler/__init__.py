@@ -1,6 +1,5 @@
 """The compiler: from a recorded graph to fused C.
 
-`function` chooses a `plan` or records one. For its `program`, `simplify` rewrites the graph,
-`lowering` turns it into kernels, `schedule` merges them and `memory` places their buffers. Then
-`emit` writes C, `toolchain` builds it and `host` runs it; or `cuda` does the three for a card.
+`frontend` chooses a plan for a call, or records one. The `passes` turn its graph into the kernels
+of `ir`. Then `cpu` writes, builds and runs their C, or `cuda` does the three for a card.
 """

@@ -15,10 +15,10 @@ from .._ops.joining import Concat
 from .._ops.layout import Slice
 from .._ops.transfer import Transfer
 from .._shapes.spec import Spec
+from .cpu.host import Native
+from .cpu.toolchain import NoToolchain
 from .executable import Executable, Interpreted
-from .host import Native
 from .program import Program
-from .toolchain import NoToolchain
 
 
 def build(program: Program, steady: int) -> Executable:

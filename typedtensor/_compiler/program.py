@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from .._devices.device import Device
 from .._graph.node import Node, ancestors
-from .kernels import Kernel
-from .lowering import Lowering
-from .schedule import schedule
-from .simplify import Simplifier
-from .views import Buffer
+from .ir.kernels import Kernel
+from .ir.views import Buffer
+from .passes.lowering import Lowering
+from .passes.schedule import schedule
+from .passes.simplify import Simplifier
 
 
 class Scheduled(NamedTuple):

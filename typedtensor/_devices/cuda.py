@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._shapes.errors import DeviceError
+from .._errors import DeviceError
 from .device import CPU, Array, Backend, Device, Result
 
 _OLDEST_CUPY: Final = 14

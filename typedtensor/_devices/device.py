@@ -9,7 +9,7 @@ from typing import Any, Final, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._shapes.errors import DeviceError
+from .._errors import DeviceError
 
 Array: TypeAlias = Any
 """An array of a device's own kind."""

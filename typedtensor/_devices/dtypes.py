@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Final
 
 import numpy as np
 
-from .._shapes.errors import DTypeError
+from .._errors import DTypeError
 
 
 class _Named(type):

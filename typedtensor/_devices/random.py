@@ -4,7 +4,7 @@ from typing import Final
 
 import numpy as np
 
-from .._shapes.errors import ConfigError
+from .._errors import ConfigError
 
 DEFAULT_STREAM: Final = np.random.default_rng()
 """One object for the life of the process: compiled steps hold it, and `seed` resets its state."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from .._errors import GraphError
 from .._ops.base import Concrete, Value
-from .._shapes.errors import GraphError
 from .node import Constant, Live, Node, Placeholder, ancestors
 
 

@@ -9,9 +9,9 @@ from operator import attrgetter
 from typing import Any, Final
 
 from .._devices.device import Device
+from .._errors import GraphError
 from .._ops.base import Concrete, Op, Value
 from .._ops.transfer import Transfer
-from .._shapes.errors import GraphError
 from .._shapes.spec import Spec
 
 _SERIALS: Final = count()

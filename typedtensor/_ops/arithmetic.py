@@ -7,8 +7,8 @@ from typing import Final
 
 from .._devices.device import CPU, Array, Backend
 from .._devices.dtypes import TO_NUMPY
+from .._errors import DTypeError
 from .._shapes import elementwise as rules
-from .._shapes.errors import DTypeError
 from .._shapes.spec import Spec
 from .base import Composite, Op, Value
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from .._devices.device import CPU, Array, Backend, Device
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
+from .._errors import DeviceError
 from .._shapes.dtypes import HALVES
-from .._shapes.errors import DeviceError
 from .._shapes.spec import Spec
 
 Pull: TypeAlias = Callable[[int, Array], Array]

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 
 from .._devices.device import Array, Backend
+from .._errors import brief
 from .._shapes import lazy as rules
-from .._shapes.errors import brief
 from .._shapes.spec import Spec
 from .arithmetic import Identity
 from .base import Composite, Op, Value

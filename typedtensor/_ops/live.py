@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, cast
 
 from .._devices.device import CPU
-from .._shapes.errors import GraphError
+from .._errors import GraphError
 from .base import Value
 from .functions import Abs
 

@@ -6,9 +6,9 @@ import math
 from typing import ClassVar, Final
 
 from .._devices.device import Array, Backend
+from .._errors import ConfigError
 from .._shapes import elementwise as rules
 from .._shapes.dtypes import FLOATS
-from .._shapes.errors import ConfigError
 from .._shapes.spec import RULES, Spec
 from .arithmetic import Extremum, Where
 from .base import Composite, Pull, Value

@@ -4,8 +4,8 @@ The run time, the lazy graph and the mypy plugin all call these rules, so they c
 """
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
 # Importing a module of rules registers them in `spec.RULES`.
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
+from .._errors import DTypeError, ShapeError, TapeError
 from .dims import Dim, Symbol, Unknown, differ, substitute, symbol, symbols_in
-from .errors import DTypeError, ShapeError, TapeError
 
 Known: TypeAlias = Mapping[Symbol, tuple[Any, str]]
 """What each variable has turned out to be, and where."""

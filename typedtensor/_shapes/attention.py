@@ -1,9 +1,9 @@
 """Rules of embeddings, attention and the transformer layers."""
 
+from .._errors import DTypeError, ShapeError
 from . import dtypes
 from .dims import Dim, Shape, better_known, differ, show
 from .elementwise import alike, broadcast, need_fit
-from .errors import DTypeError, ShapeError
 from .settings import layer_of, need_multiple, need_size
 from .spec import Spec, cached, rule, rule_family
 

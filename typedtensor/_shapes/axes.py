@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
+from .._errors import AxisError, ShapeError
 from .dims import Shape, show
-from .errors import AxisError, ShapeError
 from .spec import cached
 
 Axes: TypeAlias = int | tuple[int, ...] | None

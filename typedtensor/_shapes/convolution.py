@@ -2,10 +2,10 @@
 
 from typing import Final
 
+from .._errors import ConfigError, ShapeError
 from . import dtypes
 from .dims import Dim, Shape, differ, show
 from .elementwise import need_same
-from .errors import ConfigError, ShapeError
 from .settings import count_of_channels, layer_of, need_multiple, need_size
 from .spec import Spec, rule_family
 from .windows import (

@@ -1,9 +1,9 @@
 """Rules of the functions that make tensors."""
 
+from .._errors import DTypeError, ShapeError
 from . import dtypes
 from .dims import UNKNOWN, Dim, Polynomial
 from .elementwise import scalar_dtype
-from .errors import DTypeError, ShapeError
 from .layout import need_sizes
 from .spec import Spec, rule, rule_family
 

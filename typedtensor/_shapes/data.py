@@ -1,8 +1,8 @@
 """Rules of the functions that prepare data."""
 
+from .._errors import ShapeError
 from . import dtypes
 from .dims import UNKNOWN, Dim, better_known, differ
-from .errors import ShapeError
 from .spec import Spec, rule
 
 

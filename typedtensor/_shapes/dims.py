@@ -14,7 +14,7 @@ from math import gcd, lcm
 from operator import and_
 from typing import Final, TypeAlias, final
 
-from .errors import ShapeError
+from .._errors import ShapeError
 
 _remembered: Final = lru_cache(maxsize=4096)
 """A type checker meets the same few sizes again and again."""

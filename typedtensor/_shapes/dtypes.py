@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from .errors import DTypeError
+from .._errors import DTypeError
 from .spec import Spec
 
 HALVES: Final = frozenset({"f16", "bf16"})

@@ -2,9 +2,9 @@
 
 from typing import Final, TypeAlias
 
+from .._errors import DTypeError, ShapeError
 from . import dtypes
 from .dims import UNKNOWN, Dim, Shape, better_known, differ, show
-from .errors import DTypeError, ShapeError
 from .spec import Spec, cached, rule, rule_family
 
 Operand: TypeAlias = Spec | float

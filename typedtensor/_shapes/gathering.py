@@ -2,11 +2,11 @@
 
 from typing import Final, NamedTuple
 
+from .._errors import ShapeError, brief
 from . import dtypes
 from .axes import resolve_axis
 from .dims import Dim, differ
 from .elementwise import need_same
-from .errors import ShapeError, brief
 from .joining import resized
 from .spec import Spec, cached, rule
 

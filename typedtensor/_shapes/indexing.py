@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Final, TypeAlias
 
+from .._errors import AxisError, DTypeError, ShapeError, brief
 from . import dtypes
 from .dims import UNKNOWN, Dim, Polynomial, Shape, Unknown, better_known, differ, show
-from .errors import AxisError, DTypeError, ShapeError, brief
 from .spec import Spec, rule
 
 

@@ -6,6 +6,7 @@ A tuple of tensors whose length is not known is written `(spec, ...)`, as its ty
 from types import EllipsisType
 from typing import Any, Final, TypeAlias, TypeVar
 
+from .._errors import AxisError, ConfigError, ShapeError
 from . import dtypes
 from .axes import Axes, resolve_axes, resolve_axis
 from .dims import (
@@ -20,7 +21,6 @@ from .dims import (
     product,
 )
 from .elementwise import Operand, alike, combine
-from .errors import AxisError, ConfigError, ShapeError
 from .spec import Spec, rule, rule_family
 
 Specs: TypeAlias = tuple[Spec | EllipsisType, ...]

@@ -1,5 +1,6 @@
 """Rules of ops that rearrange axes."""
 
+from .._errors import ShapeError
 from .axes import Axes, resolve_axes, resolve_axis
 from .dims import (
     UNKNOWN,
@@ -15,7 +16,6 @@ from .dims import (
     show,
 )
 from .elementwise import need_fit
-from .errors import ShapeError
 from .spec import Spec, rule
 
 

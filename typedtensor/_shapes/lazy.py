@@ -1,7 +1,7 @@
 """Rules of the lazy graph's own functions."""
 
+from .._errors import ShapeError
 from .dims import UNKNOWN, Dim, show
-from .errors import ShapeError
 from .spec import Spec, rule
 
 

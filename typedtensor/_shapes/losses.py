@@ -2,10 +2,10 @@
 
 from typing import Final
 
+from .._errors import ConfigError, DTypeError, ShapeError
 from . import dtypes
 from .dims import Shape, better_known, show
 from .elementwise import alike, need_fit, need_same
-from .errors import ConfigError, DTypeError, ShapeError
 from .spec import Spec, rule, rule_family
 
 REDUCTIONS: Final = ("mean", "sum", "none")

@@ -1,10 +1,10 @@
 """Rules of the basic layers, of the combinators, and of the methods that make variables."""
 
+from .._errors import ShapeError
 from . import dtypes, layout, products, reductions
 from .creation import filled
 from .dims import Dim, differ
 from .elementwise import floating, need_same, numeric
-from .errors import ShapeError
 from .settings import layer_of
 from .spec import Spec, rule, rule_family
 

@@ -1,9 +1,9 @@
 """Rules of the normalisations, as functions and as layers."""
 
+from .._errors import ConfigError, ShapeError
 from . import dtypes
 from .dims import Dim, Shape, better_known, differ, product, show
 from .elementwise import need_same
-from .errors import ConfigError, ShapeError
 from .settings import count_of_channels, layer_of, need_multiple, need_size
 from .spec import Spec, rule, rule_family
 from .windows import LAYOUTS, PerAxis, of_each_rank, rank_of

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from typing import NamedTuple, TypeAlias
 
+from .._errors import ShapeError
 from . import dtypes
 from .dims import UNKNOWN, Dim, Shape, assume_exact, better_known, differ, product
 from .elementwise import broadcast
-from .errors import ShapeError
 from .spec import Spec, cached, rule
 
 Names: TypeAlias = tuple[str, ...]

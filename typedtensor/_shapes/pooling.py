@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
+from .._errors import ConfigError
 from .dims import UNKNOWN, Dim, Shape
-from .errors import ConfigError
 from .settings import layer_of, need_size
 from .spec import Spec, rule_family
 from .windows import (

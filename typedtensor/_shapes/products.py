@@ -1,9 +1,9 @@
 """Rules of matrix products."""
 
+from .._errors import ShapeError
 from . import dtypes
 from .dims import differ, show
 from .elementwise import broadcast, need_same
-from .errors import ShapeError
 from .spec import Spec, rule
 
 

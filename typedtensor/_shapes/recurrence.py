@@ -2,10 +2,10 @@
 
 from typing import TypeAlias
 
+from .._errors import DTypeError, ShapeError
 from . import dtypes
 from .dims import UNKNOWN, Dim, Shape, differ
 from .elementwise import need_same
-from .errors import DTypeError, ShapeError
 from .settings import layer_of, need_size
 from .spec import Spec, cached, rule_family
 

@@ -1,9 +1,9 @@
 """Rules of ops that work along axes."""
 
+from .._errors import ShapeError
 from . import dtypes
 from .axes import Axes, resolve_axes
 from .dims import Shape
-from .errors import ShapeError
 from .spec import Spec, rule, rule_family
 
 

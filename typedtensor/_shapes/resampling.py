@@ -3,8 +3,8 @@
 import math
 from typing import Final, TypeAlias
 
+from .._errors import ConfigError, ShapeError
 from .dims import UNKNOWN, Dim, Shape
-from .errors import ConfigError, ShapeError
 from .settings import need_size
 from .spec import Spec, rule
 from .windows import (

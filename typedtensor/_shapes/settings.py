@@ -1,7 +1,7 @@
 """What the layers' rules share: checks of settings that are sizes, and words for messages."""
 
+from .._errors import ConfigError, ShapeError
 from .dims import Dim, Polynomial, Unknown
-from .errors import ConfigError, ShapeError
 
 
 def layer_of(rule: str) -> str:

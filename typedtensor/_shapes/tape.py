@@ -1,6 +1,6 @@
 """Rules of the tape that can be checked from types alone."""
 
-from .errors import ShapeError, TapeError
+from .._errors import ShapeError, TapeError
 from .spec import Spec
 
 

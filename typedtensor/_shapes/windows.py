@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Final, NamedTuple, TypeAlias
 
+from .._errors import ConfigError, ShapeError
 from . import dtypes
 from .dims import Dim, Shape, assume_odd, show, symbols_in
-from .errors import ConfigError, ShapeError
 from .settings import need_size
 from .spec import Spec
 

@@ -12,10 +12,10 @@ from sys import getrefcount
 from typing import Final
 
 from .._devices.device import Array
+from .._errors import GraphError
 from .._graph.node import Node
 from .._ops.base import Concrete, Value
-from .._shapes.errors import GraphError
-from .history import History, Leaf, Step
+from .autodiff.history import History, Leaf, Step
 
 # A cell's role. They are bits, so that an op can `|` its operands' roles together.
 CONSTANT: Final = 0

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
+from .._errors import DTypeError, ShapeError, TypedTensorError
 from .._shapes.dtypes import BOOL, FLOATS, INTEGER_RANGES
-from .._shapes.errors import DTypeError, ShapeError, TypedTensorError
 from . import dlpack
 
 HostArray = np.ndarray[Any, Any]

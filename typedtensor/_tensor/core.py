@@ -7,17 +7,17 @@ from typing import Any, Final
 import numpy as np
 
 from .._devices.device import CPU, quiet
+from .._errors import DTypeError, ShapeError, TapeError
 from .._graph.node import Node
 from .._ops.base import Concrete, Op, Value, from_host, scalar
 from .._ops.live import LiveFloat
 from .._shapes.dtypes import FLOATS, HALVES, need_scalar_fit
-from .._shapes.errors import DTypeError, ShapeError, TapeError
 from .._shapes.spec import Spec
-from .capture import OPEN_GRAPHS
+from .autodiff.history import History, Leaf, Record, Step, run_recorded
 from .cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from .conversion import to_array
-from .history import History, Leaf, Record, Step, run_recorded
-from .recording import RECORDER, fresh
+from .staging.capture import OPEN_GRAPHS
+from .staging.recording import RECORDER, fresh
 
 
 class Tape:

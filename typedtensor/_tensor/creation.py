@@ -10,21 +10,21 @@ import numpy as np
 from .._devices.device import CPU, Device, get_device
 from .._devices.dtypes import BY_NAME, FROM_NUMPY, TO_NUMPY, DType, f32, i64, name_of
 from .._devices.random import stream
+from .._errors import ConfigError, DTypeError, TapeError
 from .._graph.node import Node
 from .._ops.base import Concrete, Value, from_host
 from .._ops.lazy import DrawLike, FillLike
 from .._ops.live import is_live
 from .._shapes import creation as rules
 from .._shapes.dtypes import FLOATS, need_scalar_fit
-from .._shapes.errors import ConfigError, DTypeError, TapeError
 from .._shapes.spec import Spec
 from . import dlpack
 from .cell import CONSTANT, CUT, DATA, HISTORY
 from .conversion import HostArray, to_array
 from .core import Core, integers, need_tensor, new
 from .distributions import Distribution
-from .recording import RECORDER, live
 from .spellings import explains_keywords
+from .staging.recording import RECORDER, live
 
 Rng: TypeAlias = np.random.Generator | None
 

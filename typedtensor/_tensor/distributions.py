@@ -11,8 +11,8 @@ import numpy as np
 
 from .._devices.dtypes import TO_NUMPY, DType, f32, name_of
 from .._devices.random import stream
+from .._errors import ConfigError
 from .._shapes.dtypes import BOOL, FLOATS, INTEGER_RANGES
-from .._shapes.errors import ConfigError
 from .conversion import HostArray
 
 

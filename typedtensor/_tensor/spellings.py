@@ -1,4 +1,4 @@
-"""Attaching `_shapes.advice` to tensors, their functions and the package's modules."""
+"""Attaching `_errors.advice` to tensors, their functions and the package's modules."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from functools import partial
 from inspect import isfunction
 from typing import Any, Final, NoReturn
 
-from .._shapes.advice import ATTRIBUTES, KEYWORDS, USAGE
-from .._shapes.errors import brief
-from .._shapes.training_advice import for_name
+from .._errors import brief
+from .._errors.advice import ATTRIBUTES, KEYWORDS, USAGE
+from .._errors.explaining import C, Calls
+from .._errors.training_advice import for_name
 from .core import CLASSES
-from .explaining import C, Calls
 
 explains_keywords: Final = Calls(KEYWORDS, USAGE).explained
 

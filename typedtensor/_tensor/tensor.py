@@ -13,17 +13,17 @@ from .._graph.node import Node
 from .._shapes.axes import Axes
 from .._shapes.dims import UNKNOWN
 from .core import NoTape, OwnsTape, Tape
-from .elementwise import Elementwise
-from .hints import Typed
 from .html import tensor_html
-from .lazy import Lazy
-from .operators import Operators
-from .reducing import Reducing
-from .shaping import Shaping
-from .taping import Taping
+from .methods.elementwise import Elementwise
+from .methods.lazy import Lazy
+from .methods.operators import Operators
+from .methods.reducing import Reducing
+from .methods.shaping import Shaping
+from .methods.taping import Taping
+from .typing.hints import Typed
 
 if TYPE_CHECKING:
-    from .gradients import Gradients
+    from .autodiff.gradients import Gradients
     from .ranks import Tensor0D
 
 S = TypeVar("S", bound=tuple[Any, ...], covariant=True, default=tuple[Any, ...])

@@ -10,7 +10,7 @@ from .._ops.base import Concrete, Value
 from .._shapes.dtypes import need_float
 from .cell import CONSTANT, HISTORY, Cell, unreadable
 from .core import Core, need_tensor, wrap
-from .recording import RECORDER, read
+from .staging.recording import RECORDER, read
 
 Formula: TypeAlias = Callable[..., Sequence[Any]]
 

@@ -10,16 +10,16 @@ import numpy as np
 from .._devices.device import get_device
 from .._devices.dtypes import FROM_NUMPY
 from .._devices.random import stream
+from .._errors import GraphError, ShapeError
 from .._ops.base import from_host
 from .._ops.gathering import Take
 from .._shapes import data as rules
-from .._shapes.errors import GraphError, ShapeError
 from .._shapes.spec import Spec
 from .._tensor.cell import DATA
 from .._tensor.conversion import HostArray, to_array
 from .._tensor.core import Core, apply, integers, new
 from .._tensor.creation import Rng, tensor
-from .._tensor.recording import RECORDER
+from .._tensor.staging.recording import RECORDER
 
 Item = TypeVar("Item", covariant=True)
 

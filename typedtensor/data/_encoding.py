@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY, DType, f32, name_of
+from .._errors import ConfigError, ShapeError
 from .._ops.gathering import InRange
 from .._shapes import data as rules
 from .._shapes.dtypes import need_scalar_fit
-from .._shapes.errors import ConfigError, ShapeError
 from .._shapes.spec import Spec
 from .._tensor.conversion import HostArray
 from .._tensor.core import Core, apply, integers, need_tensor

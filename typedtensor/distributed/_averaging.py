@@ -8,10 +8,10 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 from .._devices.device import CPU, Array, Backend, Device
+from .._errors import ConfigError
 from .._ops.base import Value
 from .._ops.layout import Slice
 from .._ops.lazy import Opaque
-from .._shapes.errors import ConfigError
 from .._shapes.spec import Spec
 from ._group import Group, Purpose
 

@@ -15,7 +15,7 @@ from typing import Any, Final, TypeVar
 import numpy as np
 
 from .._devices.device import CPU, Array, Device
-from .._shapes.errors import ConfigError
+from .._errors import ConfigError
 from .._tensor.conversion import HostArray
 from ._nccl import Nccl
 

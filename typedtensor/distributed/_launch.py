@@ -17,8 +17,8 @@ from importlib import import_module
 from types import TracebackType
 from typing import Any, Final
 
-from .._compiler import blas
-from .._shapes.errors import ConfigError
+from .._compiler.cpu import blas
+from .._errors import ConfigError
 from ._group import Group, MpiGroup, Purpose
 
 # What MPICH and its relatives, Open MPI and Slurm tell a process that they start.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from .._checkpoint import models
 from .._checkpoint.archive import FilePath
 from .._checkpoint.state import Streams, streams_of
-from .._shapes.errors import CheckpointError
+from .._errors import CheckpointError
 from ..nn._holder import Holder
 from ..nn._state import LoadReport
 from ..optim._optimizer import Model, Optimizer

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._shapes.errors import ShapeError
+from .._errors import ShapeError
 from .._tensor.conversion import HostArray
 from ..data import Batches
 from ..nn._holder import need_eager

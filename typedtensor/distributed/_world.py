@@ -12,15 +12,15 @@ import numpy as np
 
 from .._checkpoint.archive import MAX_BYTES, FilePath
 from .._devices.device import Device
+from .._errors import ConfigError, DTypeError, ShapeError, TapeError
 from .._ops.base import Concrete, Value, from_host
 from .._ops.live import LiveFloat
 from .._shapes.dtypes import need_float
-from .._shapes.errors import ConfigError, DTypeError, ShapeError, TapeError
+from .._tensor.autodiff.gradients import Gradients
+from .._tensor.autodiff.history import Leaf
 from .._tensor.cell import CUT, DATA, HISTORY, Cell
 from .._tensor.core import Core, wrap
-from .._tensor.gradients import Gradients
-from .._tensor.history import Leaf
-from .._tensor.recording import FLOAT, fresh, live, read
+from .._tensor.staging.recording import FLOAT, fresh, live, read
 from .._tensor.tensor import AnyTensor, Tensor
 from .._tensor.variables import is_trainable
 from ..data import Batches

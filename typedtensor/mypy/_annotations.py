@@ -10,8 +10,8 @@ from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
 from mypy.types import AnyType, Instance, Type, TypeAliasType, TypeOfAny, TypeVarType, UnpackType
 
-from ._messages import SHAPE
-from ._types import DTYPE, SYMBOLIC, TAPE, TENSOR, Codec, bound_name, is_ours, unknown
+from .diagnostics.messages import SHAPE
+from .values.types import DTYPE, SYMBOLIC, TAPE, TENSOR, Codec, bound_name, is_ours, unknown
 
 _UNKNOWN = ("builtins.int", TAPE, DTYPE)
 _OWN_SIGNATURES = "typedtensor._tensor."

@@ -23,14 +23,15 @@ from mypy.types import (
 )
 
 from .._shapes.spec import RULES
-from . import _annotations, _results
-from ._calls import Outcome, by_library, unhooked_call
-from ._functions import OPERATORS
-from ._messages import report
-from ._reader import Reader
-from ._relevance import Relevance, is_standard
-from ._signatures import SigContext, Signatures
-from ._types import (
+from . import _annotations
+from .calls import results
+from .calls.dispatch import Outcome, by_library, unhooked_call
+from .calls.functions import OPERATORS
+from .calls.relevance import Relevance, is_standard
+from .calls.signatures import SigContext, Signatures
+from .diagnostics.messages import report
+from .values.reader import Reader
+from .values.types import (
     ARITHMETIC,
     COMBINATORS,
     MODULE,
@@ -44,7 +45,7 @@ from ._types import (
 )
 
 if TYPE_CHECKING:
-    from ._rewording import Rewording
+    from .diagnostics.rewording import Rewording
 
 T = TypeVar("T")
 AttributeHook = Callable[[plugin.AttributeContext], Type]
@@ -53,7 +54,7 @@ ResultContext = plugin.FunctionContext | plugin.MethodContext
 DEBUG: Final = "TYPEDTENSOR_PLUGIN_DEBUG"
 """Set this variable to see the plugin's own faults, which otherwise leave a type unknown."""
 
-_ALGEBRA: Final = {f"typedtensor._tensor.algebra.{name}": name for name in ARITHMETIC}
+_ALGEBRA: Final = {f"typedtensor._tensor.typing.algebra.{name}": name for name in ARITHMETIC}
 _OF_LAYERS: Final = {f"{COMBINATORS}.{name}" for name in ("Sequential", "SplitInto", "AddInto")}
 _POWERS: Final = ("builtins.float.__pow__", "builtins.float.__rpow__")
 
@@ -77,8 +78,9 @@ _for_attribute: Final = partial(partial, _guarded, "default_attr_type")
 @cache
 def _fingerprint() -> str:
     """mypy's cache must not outlive a change to the plugin or to a rule."""
-    package = Path(__file__).parent
-    sources = sorted([*package.glob("*.py"), *package.with_name("_shapes").glob("*.py")])
+    package = Path(__file__).parents[1]
+    folders = "mypy", "_shapes", "_errors"
+    sources = sorted(path for name in folders for path in (package / name).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -106,7 +108,9 @@ class TensorPlugin(plugin.Plugin):
 
     def _drops(self, errors: Errors, file: str, info: ErrorInfo) -> bool:
         if self._rewording is None or self._rewording.errors is not errors:
-            from ._rewording import Rewording  # A run without errors is spared its import.
+            from .diagnostics.rewording import (
+                Rewording,  # A run without errors is spared its import.
+            )
 
             self._rewording = Rewording(errors, self._names, self._reader)
         return self._rewording.drops(file, info)
@@ -171,7 +175,7 @@ class TensorPlugin(plugin.Plugin):
         return _for_signature(self._signatures.of, fullname)
 
     def get_function_hook(self, fullname: str) -> Callable[[ResultContext], Type] | None:
-        if (work := _results.BY_NAME.get(fullname)) is not None:
+        if (work := results.BY_NAME.get(fullname)) is not None:
             return _for_result(self._with_reader, work) if self._names.has_tensors else None
         if is_ours(fullname) or not self._names.concerns(fullname):
             return None
@@ -180,7 +184,7 @@ class TensorPlugin(plugin.Plugin):
     def get_method_hook(self, fullname: str) -> Callable[[plugin.MethodContext], Type] | None:
         is_ufunc = fullname.startswith("numpy.") and "ufunc" in fullname.lower()
         if fullname in _POWERS or (is_ufunc and fullname.endswith(".__call__")):
-            return _for_result(self._with_reader, _results.real_number)
+            return _for_result(self._with_reader, results.real_number)
         return None if fullname.startswith("numpy.") else self.get_function_hook(fullname)
 
     def _with_reader(self, work: Callable[[Reader, Any], Type], ctx: ResultContext) -> Type:
@@ -248,4 +252,4 @@ class TensorPlugin(plugin.Plugin):
     def _property(self, name: str, ctx: plugin.AttributeContext) -> Type:
         if self._codec.tensor(ctx.type) is None or isinstance(ctx.default_attr_type, FunctionLike):
             return ctx.default_attr_type
-        return _results.unary(self._reader(ctx.api), name, ctx.type, ctx.context)
+        return results.unary(self._reader(ctx.api), name, ctx.type, ctx.context)

@@ -16,7 +16,7 @@ from mypy import api, build, util
 from mypy.errors import CompileError
 from mypy.main import process_options
 
-from ._survey import UNKNOWN_SIZE, Survey
+from .diagnostics.survey import UNKNOWN_SIZE, Survey
 
 _SETTINGS: Final = """\
 [mypy]

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import ConfigError
 from .._ops.base import Value
 from .._ops.live import is_live
 from .._shapes.dims import Shape
-from .._shapes.errors import ConfigError
 from .._tensor.core import Core, need_tensor
-from .._tensor.recording import FLOAT, require
+from .._tensor.staging.recording import FLOAT, require
 from ._settings import need_number
 
 

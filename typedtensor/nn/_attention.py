@@ -13,7 +13,7 @@ from .._ops.live import is_live
 from .._shapes import attention as rules
 from .._tensor.core import Core, NoTape, apply, need_tensor
 from .._tensor.creation import Rng
-from .._tensor.elementwise import need_probability
+from .._tensor.methods.elementwise import need_probability
 from .._tensor.ranks import A, Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, need_batch_first, need_range, plain, setting, specs, together

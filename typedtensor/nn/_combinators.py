@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, Final, Generic, TypeVar, TypeVarTuple
 
+from .._errors import ConfigError, DTypeError, ShapeError, brief
 from .._shapes import modules as rules
 from .._shapes.dims import UNKNOWN
-from .._shapes.errors import ConfigError, DTypeError, ShapeError, brief
 from .._shapes.spec import Spec
 from .._tensor.core import need_tensor
 from ._display import CALLS

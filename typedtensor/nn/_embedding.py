@@ -6,9 +6,9 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from .._errors import ConfigError
 from .._ops.attention import Embed
 from .._shapes import attention as rules
-from .._shapes.errors import ConfigError
 from .._tensor.core import NoTape, apply, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.ranks import Tensor2D

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from .._devices.device import Device, get_device
 from .._devices.dtypes import DType, bf16, f16, f32, f64, name_of
+from .._errors import DTypeError, GraphError
 from .._shapes.dtypes import FLOATS
-from .._shapes.errors import DTypeError, GraphError
-from .._tensor.recording import RECORDER, Guard
+from .._tensor.staging.recording import RECORDER, Guard
 from .._tensor.variables import set_trainable
 from ._spellings import ARGUMENTS
 from ._state import LoadReport, Staged, stage

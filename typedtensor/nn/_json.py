@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from .._shapes.errors import ConfigError
+from .._errors import ConfigError
 
 Made = TypeVar("Made")
 

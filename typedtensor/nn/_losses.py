@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeAlias
 
+from .._errors import ConfigError
 from .._ops import losses as ops
 from .._ops.live import is_live
 from .._shapes.dtypes import FLOATS
-from .._shapes.errors import ConfigError
 from .._tensor.core import Core, apply, need_tensor
-from .._tensor.recording import require
+from .._tensor.staging.recording import require
 from .._tensor.tensor import AnyTensor
 from ._arguments import need_range, plain, setting, tensors
 

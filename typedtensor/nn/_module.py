@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVar
 
-from .._shapes.errors import TapeError
+from .._errors import TapeError
+from .._errors.explaining import explains_attributes, is_unfit_call
+from .._errors.training_advice import NN_METHODS
 from .._shapes.spec import RULES, Spec
-from .._shapes.training_advice import NN_METHODS
 from .._tensor.cell import CUT, HISTORY
 from .._tensor.core import Core, need_tensor
-from .._tensor.explaining import explains_attributes, is_unfit_call
-from .._tensor.recording import RECORDER, WATCHERS, Guard
+from .._tensor.staging.recording import RECORDER, WATCHERS, Guard
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._display import CALLS, default_label, describe, observed_call, summarize
 from ._holder import Holder, need_eager

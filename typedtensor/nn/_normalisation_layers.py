@@ -12,7 +12,7 @@ from .._shapes import normalisation as rules
 from .._tensor.core import NoTape, need_tensor
 from .._tensor.creation import Rng, ones, zeros
 from .._tensor.ranks import A, B, C, D, Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, Tensor5D
-from .._tensor.recording import read
+from .._tensor.staging.recording import read
 from .._tensor.tensor import DT, Tensor, Tp
 from .._tensor.variables import is_trainable
 from ._arguments import known, label, plain

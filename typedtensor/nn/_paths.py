@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .._devices.dtypes import DType, f32, name_of
+from .._errors import ShapeError, VarStoreError
 from .._shapes import modules as rules
 from .._shapes.dims import show
 from .._shapes.dtypes import need_float
-from .._shapes.errors import ShapeError, VarStoreError
 from .._tensor import creation
 from .._tensor.core import integers, need_tensor
 from .._tensor.creation import Rng
-from .._tensor.recording import Guard, recording
+from .._tensor.staging.recording import Guard, recording
 from .._tensor.tensor import AnyTensor
 from ._holder import Castable, convert, need_eager
 from ._module import Module

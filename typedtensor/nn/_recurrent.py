@@ -8,13 +8,13 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from .._devices.random import stream
+from .._errors import GraphError
 from .._ops.gathering import InRange
 from .._shapes import recurrence as rules
-from .._shapes.errors import GraphError
 from .._tensor.core import Core, apply, need_tensor
 from .._tensor.creation import Rng, arange, tensor
-from .._tensor.elementwise import where
-from .._tensor.joining import concat, stack
+from .._tensor.methods.elementwise import where
+from .._tensor.methods.joining import concat, stack
 from .._tensor.ranks import A
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, need_batch_first, plain, specs, together

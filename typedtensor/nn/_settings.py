@@ -3,7 +3,7 @@
 import math
 import numbers
 
-from .._shapes.errors import ConfigError
+from .._errors import ConfigError
 
 
 def need_number(

@@ -11,7 +11,7 @@ from .._shapes import modules as rules
 from .._shapes.dtypes import need_float
 from .._tensor.core import integers, need_tensor
 from .._tensor.creation import Rng
-from .._tensor.elementwise import need_probability
+from .._tensor.methods.elementwise import need_probability
 from .._tensor.tensor import AnyTensor
 from ._module import Module
 from ._settings import need_number

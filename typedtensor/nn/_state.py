@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from .._devices.dtypes import FROM_NUMPY
+from .._errors import CheckpointError, GraphError, TypedTensorError
 from .._ops.base import Concrete, Value, from_host
 from .._shapes.dims import show
 from .._shapes.dtypes import FLOATS
-from .._shapes.errors import CheckpointError, GraphError, TypedTensorError
 from .._tensor.cell import Cell
 from .._tensor.conversion import HostArray, to_array
 from .._tensor.core import Core
-from .._tensor.recording import RECORDER
+from .._tensor.staging.recording import RECORDER
 from .._tensor.tensor import Tensor
 
 

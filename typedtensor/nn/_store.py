@@ -7,7 +7,7 @@ from typing import Self
 
 from .._devices.device import get_device
 from .._devices.dtypes import DType
-from .._shapes.errors import VarStoreError
+from .._errors import VarStoreError
 from ._holder import Holder
 from ._module import Module
 from ._paths import Path

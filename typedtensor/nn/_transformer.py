@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeAlias
 
+from .._errors import ConfigError
 from .._shapes import attention as rules
-from .._shapes.errors import ConfigError
 from .._tensor.core import need_tensor
 from .._tensor.creation import Rng
 from .._tensor.ranks import A

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
-from .._shapes.errors import VarStoreError
+from .._errors import VarStoreError
 from .._tensor.cell import Cell
 from .._tensor.core import Core
 from .._tensor.tensor import AnyTensor, Tensor

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Final
 
-from .._tensor.recording import RECORDER, Guard, Recorder
+from .._tensor.staging.recording import RECORDER, Guard, Recorder
 from ._variables import Branch, is_variable, walk
 
 _DEFAULTS: Final = {"_mode": "tape", "_frozen": False}

@@ -15,11 +15,11 @@ import numpy as np
 from .._devices.device import CPU, get_device
 from .._devices.dtypes import TO_NUMPY, DType, f32, name_of
 from .._devices.random import stream
+from .._errors import ConfigError, ShapeError
 from .._ops.base import from_host
 from .._shapes import modules as rules
 from .._shapes.dims import show
 from .._shapes.dtypes import need_float
-from .._shapes.errors import ConfigError, ShapeError
 from .._tensor.cell import Cell
 from .._tensor.conversion import HostArray
 from .._tensor.core import integers, wrap

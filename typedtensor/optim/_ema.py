@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, Final
 from weakref import WeakKeyDictionary
 
+from .._errors import DTypeError, ShapeError, VarStoreError
 from .._ops.base import Value, mixed_devices
 from .._ops.live import is_live
 from .._shapes.dtypes import FLOATS, HALVES
-from .._shapes.errors import DTypeError, ShapeError, VarStoreError
 from .._tensor.cell import CONSTANT, Cell
-from .._tensor.recording import read, write
+from .._tensor.staging.recording import read, write
 from .._tensor.tensor import Tensor
 from ..nn._arguments import need_range
 from ..nn._holder import Holder

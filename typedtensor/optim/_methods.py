@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, Final
 
+from .._errors import ConfigError
 from .._ops.base import Value
 from .._ops.functions import Abs
-from .._shapes.errors import ConfigError
 from .._tensor.variables import Formula
 from ..nn._settings import need_flag, need_number
 from ._optimizer import Model, Optimizer, Rate, Setting, non_negative

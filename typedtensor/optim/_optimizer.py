@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
+from .._errors import ConfigError, DeviceError, DTypeError, TapeError
+from .._errors.explaining import explains_attributes
+from .._errors.training_advice import GROUPS, OPTIM_METHODS
 from .._ops.base import Value
-from .._shapes.errors import ConfigError, DeviceError, DTypeError, TapeError
-from .._shapes.training_advice import GROUPS, OPTIM_METHODS
+from .._tensor.autodiff.gradients import Gradients
 from .._tensor.cell import DATA, HISTORY
 from .._tensor.core import Core, new
-from .._tensor.explaining import explains_attributes
-from .._tensor.gradients import Gradients
-from .._tensor.recording import RECORDER, Guard, Recorder, Register, live_float, read
+from .._tensor.staging.recording import RECORDER, Guard, Recorder, Register, live_float, read
 from .._tensor.variables import Formula
 from ..nn._arguments import need_range
 from ..nn._holder import Holder

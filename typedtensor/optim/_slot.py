@@ -14,7 +14,7 @@ from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
 from .._tensor.cell import CONSTANT, Cell
 from .._tensor.core import Core, wrap
-from .._tensor.recording import FLOAT, Register, read, write
+from .._tensor.staging.recording import FLOAT, Register, read, write
 from .._tensor.variables import Formula, update
 from ..nn._state import Staged
 from ..nn._variables import Variable

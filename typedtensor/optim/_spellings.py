@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Final
 
-from .._shapes.training_advice import OPTIM_KEYWORDS, OPTIM_USAGE
-from .._tensor.explaining import Calls
+from .._errors.explaining import Calls
+from .._errors.training_advice import OPTIM_KEYWORDS, OPTIM_USAGE
 from .._tensor.spellings import missing_from
 
 ARGUMENTS: Final = Calls(OPTIM_KEYWORDS, OPTIM_USAGE)

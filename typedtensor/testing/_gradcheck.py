@@ -10,11 +10,11 @@ import numpy as np
 
 from .._devices.dtypes import f64
 from .._devices.random import DEFAULT_STREAM
+from .._errors import ConfigError, DTypeError
 from .._shapes.dtypes import FLOATS
-from .._shapes.errors import ConfigError, DTypeError
 from .._tensor.conversion import HostArray
 from .._tensor.creation import tensor
-from .._tensor.taping import grad
+from .._tensor.methods.taping import grad
 from .._tensor.tensor import AnyTensor, Tensor
 from ._closeness import mismatch
 

@@ -10,8 +10,8 @@ from functools import cache
 from typing import Any, Final
 
 from ..._devices.cuda import Card
-from ..._shapes.errors import DeviceError
-from ..toolchain import NoToolchain
+from ..._errors import DeviceError
+from ..cpu.toolchain import NoToolchain
 from .kernels import Gemm, Matrix
 
 WORKSPACE_BYTES: Final = 32 << 20

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Final
 
 from ..._shapes.dtypes import FLOATS
-from ..builder import neutral
-from ..elementwise import COMBINATIONS, spelled
-from ..emit import Code, Loop, Writer
-from ..kernels import Check, Map, Nest, Reduce, Scan, Scatter
-from ..toolchain import kernel_source
-from ..views import View
+from ..cpu.emit import Code, Loop, Writer
+from ..cpu.toolchain import kernel_source
+from ..ir.elementwise import COMBINATIONS, spelled
+from ..ir.kernels import Check, Map, Nest, Reduce, Scan, Scatter
+from ..ir.views import View
+from ..passes.builder import neutral
 from .kernels import Partial
 
 OPTIONS: Final = ("--std=c++17", "--fmad=false")

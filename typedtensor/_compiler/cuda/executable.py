@@ -19,13 +19,13 @@ from ..._graph.node import Node
 from ..._ops.base import Concrete
 from ..._shapes.gathering import out_of_range
 from ..._shapes.spec import Spec
-from .. import memory
+from ..cpu.toolchain import NoToolchain
 from ..executable import Executable, with_shares
-from ..expressions import Term
-from ..kernels import Check, Definition, Kernel, Nest
+from ..ir.expressions import Term
+from ..ir.kernels import Check, Definition, Kernel, Nest
+from ..ir.views import Buffer
+from ..passes import memory
 from ..program import Program
-from ..toolchain import NoToolchain
-from ..views import Buffer
 from . import cublas
 from .emit import BLOCK, OPTIONS, emit, source
 from .kernels import Gemm, adapt

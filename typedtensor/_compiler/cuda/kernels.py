@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
 from ..._shapes.dtypes import HALVES
-from ..elementwise import widening
-from ..expressions import load, stored
-from ..kernels import Definition, Kernel, Map, Product, Reduce, Store
-from ..views import Buffer, View
+from ..ir.elementwise import widening
+from ..ir.expressions import load, stored
+from ..ir.kernels import Definition, Kernel, Map, Product, Reduce, Store
+from ..ir.views import Buffer, View
 
 _SERIAL: Final = 64
 """The most elements that one thread combines when a reduction has few results."""

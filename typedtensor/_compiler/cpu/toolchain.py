@@ -1,0 +1,157 @@
+"""Building C with the system's compiler, and loading the result."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+from ..._ops.functions import ERF_LIMIT, ERF_SERIES
+from ..._ops.noise import NOISE_MULTIPLIERS
+from . import blas
+from . import cache as library_cache
+
+# None of these lets the compiler change a result: NaN, inf and rounding stay as they are written.
+_FLAGS: Final = (
+    "-O2",
+    "-shared",
+    "-fPIC",
+    "-fwrapv",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-w",
+)
+KERNEL_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=off", "-fno-strict-aliasing")
+RUNTIME_FLAGS: Final = ("-ffp-contract=fast", "-pthread")
+_KERNELS_PER_LIBRARY: Final = 24
+
+_loaded: Final[dict[str, ctypes.CDLL]] = {}
+
+
+class NoToolchain(Exception):
+    """C cannot be built here. The message says why."""
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or fewer if `OMP_NUM_THREADS` says so."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(int(asked) if asked.isdecimal() and int(asked) else 16, cores, 64)
+
+
+def _native(name: str) -> str:
+    return (Path(__file__).parent / "native" / name).read_text()
+
+
+def runtime_source() -> str:
+    return _native("runtime.c").replace('#include "product.h"', _native("product.h"))
+
+
+def kernel_source(bodies: Sequence[str]) -> str:
+    """A library with the functions `k0`, `k1` and so on."""
+    constants = [
+        f"#define ERF_LIMIT {ERF_LIMIT!r}f",
+        f"#define ERF_SERIES {{{', '.join(map(repr, ERF_SERIES))}}}",
+        f"#define NOISE_MULTIPLIERS {{{', '.join(f'{n}u' for n in NOISE_MULTIPLIERS)}}}",
+    ]
+    functions = [
+        f"int k{i}(char *const *args, i64 begin, i64 end) {{\n{body}\n}}"
+        for i, body in enumerate(bodies)
+    ]
+    return "\n".join([*constants, _native("elements.h"), *functions])
+
+
+def build(bodies: Sequence[str]) -> tuple[ctypes.CDLL, dict[str, int]]:
+    """The runtime, and the address of the function for each body."""
+    command, where = _compiler(), library_cache.folder()
+    distinct = list(dict.fromkeys(bodies))
+    size = _KERNELS_PER_LIBRARY
+    groups = [distinct[start : start + size] for start in range(0, len(distinct), size)]
+    jobs = [(runtime_source(), RUNTIME_FLAGS), *((kernel_source(g), KERNEL_FLAGS) for g in groups)]
+    with ThreadPoolExecutor(thread_count()) as pool:
+        runtime, *libraries = pool.map(lambda job: _library(command, where, *job), jobs)
+    found = blas.find()
+    controls = (found.get_threads, found.set_threads) if found else (0, 0)
+    ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
+        address(runtime, "tt_start")
+    )(thread_count(), *controls)
+    return runtime, {
+        body: address(library, f"k{i}")
+        for group, library in zip(groups, libraries, strict=True)
+        for i, body in enumerate(group)
+    }
+
+
+def address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+def _compiler() -> list[str]:
+    if os.name != "posix":
+        raise NoToolchain("native code is built on Linux and macOS only")
+    chosen = os.environ.get("CC")
+    for name, *options in (
+        [shlex.split(chosen)] if chosen and chosen.strip() else [["cc"], ["gcc"], ["clang"]]
+    ):
+        if path := shutil.which(name):
+            return [path, *options]
+    raise NoToolchain(
+        f"CC names {chosen!r}, which was not found" if chosen else "no C compiler was found"
+    )
+
+
+@cache
+def _processor() -> str:
+    """What decides the code that `-march=native` gives."""
+    try:
+        with Path("/proc/cpuinfo").open() as file:
+            lines = file.read(1 << 14).split("\n\n")[0].splitlines()
+    except OSError:
+        return platform.machine() + platform.node()
+    wanted = ("model", "flags", "Features", "CPU", "isa")
+    return platform.machine() + "".join(line for line in lines if line.startswith(wanted))
+
+
+def _library(command: list[str], where: Path, source: str, flags: Sequence[str]) -> ctypes.CDLL:
+    program = os.stat(command[0])
+    identity = command, program.st_size, program.st_mtime_ns, _processor(), _FLAGS, flags, source
+    key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    if key not in _loaded:
+        try:
+            with tempfile.TemporaryDirectory(prefix="build-", dir=where) as temporary:
+                library = library_cache.fetch(where, key)
+                if library is None:
+                    built = _compile([*command, *_FLAGS, *flags], source, Path(temporary))
+                    library = built.read_bytes()
+                    library_cache.keep(where, key, built)
+                # The process maps a copy of its own, which nothing done to the cache can harm.
+                private = Path(temporary) / f"{key}.so"
+                private.write_bytes(library)
+                _loaded.setdefault(key, ctypes.CDLL(str(private)))
+        except OSError as error:
+            raise NoToolchain(f"built code could not be stored or loaded: {error}") from error
+    return _loaded[key]
+
+
+def _compile(command: list[str], source: str, folder: Path) -> Path:
+    (folder / "source.c").write_text(source)
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    for tuning in (["-march=native" if x86 else "-mcpu=native"], []):
+        arguments = [*command, *tuning, "source.c", "-o", "built.so", "-lm"]
+        done = subprocess.run(
+            arguments, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode == 0:
+            return folder / "built.so"
+    raise NoToolchain(f"{command[0]} failed: {done.stderr.strip()[:400] or done.returncode}")

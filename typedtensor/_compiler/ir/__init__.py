@@ -1,0 +1,1 @@
+"""What the passes work on: buffers, views, expressions and kernels."""

@@ -1,0 +1,1 @@
+"""From a graph of ops to kernels in order, with their buffers placed."""

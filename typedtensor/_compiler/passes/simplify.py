@@ -1,0 +1,145 @@
+"""Rewriting a graph into primitives, without repeated, constant or pointless work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Final
+
+from ..._graph.node import Constant, Node, Placeholder, Scope, ancestors
+from ..._ops import arithmetic, layout
+from ..._ops.base import Composite, Concrete, Op, Value
+from ..._ops.gathering import InRange
+from ..._ops.maxima import MaxUnpool
+from ..._shapes.spec import Spec
+
+_FOLD_LIMIT: Final = 1 << 16
+"""A folded constant may be larger than its inputs only up to this many elements."""
+
+
+class _Simplified(Node):
+    __slots__ = ()
+
+    def interpret(self, op: Op, spec: Spec, inputs: Sequence[Value]) -> Node:
+        assert isinstance(self.scope, Simplifier)
+        return self.scope.add(op, spec, tuple(map(self.scope.lift, inputs)))
+
+
+class Simplifier(Scope):
+    """A scope in which adding a node may give an existing or a simpler one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.checks: list[Node] = []
+        self._known: dict[Hashable, Node] = {}
+
+    def copy(self, nodes: Sequence[Node]) -> dict[Node, Node]:
+        """The counterpart here of each node and of each of its ancestors."""
+        copies: dict[Node, Node] = {}
+        for node in ancestors(nodes):
+            if isinstance(node.op, Op):
+                copies[node] = self.add(node.op, node.spec, tuple(copies[x] for x in node.inputs))
+            elif isinstance(node.op, Constant):
+                copies[node] = self.lift(node.op.value)
+            else:
+                copies[node] = _Simplified(
+                    self, Placeholder("an input"), (), node.spec, node.device
+                )
+        return copies
+
+    def lift(self, value: Value) -> Node:
+        if not isinstance(value, Concrete):
+            return super().lift(value)
+        small = value.array.size <= _FOLD_LIMIT
+        elements = value.device.to_host(value.array).tobytes() if small else value
+        key = value.spec, value.device, elements
+        if key not in self._known:
+            self._known[key] = _Simplified(self, Constant(value), (), value.spec, value.device)
+        return self._known[key]
+
+    def add(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Node:
+        key = op, inputs
+        if not op.pure:
+            return _Simplified(self, op, inputs, spec, inputs[0].device)
+        if key not in self._known:
+            self._known[key] = self.lift(self._rewritten(op, spec, inputs))
+        return self._known[key]
+
+    def _rewritten(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value:
+        for rewrite in _REWRITES:
+            if (simpler := rewrite(op, spec, inputs)) is not None:
+                return simpler
+        node = _Simplified(self, op, inputs, spec, inputs[0].device)
+        if isinstance(op, InRange):
+            self.checks.append(node)
+        return node
+
+
+def expand_composites(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    return op.expand(*inputs) if isinstance(op, Composite) else None
+
+
+def drop_identities(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    """A gradient's stop, or a reshape or a slice that changes nothing, is its input."""
+    x = inputs[0]
+    match op:
+        case arithmetic.Identity():
+            return x
+        case arithmetic.Cast() | layout.Reshape() | layout.BroadcastTo() if spec == x.spec:
+            return x
+        case layout.Slice(ranges) if ranges == tuple(map(range, x.shape)):
+            return x
+    return None
+
+
+def fold_constants(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    """An op on constants is a constant, unless that would take much more memory."""
+    values = [x.op.value for x in inputs if isinstance(x.op, Constant)]
+    if len(values) < len(inputs) or isinstance(op, layout.BroadcastTo):
+        return None
+    count = math.prod(Value(spec, inputs[0].device).shape)
+    return op(*values) if count <= max(_FOLD_LIMIT, *(x.array.size for x in values)) else None
+
+
+def drop_units(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    """x * 1 = 1 * x = x / 1 = x. (x + 0 is not x when x is -0, nor x * 0 zero when x is NaN.)"""
+    if isinstance(op, arithmetic.Multiply | arithmetic.Divide) and _is_number(inputs[1], 1):
+        return inputs[0]
+    if isinstance(op, arithmetic.Multiply) and _is_number(inputs[0], 1):
+        return inputs[1]
+    return None
+
+
+def join_reshapes(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    """Two reshapes are one."""
+    if isinstance(op, layout.Reshape) and isinstance(inputs[0].op, layout.Reshape):
+        return inputs[0].inputs[0].reshape(*Value(spec, inputs[0].device).shape)
+    return None
+
+
+def mask_before_unpooling(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    """Unpooling reaches only the maxima, so a test of x there is the same test of the peaks."""
+    if not isinstance(op, arithmetic.Mask):
+        return None
+    spread, mask = inputs
+    if isinstance(spread.op, MaxUnpool) and isinstance(mask.op, arithmetic.Compare):
+        (y, x, peaks), (tested, bound) = spread.inputs, mask.inputs
+        if tested is x and not bound.shape:
+            return spread.op(y.where(mask.op(peaks, bound)), x, peaks)
+    return None
+
+
+def _is_number(node: Node, number: float) -> bool:
+    if not isinstance(node.op, Constant) or node.shape:
+        return False
+    return bool(node.device.to_host(node.op.value.array) == number)
+
+
+_REWRITES: Final[Sequence[Callable[[Op, Spec, tuple[Node, ...]], Value | None]]] = (
+    expand_composites,
+    drop_identities,
+    fold_constants,
+    drop_units,
+    join_reshapes,
+    mask_before_unpooling,
+)

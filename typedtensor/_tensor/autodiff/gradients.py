@@ -1,0 +1,195 @@
+"""`Gradients`: what `backward` returns."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NoReturn, Protocol
+
+from ..._devices.device import CPU
+from ..._errors import DTypeError, TapeError
+from ..._errors.advice import GRADIENTS
+from ..._errors.explaining import explains_attributes
+from ..._ops.arithmetic import Extremum
+from ..._ops.base import Value, scalar
+from ..._ops.functions import Sqrt
+from ..._ops.live import as_float, is_live
+from ..._shapes.dtypes import HALVES
+from ..cell import CUT, HISTORY, Cell
+from ..core import Core, need_tensor, wrap
+from ..staging.recording import fresh, read, require
+from .backward import Deferred, Totals
+from .history import Leaf
+
+
+class HasParameters(Protocol):
+    def named_parameters(self) -> Any: ...
+
+
+def _named(owner: object, path: str = "") -> Iterator[tuple[str, Core]]:
+    """The tensors of whatever an optimizer takes, under the names that it gives them."""
+    inside: Iterable[tuple[object, object]] = ()
+    if isinstance(owner, Core):
+        yield path, owner
+    elif hasattr(owner, "named_parameters"):
+        inside = owner.named_parameters()
+    elif isinstance(owner, Mapping | list | tuple):
+        inside = owner.items() if isinstance(owner, Mapping) else enumerate(owner)
+    elif not path:
+        raise DTypeError(f"`of` needs a module, a store or a mapping, not {type(owner).__name__}")
+    for name, item in inside:
+        yield from _named(item, f"{path}.{name}" if path else str(name))
+
+
+@explains_attributes("`Gradients`", GRADIENTS)
+class Gradients:
+    """The gradients of one loss, by trainable parameter or traced leaf. It never changes.
+
+    >>> import typedtensor as tt
+    >>> w = tt.tensor([1.0, 2.0]).trace()
+    >>> grads = w.square().sum().backward()
+    >>> grads[w].tolist(), (0.5 * grads + grads)[w].tolist()
+    ([2.0, 4.0], [3.0, 6.0])
+    """
+
+    __slots__ = ("_deferred", "_parameters")
+    __array_ufunc__ = None
+
+    # Cells, like a tensor's, so that a compiled function can read gradients made outside it.
+    _parameters: dict[Leaf, Cell]
+    _deferred: list[tuple[float, Deferred]]  # a weighted sum
+
+    def __init__(self) -> None:
+        """No gradients: where a sum starts."""
+        self._parameters, self._deferred = {}, []
+
+    @classmethod
+    def _of(cls, totals: Mapping[Any, Value], deferred: list[tuple[float, Deferred]]) -> Gradients:
+        grads = cls()
+        grads._parameters = {leaf: Cell(fresh(value), CUT, leaf) for leaf, value in totals.items()}
+        grads._deferred = [(weight, later) for weight, later in deferred if later.wanted]
+        return grads
+
+    def _values(self) -> dict[Leaf, Value]:
+        return {leaf: read(cell) for leaf, cell in self._parameters.items()}
+
+    def _find(self, leaf: Leaf | None) -> Value | None:
+        if leaf is None or leaf.is_parameter:
+            return read(self._parameters[leaf]) if leaf in self._parameters else None
+        total = None
+        for weight, later in self._deferred:
+            if leaf in later.leaves and (share := later.resolve().get(leaf)) is not None:
+                share = share if not is_live(weight) and weight == 1 else _scaled(share, weight)
+                total = share if total is None else total + share
+        return total
+
+    def _traced(self) -> Totals:
+        """The gradients of the traced leaves that are still held."""
+        leaves = {leaf: None for _, later in self._deferred for leaf in later.leaves if leaf.cell()}
+        return {leaf: value for leaf in leaves if (value := self._find(leaf)) is not None}
+
+    def __getitem__(self, tensor: Core) -> Any:
+        """The gradient of a trainable parameter or a traced leaf, of its shape and dtype."""
+        if isinstance(tensor, str):
+            raise DTypeError(f"gradients go by tensor; write `grads.of(model)[{tensor!r}]`")
+        cell = need_tensor("looking up a gradient", tensor)._cell
+        value = self._find(cell.own_leaf)
+        if value is None:
+            raise TapeError(_why_absent(cell))
+        return wrap(Cell(fresh(value), CUT, cell.own_leaf))
+
+    def __contains__(self, tensor: object) -> bool:
+        return isinstance(tensor, Core) and self._find(tensor._cell.own_leaf) is not None
+
+    __iter__ = None  # Without this, iterating would look up the gradient of 0.
+
+    def of(self, model: HasParameters | Mapping[str, Any]) -> dict[str, Any]:
+        """The gradients of the model's parameters, by name. Those without one are left out."""
+        return {name: self[p] for name, p in _named(model) if p._cell.own_leaf in self._parameters}
+
+    def norm(self) -> Any:
+        """The Euclidean norm of all the parameters' gradients together, as an f32 scalar."""
+        leaf = next(iter(self._parameters), None)
+        return wrap(Cell(fresh(self._norm().astype("f32")), CUT, leaf))
+
+    def _norm(self) -> Value:
+        # In f64: the gradients that need clipping most are those whose squares overflow f32.
+        wide = [value.astype("f64") for value in self._values().values()]
+        squares = [(value * value).sum() for value in wide] or [scalar(0.0, "f64", CPU)]
+        first, *rest = squares
+        return Sqrt()(sum((square.to(first.device) for square in rest), first))
+
+    def clip_norm(self, limit: float) -> Gradients:
+        """New gradients, with the parameters' scaled down so that `norm()` is at most `limit`."""
+        require("clip_norm needs a limit above zero", lambda limit: limit > 0, limit)
+        norm = self._norm()
+        factor = Extremum("minimum")(norm.like(limit) / norm, norm.like(1))
+        scaled = {leaf: _scaled(x, as_float(factor)) for leaf, x in self._values().items()}
+        return self._of(scaled, self._deferred)
+
+    def __add__(self, other: Gradients) -> Gradients:
+        if not isinstance(other, Gradients):
+            return NotImplemented
+        totals = self._values()
+        for leaf, value in other._values().items():
+            totals[leaf] = totals[leaf] + value if leaf in totals else value
+        return self._of(totals, self._deferred + other._deferred)
+
+    def __radd__(self, other: int) -> Gradients:
+        """So that `sum` works."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __mul__(self, factor: float) -> Gradients:
+        if not isinstance(factor, numbers.Real) and not is_live(factor):
+            return NotImplemented
+        scaled = {leaf: _scaled(value, factor) for leaf, value in self._values().items()}
+        return self._of(scaled, [(weight * factor, later) for weight, later in self._deferred])
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Gradients:
+        return self * (1 / divisor)
+
+    def __neg__(self) -> Gradients:
+        return self * -1
+
+    def __sub__(self, other: Gradients) -> Gradients:
+        return self + -other
+
+    def __copy__(self) -> Gradients:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Gradients:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TapeError(
+            "Gradients are keyed by the tensors of this process and cannot be pickled; "
+            "`grads.of(model)` gives them by name"
+        )
+
+    def __repr__(self) -> str:
+        return f"<Gradients of {len(self._parameters)} parameters>"
+
+
+def _scaled(value: Value, factor: float) -> Value:
+    """In half precision the factor itself, such as a loss scale, might not fit."""
+    wide = value.astype("f32") if value.dtype in HALVES else value
+    return (wide * factor).astype(value.dtype)
+
+
+def _why_absent(cell: Cell) -> str:
+    leaf = cell.own_leaf
+    if leaf is not None and cell.role != HISTORY:
+        return f"{leaf} is frozen, so it has no gradient; `unfreeze()` it before the forward pass"
+    if leaf is not None:
+        return f"{leaf} has no gradient: the loss does not depend on it"
+    if cell.role == HISTORY:
+        return (
+            "only trainable parameters and traced leaves have gradients, and this tensor is the "
+            "result of an op; use `tt.grad(loss, tensor)` before `backward`"
+        )
+    return (
+        "only trainable parameters and traced float leaves have gradients; `.trace()` gives a new "
+        "tensor, so write `x = x.trace()`, compute with that, and look that up"
+    )

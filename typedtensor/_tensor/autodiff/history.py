@@ -1,0 +1,122 @@
+"""The shared history behind the tape marker: which op made each value, from what."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+from weakref import ref
+
+from ..._ops.arithmetic import Identity
+from ..._ops.base import Composite, Op, Pull, Value
+from ..._shapes.dims import UNKNOWN
+from ..._shapes.dtypes import FLOATS
+from ..._shapes.spec import Spec
+
+if TYPE_CHECKING:
+    from ..cell import Cell
+
+_SERIALS: Final = count()
+
+
+class Leaf:
+    """Where history starts, and the key of a gradient: a parameter or a traced tensor."""
+
+    __slots__ = ("cell", "is_parameter", "name")
+
+    def __init__(self, cell: Cell, is_parameter: bool) -> None:
+        self.cell = ref(cell)
+        self.is_parameter = is_parameter
+        self.name: str | None = None
+
+    @property
+    def source(self) -> Leaf:
+        return self
+
+    def __str__(self) -> str:
+        if self.name:
+            return f"the parameter `{self.name}`"
+        cell = self.cell()
+        kind = "a parameter" if self.is_parameter else "a traced tensor"
+        return f"{kind} of shape {cell.value.spec}" if cell else kind
+
+
+class Record(NamedTuple):
+    """What an op's derivative needs. Values whose elements it does not read are hollow."""
+
+    op: Op
+    inputs: Sequence[Value]
+    out: Value
+    parents: Sequence[History | None]
+    shortcut: Pull | None = None
+
+
+class Step:
+    """One recorded op. `source` is a leaf that it depends on: a parameter, if any is."""
+
+    __slots__ = ("record", "serial", "source")
+
+    def __init__(self, record: Record, source: Leaf) -> None:
+        self.record: Record | None = record  # None once `backward` has released it
+        self.source = source
+        self.serial = next(_SERIALS)
+
+
+History: TypeAlias = Leaf | Step
+
+
+class Tracked(Value):
+    """A value with history. Ops on it extend the history."""
+
+    __slots__ = ("history", "value")
+
+    level = 2
+
+    def __init__(self, value: Value, history: History) -> None:
+        self.spec = value.spec
+        self.device = value.device
+        self.value = value
+        self.history = history
+
+    def interpret(self, op: Op, spec: Spec, inputs: Sequence[Value]) -> Value:
+        if op.transparent and UNKNOWN not in (dim for x in inputs for dim in x.spec.shape):
+            assert isinstance(op, Composite)
+            return op.expand(*inputs)
+        values, parents = zip(*map(untrack, inputs), strict=True)
+        return track(*run_recorded(op, values, parents, expand=False))
+
+
+def track(value: Value, history: History | None) -> Value:
+    return value if history is None else Tracked(value, history)
+
+
+def untrack(value: Value) -> tuple[Value, History | None]:
+    return (value.value, value.history) if isinstance(value, Tracked) else (value, None)
+
+
+def run_recorded(
+    op: Op, inputs: Sequence[Value], parents: Sequence[History | None], expand: bool = True
+) -> tuple[Value, History | None]:
+    """Apply `op`, and return the result with its history, if it has one."""
+    if expand and op.transparent:
+        value, history = untrack(op(*map(track, inputs, parents)))
+        if history is None or history not in parents:
+            return value, history
+        # The op had nothing to do, but its result must not pass for its input.
+        op, inputs, parents = Identity(), [value], [history]
+    source = None
+    for parent in parents:
+        if parent is not None and (source is None or not source.is_parameter):
+            source = parent.source
+    out = op(*inputs)
+    if source is None or out.spec.dtype not in FLOATS:
+        return out, None
+    if not op.reads_inputs:
+        # Inputs without history are kept: nothing else could rebuild them for a lazy graph.
+        inputs = [x if p is None else _hollow(x) for x, p in zip(inputs, parents, strict=True)]
+    saved = out if op.reads_output else _hollow(out)
+    return out, Step(Record(op, inputs, saved, parents), source)
+
+
+def _hollow(value: Value) -> Value:
+    return value if value.level else Value(value.spec, value.device)

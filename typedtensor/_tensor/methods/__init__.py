@@ -1,0 +1,1 @@
+"""The families of methods and functions that `Tensor` is put together from."""

@@ -1,0 +1,203 @@
+"""`x[key]`, and the methods that pick elements by position or by rank."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from ..._errors import DTypeError, GraphError
+from ..._graph.node import Node
+from ..._ops.arithmetic import Compare
+from ..._ops.base import Value, from_host
+from ..._ops.gathering import Gather, Pick, ScatterAdd
+from ..._ops.indexing import TENSOR, Index, NonZero, Select
+from ..._ops.layout import ReshapeBy
+from ..._ops.ordering import Categorical, Ranking
+from ..._shapes import gathering
+from ..._shapes import indexing as rules
+from ..._shapes.dtypes import BOOL
+from ..._shapes.indexing import WHOLE, Span
+from ..cell import DATA
+from ..conversion import to_array
+from ..core import Core, apply, integers, need_operand, need_tensor, new
+from ..creation import Rng
+from ..spellings import explains_keywords, methods_explain_keywords
+from ..staging.recording import read
+from .elementwise import noise_key
+
+V = TypeVar("V")
+I = TypeVar("I")  # noqa: E741
+
+
+class Ranked(NamedTuple, Generic[V, I]):
+    """What `sort` and `topk` give: elements, and the positions that they had."""
+
+    values: V
+    indices: I
+
+
+@methods_explain_keywords
+class Indexing(Core):
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        """NumPy's indexing: integers, slices, `None`, `...`, integer tensors, lists and masks.
+
+        >>> import typedtensor as tt
+        >>> x = tt.arange(6).reshape(2, 3)
+        >>> x[:, -1].tolist(), x[0, [2, 0]].tolist(), x[x > 3].tolist()
+        ([2, 5], [2, 0], [4, 5])
+        """
+        items = [_item(item, self) for item in (key if isinstance(key, tuple) else (key,))]
+        if not any(isinstance(item, Core | Value) for item in items):
+            return apply(Select(tuple(items)), self)
+        x, items = _without_masks(self, items)
+        indices = [item for item in items if isinstance(item, Core | Value)]
+        slots = tuple(TENSOR if isinstance(item, Core | Value) else item for item in items)
+        return apply(Index(slots), x, *indices)
+
+    if not TYPE_CHECKING:
+
+        def __setitem__(self, key: object, value: object) -> None:
+            raise TypeError(
+                "a tensor cannot be assigned to by index, since the tape would miss it; "
+                "`with_slice`, `masked_fill`, `scatter_add` and `tt.where` give a changed tensor, "
+                "and `x.mut_data()[i] = v` writes unrecorded"
+            )
+
+    def __iter__(self) -> Iterator[Any]:
+        """`x[0]`, `x[1]` and so on."""
+        rules.row(self._spec)
+        size = self._spec.shape[0]
+        if not isinstance(size, int):
+            raise GraphError(
+                "cannot iterate over a `-1` axis, whose size is not known until `eval`"
+            )
+        return (self[position] for position in range(size))
+
+    def __contains__(self, value: Any) -> bool:
+        """Whether any element equals `value`."""
+        equal = apply(Compare("=="), self, need_operand("`in`", value, self))
+        return bool(equal.any())
+
+    def gather(self, index: Core, axis: int = -1) -> Any:
+        """Along `axis`, the elements at `index`, which matches this tensor on the other axes."""
+        return apply(Gather(_axis("gather", index, axis)), self, index)
+
+    def scatter_add(self, index: Core, source: Core, axis: int = -1) -> Any:
+        """This tensor with each element of `source` added at its `index` along `axis`."""
+        op = ScatterAdd(_axis("scatter_add", index, axis))
+        return apply(op, self, index, need_tensor("scatter_add", source))
+
+    def sort(self, axis: int = -1, descending: bool = False) -> Ranked[Self, Any]:
+        """The elements in order, and their positions. Ties keep their order; NaN is largest."""
+        [axis] = integers("sort", (axis,), "axes")
+        return self._ranked(Ranking(axis, descending))
+
+    def argsort(self, axis: int = -1, descending: bool = False) -> Any:
+        """The positions that `sort` gives, as i64.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([0.3, 0.1, 0.2]).argsort().tolist()
+        [1, 2, 0]
+        """
+        gathering.argsort(self._spec, *integers("argsort", (axis,), "axes"))
+        return apply(Ranking(int(axis), descending), self)
+
+    def topk(self, k: int, axis: int = -1, largest: bool = True) -> Ranked[Any, Any]:
+        """The `k` largest elements, largest first, and their positions."""
+        k, axis = integers("topk", (k, axis), "k and axis")
+        return self._ranked(Ranking(axis, largest, k))
+
+    def _ranked(self, op: Ranking) -> Ranked[Any, Any]:
+        indices = apply(op, self)
+        # As a bare value the order is part of the op, and not data that would cut a parameter.
+        return Ranked(apply(Pick(op.axis), self, read(indices._cell)), indices)
+
+
+@explains_keywords
+def categorical(logits: Core, axis: int = -1, *, rng: Rng = None) -> Any:
+    """A class drawn from each `softmax(logits)`, as i64. A logit of -inf is never drawn.
+
+    >>> import typedtensor as tt
+    >>> tt.categorical(tt.tensor([[0.0, -float("inf")], [-float("inf"), 0.0]])).tolist()
+    [0, 1]
+    """
+    [axis] = integers("categorical", (axis,), "axes")
+    gathering.categorical(need_tensor("categorical", logits)._spec, axis)
+    return apply(Categorical(axis), logits, new(noise_key(logits, rng), DATA))
+
+
+def _axis(op: str, index: object, axis: object) -> int:
+    if isinstance(index, int) and isinstance(axis, Core | int):
+        raise DTypeError(f"{op} takes the index first, then `axis=`")
+    need_tensor(op, index)
+    return integers(op, (axis,), "axes")[0]
+
+
+def _item(item: Any, x: Core) -> Any:
+    """One part of a key as the rule takes it, but with tensors and lists as operands."""
+    if type(item) is int or item is None or item is ... or isinstance(item, Core):
+        return item
+    if isinstance(item, slice):
+        if item.start is item.stop is item.step is None:
+            return WHOLE
+        return Span(_bound(item.start), _bound(item.stop), _bound(item.step))
+    if isinstance(item, np.integer):
+        return int(item)
+    device = x._cell.value.device
+    if isinstance(item, list | tuple | range | bool | np.bool_):
+        array = to_array(item, None)
+        return from_host(array if array.size else array.astype(np.int64), device)
+    if isinstance(item, np.ndarray):
+        small = item.dtype.kind in "iu"
+        return new(from_host(to_array(item, "i64" if small else None), device), DATA)
+    raise DTypeError(
+        "an index holds integers, slices, None, `...`, integer tensors, lists and masks, "
+        f"not {type(item).__name__}"
+    )
+
+
+def _bound(bound: Any) -> int | None:
+    if bound is None or type(bound) is int:
+        return bound
+    if not hasattr(bound, "__index__"):
+        raise DTypeError(f"a slice needs integer bounds but gets {bound!r}; `//` keeps integers")
+    return operator.index(bound)
+
+
+def _without_masks(x: Core, items: list[Any]) -> tuple[Core, list[Any]]:
+    """The same indexing, with the coordinates of each mask's true elements in its place."""
+    key = tuple(i._spec if isinstance(i, Core) else getattr(i, "spec", i) for i in items)
+    if not any(getattr(part, "dtype", None) == BOOL for part in key):
+        return x, items
+    rules.index(x._spec, key)
+    starts = iter([axis for axis, part in rules.spelt_out(x._spec, key) if hasattr(part, "dtype")])
+    result, added = [], 0
+    for item, part in zip(items, key, strict=True):
+        axis = next(starts) if hasattr(part, "dtype") else 0
+        if getattr(part, "dtype", None) != BOOL:
+            result.append(item)
+            continue
+        if not part.shape:  # A scalar mask makes an axis and keeps all of it or none.
+            x = apply(ReshapeBy("unsqueeze", (axis + added,)), x)
+            added += 1
+        result += _coordinates(item)
+    return x, result
+
+
+def _coordinates(mask: Core | Value) -> list[Any]:
+    at_least_a_vector = ReshapeBy("flatten", (0, 0))
+    if isinstance(mask, Value):
+        found = NonZero()(at_least_a_vector(mask))
+        return [Select((axis,))(found) for axis in range(found.shape[0])]
+    if isinstance(read(mask._cell), Node):
+        raise GraphError(
+            "the size of `x[mask]` depends on the mask's elements, which a compiled step or lazy "
+            "graph does not have yet; keep the shape with `tt.where(mask, x, 0)` or `masked_fill`, "
+            "and divide by `mask.sum()` for a mean"
+        )
+    return list(apply(NonZero(), apply(at_least_a_vector, mask)))

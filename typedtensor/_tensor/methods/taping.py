@@ -1,0 +1,115 @@
+"""The methods that set, drop and use the tape."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from ..._errors import TapeError
+from ..._graph.node import Node
+from ..._ops.arithmetic import Anchor, Identity, StopGradient
+from ..._shapes import tape as rules
+from ..._shapes.dtypes import FLOATS, need_float
+from ..autodiff.backward import backward, differentiate
+from ..autodiff.gradients import Gradients
+from ..autodiff.history import History, Tracked, untrack
+from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell
+from ..core import Core, NoTape, OwnsTape, Tape, apply, cut_error, need_tensor, wrap
+from ..spellings import explains_keywords, methods_explain_keywords
+from ..staging.recording import RECORDER, read
+
+
+@methods_explain_keywords
+class Taping(Core):
+    __slots__ = ()
+
+    def trace(self) -> Any:
+        """The same data with `OwnsTape`: a new leaf, unless it is a parameter or has history.
+
+        >>> import typedtensor as tt
+        >>> x = tt.tensor(3.0).trace()
+        >>> (x * x).backward()[x].item()
+        6.0
+        """
+        cell = self._cell
+        if cell.role in (HISTORY, CUT) or cell.is_parameter or self._spec.dtype not in FLOATS:
+            return self._marked(True)
+        return wrap(Cell.leaf(read(cell), is_parameter=False), True)
+
+    def traced(self) -> Any:
+        """Another name for `trace`."""
+        return self.trace()
+
+    def tape_like(self, other: Core) -> Any:
+        """This tensor with `other`'s marker, for code that is generic in the tape."""
+        return self._marked(need_tensor("tape_like", other)._owns_tape)
+
+    def detach(self) -> Any:
+        """The same data with no tape and no history. This is the only way to drop a gradient."""
+        value = read(self._cell)
+        if isinstance(value, Node) and RECORDER.get() is None:
+            value = StopGradient()(value)
+        return wrap(Cell(value, CONSTANT if self._cell.role == CONSTANT else DATA))
+
+    def clone(self) -> Self:
+        """An equal tensor with its own id. It is an ordinary op, so gradients pass through it."""
+        result: Self = apply(Identity(), self)
+        return result
+
+    def duplicate(self) -> Any:
+        """This tensor without the marker. It keeps its id and its history."""
+        return self._marked(False)
+
+    def split_tape(self) -> tuple[Any, Any]:
+        """`duplicate()`, and the marker, which `put_tape` takes."""
+        return self._marked(False), OwnsTape() if self._owns_tape else NoTape()
+
+    def put_tape(self, tape: Tape) -> Any:
+        """This tensor with the marker that `split_tape` gave."""
+        if not isinstance(tape, NoTape | OwnsTape):
+            raise TapeError(f"put_tape needs the marker from `split_tape` but gets {tape!r}")
+        return self._marked(isinstance(tape, OwnsTape))
+
+    def _marked(self, owns_tape: bool) -> Any:
+        if owns_tape and self._cell.role == CUT:
+            raise cut_error(self._cell.origin)
+        return wrap(self._cell, owns_tape)
+
+    def backward(self, *, keep: bool = False) -> Gradients:
+        """The gradients of this scalar. The history is released, unless `keep=True`."""
+        rules.backward(self._spec, self._owns_tape)
+        need_float("backward", self._spec.dtype)
+        history = _intact_history(self)
+        if history is None:
+            return Gradients()
+        totals, later = backward(history, self._cell.value.like(1), keep)
+        return Gradients._of(totals, [(1, later)] if later else [])
+
+
+@explains_keywords
+def grad(y: Core, x: Core) -> Any:
+    """The gradient of `y.sum()` with respect to `x`. It owns a tape, so it can be part of a loss.
+
+    `x` is any tensor with history that `y` was computed from. `y`'s history is kept.
+
+    >>> import typedtensor as tt
+    >>> x = tt.tensor(2.0).trace()
+    >>> slope = tt.grad(x**3, x)
+    >>> slope.item(), tt.grad(slope, x).item()
+    (12.0, 12.0)
+    """
+    rules.need_tape("grad", need_tensor("grad", y)._owns_tape)
+    need_float("grad", y._spec.dtype)
+    root, target = _intact_history(y), need_tensor("grad", x)._cell.history
+    if target is None:
+        raise TapeError("grad needs an `x` with history; write `x = x.trace()` before computing y")
+    found = differentiate(root, y._cell.value.full_like(1), target) if root else None
+    if found is None:
+        raise TapeError("grad: y does not depend on x; compute y from this very tensor")
+    value, history = untrack(Anchor()(found, Tracked(read(x._cell), target)))
+    return wrap(Cell(value, HISTORY, history), True)
+
+
+def _intact_history(tensor: Core) -> History | None:
+    if tensor._cell.role == CUT:
+        raise TapeError("this tensor was overwritten after it was computed; compute it again")
+    return tensor._cell.history

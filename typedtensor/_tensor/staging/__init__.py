@@ -1,0 +1,1 @@
+"""Running later: lazy graphs, and the recordings that `compile` makes."""

@@ -1,0 +1,168 @@
+"""While `compile` records a function, every op, draw and assignment goes to its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any, Final, cast
+
+import numpy as np
+
+from ..._devices.device import CPU, Device
+from ..._errors import ConfigError
+from ..._graph.node import Live, Node, Placeholder, Scope
+from ..._ops.base import Concrete, Value, from_host
+from ..._ops.gathering import forbid
+from ..._ops.live import LiveFloat, as_float
+from ..._shapes.gathering import Refusal
+from ..._shapes.spec import Spec
+from ..cell import CONSTANT, Cell
+
+FLOAT: Final = Spec((), "f64")
+
+
+class Recorder:
+    """What one recording has learnt of the world outside the function."""
+
+    def __init__(self) -> None:
+        self.scope = Scope()
+        self.captured: dict[Cell, Node] = {}
+        """The cells that were there before, and the node of each one's value at the start."""
+        self.written: dict[Cell, Node] = {}
+        self.live: list[Node] = []
+        self.results: list[Node] = []
+        """Every op's result, since even an unused one must report an index that is out of range."""
+        self.guards: list[Guard] = []
+        self.notes: dict[object, Any] = {}
+        """For callers that must remember something until the recording ends."""
+
+    def read(self, cell: Cell) -> Node:
+        if isinstance(cell.value, Node):
+            return self.scope.lift(cell.value)
+        if cell not in self.captured:
+            spec, device = cell.value.spec, cell.value.device
+            self.captured[cell] = self.scope.source(Placeholder("a captured tensor"), spec, device)
+        return self.written.get(cell) or self.captured[cell]
+
+    def write(self, cell: Cell, value: Value) -> None:
+        self.read(cell)
+        if cell in self.captured:
+            self.written[cell] = self.scope.lift(value)
+        else:
+            cell.write(self.scope.lift(value))
+
+
+class Guard:
+    """Something that a recording relied on. A plan is reused only while `holds()`.
+
+    Guards are checked again only after `Guard.disturb()`, so whatever changes such a thing must
+    call it.
+    """
+
+    epoch = 0
+
+    def __init__(self, what: str, holds: Callable[[], bool]) -> None:
+        self.what = what
+        self.holds = holds
+
+    @staticmethod
+    def disturb() -> None:
+        Guard.epoch += 1
+
+
+RECORDER: Final[ContextVar[Recorder | None]] = ContextVar("recorder", default=None)
+
+WATCHERS: Final[list[Callable[[], AbstractContextManager[None]]]] = []
+"""Entered around each recording, for observers that would slow eager code."""
+
+
+@contextmanager
+def recording(recorder: Recorder | None) -> Iterator[None]:
+    """Send ops to `recorder`. With `None`, tensors made inside are real and outlive a recording."""
+    token = RECORDER.set(recorder)
+    try:
+        with ExitStack() as stack:
+            for watcher in WATCHERS if recorder else ():
+                stack.enter_context(watcher())
+            yield
+    finally:
+        RECORDER.reset(token)
+
+
+def read(cell: Cell) -> Value:
+    recorder = RECORDER.get()
+    return cell.read() if recorder is None else recorder.read(cell)
+
+
+def write(cell: Cell, value: Value) -> None:
+    recorder = RECORDER.get()
+    if recorder is None:
+        cell.write(value)
+    else:
+        recorder.write(cell, value)
+
+
+def fresh(value: Value) -> Value:
+    """`value` for a new cell: one made while recording starts anew at every call."""
+    recorder = RECORDER.get()
+    return value if recorder is None else recorder.scope.lift(value)
+
+
+def live(
+    produce: Callable[[], Concrete], spec: Spec, device: Device, near: Value | None = None
+) -> Value:
+    """`produce()` now, or at each run when recording or when `near` is lazy. For random draws."""
+    if (recorder := RECORDER.get()) is not None:
+        recorder.live.append(recorder.scope.source(Live(produce), spec, device))
+        return recorder.live[-1]
+    if isinstance(near, Node):
+        return near.scope.source(Live(produce), spec, device)
+    return produce()
+
+
+def live_float(produce: Callable[[], float]) -> float:
+    """`produce()` now, or, when recording, a stand-in for what it gives before each call."""
+    if RECORDER.get() is None:
+        return produce()
+    return as_float(live(lambda: from_host(np.array(produce(), np.float64)), FLOAT, CPU))
+
+
+def require(needs: str, test: Callable[..., Any], *numbers: float) -> None:
+    """Refuse settings that fail `test`: now, or at each call of the plan if one is a live float.
+
+    The test is given floats or values, so it joins its comparisons with `&`.
+    """
+    stand_ins = [x.value for x in cast(tuple[object, ...], numbers) if isinstance(x, LiveFloat)]
+    if not stand_ins:
+        if not test(*numbers):
+            raise ConfigError(f"{needs} but gets {' and '.join(map(str, numbers))}")
+    elif (recorder := RECORDER.get()) is not None:
+        refusal = Refusal(ConfigError, f"{needs}, which this call's float arguments do not give it")
+        check = forbid(~test(*map(stand_ins[0].like, numbers)), refusal)
+        recorder.results.append(recorder.scope.lift(check))
+
+
+class Register:
+    """A float that compiled steps read and change, such as a step count or a learning rate."""
+
+    def __init__(self, number: float) -> None:
+        self._cell = Cell(from_host(np.array(number, np.float64)), CONSTANT)
+
+    def get(self) -> float:
+        """The number, or its stand-in when recording."""
+        recorder = RECORDER.get()
+        return self.peek() if recorder is None else as_float(recorder.read(self._cell))
+
+    def peek(self) -> float:
+        """The number as it is outside any recording."""
+        return float(self._cell.concrete("reading a number").array)
+
+    def set(self, number: float | LiveFloat) -> None:
+        if isinstance(number, LiveFloat):
+            write(self._cell, number.value.to(CPU))
+        else:
+            write(self._cell, Concrete(FLOAT, np.array(number, np.float64), CPU))
+
+    def __reduce__(self) -> tuple[type[Register], tuple[float]]:
+        return Register, (self.peek(),)

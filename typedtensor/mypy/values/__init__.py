@@ -1,0 +1,1 @@
+"""What is known of an expression before the program runs."""
