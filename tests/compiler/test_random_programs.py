@@ -63,7 +63,7 @@ import sys
 from compiler_support import check_compiled, random_program
 from compiler.test_kernels import test_convolution_and_pooling_of_any_geometry as windows
 from compiler.test_kernels import test_products_of_any_size_and_layout as products
-from typedtensor._compiler import host, toolchain
+from typedtensor._compiler.cpu import host, toolchain
 import numpy as np, typedtensor as tt
 
 def apart(self, kernels):  # Each buffer gets an allocation of its own, so that it has guard zones.
