@@ -52,7 +52,7 @@ docs: $(VENV)/.has-docs
 
 # Pin the public names and signatures anew, after a change to them that is meant.
 api: $(VENV)/.has-test
-	$(BIN)/python tests/public_api.py
+	$(BIN)/python tests/support/public_api.py
 
 # What some tests compare against. Without these packages, those tests skip.
 oracles: $(VENV)/.has-oracles

@@ -12,8 +12,10 @@ _RUN_MYPY = "plugin/", "cli/test_demo", "/test_types", "/test_typed", "tensor/te
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Keep the tests of a file on one worker, where they share fixtures and compiled code."""
+    if not config.pluginmanager.hasplugin("xdist"):
+        return
     for item in items:
         file = item.nodeid.partition("::")[0]
         runs_mypy = any(part in file for part in _RUN_MYPY)

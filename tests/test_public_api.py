@@ -3,7 +3,7 @@
 import difflib
 
 import pytest
-from public_api import PINNED, listing
+from support.public_api import PINNED, listing
 
 import typedtensor as tt
 

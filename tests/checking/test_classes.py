@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, Self, TypedDict
 from typing import Literal as L
 
 import pytest
-from checking_support import DT, B, D, N, Tp
+from support.checking import DT, B, D, N, Tp
 
 import typedtensor as tt
 from typedtensor import Mul, NoTape, Tensor1D, Tensor2D, nn

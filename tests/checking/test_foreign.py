@@ -9,8 +9,8 @@ import pytest
 from beartype import beartype
 from beartype.roar import BeartypeCallHintViolation
 from beartype.vale import Is
-from checking_support import B, Lead, Seq, Tp
 from jaxtyping import Bool, Float, Float32, Int, Shaped, TypeCheckError, jaxtyped
+from support.checking import B, Lead, Seq, Tp
 
 import typedtensor as tt
 from typedtensor import Add, Tensor, Tensor1D, Tensor2D

@@ -5,7 +5,7 @@ from typing import Literal as L
 
 import numpy as np
 import pytest
-from checking_support import DT, B, D, H, Lead, N, Seq, Tp
+from support.checking import DT, B, D, H, Lead, N, Seq, Tp
 from typing_extensions import TypeAliasType
 
 import typedtensor as tt

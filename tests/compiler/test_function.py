@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from compiler_support import assert_same, no_compiler
+from support.closeness import assert_close
+from support.compiler import no_compiler
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -70,9 +71,9 @@ def test_training_agrees_with_eager_step_by_step(pattern):
             tt.seed(index)
             opt.lr = 0.1 / (1 + index // 3)
             losses.append(step(*data))
-        assert_same(*losses)
+        assert_close(*losses)
     for name, tensor in theirs.state_dict().items():
-        assert_same(ours.state_dict()[name], tensor, name)
+        assert_close(ours.state_dict()[name], tensor, label=name)
 
 
 @pytest.mark.parametrize("label", [3, -1, 2**40])
@@ -276,11 +277,11 @@ def test_gradients_pass_out_and_in():
         x, y = batch()
         x = x.trace()
         found, expected = compute(model, x, y), gradients(twin, x, y)
-        assert_same(found[x], expected[x])
-        assert_same(tt.compile(lambda grads, x: grads[x])(found, x), expected[x])
+        assert_close(found[x], expected[x])
+        assert_close(tt.compile(lambda grads, x: grads[x])(found, x), expected[x])
         apply(found + found)
         opts[1].step((expected * 2).clip_norm(0.1))
-        assert_same(model.weight, twin.weight)
+        assert_close(model.weight, twin.weight)
     assert len(recordings) == 1
 
 
@@ -373,7 +374,7 @@ def test_calls_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: functions[i % 2](xs[i % 8]), range(200)))
     for index, result in enumerate(results):
-        assert_same(result, (xs[index % 8] @ w).tanh())
+        assert_close(result, (xs[index % 8] @ w).tanh())
     assert count.item() == 100
 
 

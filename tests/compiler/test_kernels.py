@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from compiler_support import assert_same, check_compiled
-from op_cases import CASES
+from support.closeness import assert_close
+from support.compiler import check_compiled
+from support.op_cases import CASES
 
 import typedtensor as tt
 from typedtensor import nn
@@ -151,4 +152,4 @@ def test_integers_wrap_as_numpy_does(dtype):
         return [*wrapped, x + 1 > x, x.sum(), x.max(), x.astype(tt.f32), x.astype(tt.bool_)]
 
     for pair in zip(tt.compile(function)(x), function(x), strict=True):
-        assert_same(*pair)
+        assert_close(*pair)

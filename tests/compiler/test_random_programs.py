@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from compiler_support import (
-    assert_same,
+from support.closeness import assert_close
+from support.compiler import (
     check_compiled,
     no_compiler,
     random_program,
@@ -49,7 +49,7 @@ def test_lazy(seeds):
             feeds = [hole.given(x) for hole, x in zip(holes, inputs, strict=True)]
             found = g.eval([*outputs, *g.grad(weighted_sum(outputs), used)], feeds)
         for pair in zip(found, with_gradients(program)(*inputs), strict=True):
-            assert_same(*pair, label)
+            assert_close(*pair, label=label)
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
@@ -60,7 +60,7 @@ def test_clang(monkeypatch):
 
 UNDER_SANITIZER = """
 import sys
-from compiler_support import check_compiled, random_program
+from support.compiler import check_compiled, random_program
 from compiler.test_kernels import test_convolution_and_pooling_of_any_geometry as windows
 from compiler.test_kernels import test_products_of_any_size_and_layout as products
 from typedtensor._compiler.cpu import host, toolchain

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import strict_cupy
 from compiler import test_kernels as on_host
-from compiler_support import random_program, with_gradients
-from devices_support import assert_all_same, check_compiled_on, made_on
+from support.compiler import random_program, with_gradients
+from support.devices import assert_all_same, check_compiled_on, made_on
 
 import typedtensor as tt
 from typedtensor import nn

@@ -4,9 +4,10 @@ import copy
 
 import numpy as np
 import pytest
-from compiler_support import with_gradients
-from devices_support import assert_all_same, assert_same_state, made_on
-from op_cases import CASES
+from support.closeness import assert_same_state
+from support.compiler import with_gradients
+from support.devices import assert_all_same, made_on
+from support.op_cases import CASES
 
 import typedtensor as tt
 from typedtensor import nn
@@ -135,7 +136,7 @@ def test_layers(device, log, waits, name, arguments, inputs):
     assert not waits and (log is None or not log["download"])
     for layer, results in zip(layers, found, strict=True):
         assert_all_same(results, expected, device)
-        assert_same_state(layer, host)
+        assert_same_state(layer, host, 2e-4)
 
 
 BAD_INDICES = {

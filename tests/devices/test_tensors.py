@@ -9,7 +9,7 @@ from typing import Literal as L
 import numpy as np
 import pytest
 import strict_cupy
-from compiler_support import assert_same
+from support.closeness import assert_close
 
 import typedtensor as tt
 from typedtensor import nn
@@ -33,7 +33,7 @@ def test_a_seed_means_the_same_on_every_device(device, name):
     tt.seed(0)
     found = MAKERS[name](device=device)
     assert found.device == device
-    assert_same(found, expected)
+    assert_close(found, expected)
 
 
 def test_gradients_flow_through_to(device):

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from devices_support import assert_same_state
 from strict_cupy import LOG
+from support.closeness import assert_same_state
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -147,7 +147,7 @@ def test_a_checkpoint_resumes_on_another_device(device, tmp_path, suffix):
     tt.load(path, card.model, card.opt)
     card.steps(*["compiled"] * 3)
     host.steps(*["eager"] * 3)
-    assert_same_state(card.model, host.model)
+    assert_same_state(card.model, host.model, 2e-4)
     assert {x.device for x in card.model.parameters()} == {device}
     assert {x.device for x in tt.load_tensors(path, device=device).values()} == {device}
 

@@ -1,7 +1,7 @@
 """Whatever happens to one rank, the job ends."""
 
 import pytest
-from distributed_support import needs_mpi, run_script
+from support.distributed import needs_mpi, run_script
 
 pytestmark = needs_mpi
 

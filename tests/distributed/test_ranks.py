@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 import pytest
-from distributed_checks import CHECKS
-from distributed_support import ROOT, launch, needs_mpi
+from support.distributed import ROOT, launch, needs_mpi
+from support.distributed_checks import CHECKS
 
 import typedtensor as tt
 
@@ -17,7 +17,7 @@ pytestmark = needs_mpi
 def test_every_check_passes(ranks, tmp_path):
     # Compiling is most of the time, and the same for any number of ranks.
     names = [x for x in CHECKS if ranks == 2 or not x.startswith(("compiled", "training_on_cards"))]
-    job = launch(ranks, ROOT / "tests" / "distributed_checks.py", ranks, *names, cwd=tmp_path)
+    job = launch(ranks, "-m", "support.distributed_checks", ranks, *names, cwd=tmp_path)
     assert job.returncode == 0, job.stdout
     assert [name for name in names if f"passed {name}\n" not in job.stdout] == []
 

@@ -3,7 +3,7 @@ import struct
 
 import numpy as np
 import pytest
-from examples_support import run
+from support.examples import run
 
 pytest.importorskip("matplotlib")
 

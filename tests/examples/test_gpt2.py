@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from examples_support import example, run
+from support.examples import example, run
 
 import typedtensor as tt
 from typedtensor import nn

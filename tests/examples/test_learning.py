@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from examples_support import EXAMPLES, example, run
+from support.examples import EXAMPLES, example, run
 
 import typedtensor as tt
 

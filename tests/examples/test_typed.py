@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from examples_support import EXAMPLES, example, run
+from support.examples import EXAMPLES, example, run
 
 pytest.importorskip("mypy")
 

@@ -3,7 +3,7 @@ from typing import Literal as L
 
 import numpy as np
 import pytest
-from checking_support import DT, B, D, Lead, N, Tp
+from support.checking import DT, B, D, Lead, N, Tp
 
 import typedtensor as tt
 from typedtensor import Add, Tensor, Tensor0D, Tensor1D, Tensor2D, nn

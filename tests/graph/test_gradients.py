@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
+from support.closeness import assert_close
 
 import typedtensor as tt
 from typedtensor import nn
-
-
-def close(a, b):
-    np.testing.assert_allclose(a.data(), b.data(), rtol=1e-4, atol=1e-5)
 
 
 def test_any_order():
@@ -104,7 +101,7 @@ def test_first_and_second_derivatives_equal_the_tapes(function):
         slope = tt.grad(loss, leaf)
         expected = [loss, slope, tt.grad(slope.square(), leaf)]
         for ours, theirs in zip(g.eval([y, dx, ddx], x.given(data)), expected, strict=True):
-            close(ours, theirs)
+            assert_close(ours, theirs, 2e-5)
 
 
 class Tied(nn.Module):
@@ -126,7 +123,7 @@ def test_parameter_gradients_include_ops_that_had_no_lazy_operand():
     for _ in range(2):
         expected = model(data.trace()).backward()
         for parameter, found in zip(parameters, g.eval(lazy, x.given(data)), strict=True):
-            close(found, expected[parameter])
+            assert_close(found, expected[parameter], 2e-5)
             parameter.assign(parameter - 0.1 * found)
 
 

@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+from support.closeness import assert_close
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -12,10 +13,6 @@ from typedtensor._ops.pointwise import TanhGelu
 
 def state(layer):
     return {name: x.tolist() for name, x in layer.state_dict().items()}
-
-
-def close(a, b, tolerance=1e-5):
-    np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=tolerance, atol=tolerance)
 
 
 def first(result):
@@ -27,11 +24,11 @@ def test_batch_norm_trains_only_with_a_tape(affine):
     layer, x = nn.BatchNorm1d(2, affine=affine), tt.randn(8, 2) + 3
     before = state(layer)
     for result in layer(x), layer.eval()(x.trace()), layer.train().freeze()(x.trace()):
-        close(result, x, 1e-4)
+        assert_close(result, x, 1e-4)
         assert state(layer) == before
-    close(layer.unfreeze()(x.trace()).mean(axis=0), tt.zeros(2))
-    close(layer.running_mean, x.mean(axis=0) * 0.1)
-    close(layer.train(always=True)(x).mean(axis=0), tt.zeros(2))
+    assert_close(layer.unfreeze()(x.trace()).mean(axis=0), tt.zeros(2), 1e-5)
+    assert_close(layer.running_mean, x.mean(axis=0) * 0.1, 1e-5)
+    assert_close(layer.train(always=True)(x).mean(axis=0), tt.zeros(2), 1e-5)
     assert layer.num_batches_tracked.item() == 2
 
 
@@ -109,7 +106,7 @@ def test_half_precision(kind, cast):
     layer, x = kind[0]().eval(), tt.randn(*kind[1])
     expected = first(layer(x))
     dtype = getattr(layer, cast)().parameters()[0].dtype
-    close(first(layer(x.astype(dtype))).astype(tt.f32), expected, 0.06)
+    assert_close(first(layer(x.astype(dtype))).astype(tt.f32), expected, 0.06)
     grads = first(layer.train()(x.astype(dtype).trace())).sum().backward()
     assert {grads[parameter].dtype for parameter in layer.parameters()} == {dtype}
 
@@ -126,7 +123,7 @@ def test_a_lazy_batch_of_any_size(kind):
     with tt.graph() as graph:
         hole = graph.placeholder(-1, *kind[1][1:])
         [result] = graph.eval([first(layer(hole))], [hole.given(x.numpy())])
-    close(result, first(layer(x)))
+    assert_close(result, first(layer(x)), 1e-5)
 
 
 def assert_compiles(model, *inputs):
@@ -143,7 +140,7 @@ def assert_compiles(model, *inputs):
         run = wrap(step)
         results.append([*(run(*inputs) for _ in range(3)), *twin.state_dict().values()])
     for pair in zip(*results, strict=True):
-        close(*pair, 1e-4)
+        assert_close(*pair, 1e-4)
 
 
 def test_compiled_image_layers_train_as_eager_ones():
@@ -181,7 +178,7 @@ def test_float_settings_stay_live_in_a_compiled_function():
 
     compiled, inputs = tt.compile(total), (tt.randn(2, 3), tt.tensor([0, 2]))
     for number in 0.1, 0.7:
-        close(compiled(*inputs, number), total(*inputs, number))
+        assert_close(compiled(*inputs, number), total(*inputs, number), 1e-5)
 
 
 @pytest.mark.parametrize("traced", [0, 1])
@@ -211,12 +208,12 @@ def test_dropout_acts_only_in_training(name):
     layer, x = getattr(nn, name)(*LAYERS[name][0]), tt.randn(8, 6, 4)
     plain = first(layer(x))
     assert first(layer(x.trace())).tolist() != first(layer(x.trace())).tolist()
-    close(first(layer.eval()(x.trace())), plain)
+    assert_close(first(layer.eval()(x.trace())), plain, 1e-5)
 
 
 def test_attention_dropout_acts_only_with_a_tape():
     q, v = tt.zeros(50, 1), tt.eye(50)
-    close(nn.attention(q, q, v, dropout_p=0.5), tt.full(50, 50, value=0.02))
+    assert_close(nn.attention(q, q, v, dropout_p=0.5), tt.full(50, 50, value=0.02), 1e-5)
     dropped = nn.attention(q, q, v.trace(), dropout_p=0.5).numpy()
     assert set(dropped.astype(float).round(4).flat) == {0, 0.04}
 
@@ -224,8 +221,10 @@ def test_attention_dropout_acts_only_with_a_tape():
 def test_a_mask_for_each_sample_serves_all_heads():
     layer, x = nn.MultiheadAttention(4, 2), tt.randn(*SEQUENCES)
     mask = tt.rand(2, 3, 3) < 0.6
-    close(layer(x, mask=mask), tt.stack([layer(x[i], mask=mask[i]) for i in range(2)]))
-    close(layer(x, mask=mask), layer(x, mask=mask.unsqueeze(1).broadcast_to(2, 2, 3, 3)))
+    assert_close(layer(x, mask=mask), tt.stack([layer(x[i], mask=mask[i]) for i in range(2)]), 1e-5)
+    assert_close(
+        layer(x, mask=mask), layer(x, mask=mask.unsqueeze(1).broadcast_to(2, 2, 3, 3)), 1e-5
+    )
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
@@ -233,14 +232,14 @@ def test_what_lies_past_a_length_is_never_read(kind):
     layer, x = kind(4, 2, bidirectional=True), tt.randn(*SEQUENCES).numpy().copy()
     x[0, 2:], x[1] = np.nan, np.nan
     output, _ = layer(tt.tensor(x).trace(), lengths=[2, 0])
-    close(output[0, :2], layer(tt.tensor(x[0, :2]))[0])
+    assert_close(output[0, :2], layer(tt.tensor(x[0, :2]))[0], 1e-5)
     assert not output.numpy()[np.isnan(x)].any()
     assert np.isfinite(output.sum().backward().norm().item())
 
 
 def test_convolution_takes_any_leading_axes():
     layer, video = nn.Conv2d(4, 2, 3), tt.randn(3, *IMAGES)
-    close(layer(video), tt.stack([layer(clip) for clip in video]))
+    assert_close(layer(video), tt.stack([layer(clip) for clip in video]), 1e-5)
 
 
 def test_inputs_of_any_memory_layout():
@@ -253,7 +252,7 @@ def test_inputs_of_any_memory_layout():
         nn.GroupNorm(2, 4),
     ):
         losses = [layer(y).permute(3, 2, 1, 0).cumsum(0).sin().sum() for y in (x, same)]
-        close(losses[0].backward()[x], losses[1].backward()[same], 1e-4)
+        assert_close(losses[0].backward()[x], losses[1].backward()[same], 1e-4)
 
 
 def test_sizes_may_be_lists_or_numpy_integers():
@@ -298,4 +297,4 @@ def test_the_gelu_of_a_wide_layer_agrees_with_its_definition(monkeypatch, dtype)
     fast = run()
     monkeypatch.setattr(TanhGelu, "shortcut", None)
     for pair in zip(fast, run(), strict=True):
-        close(*pair)
+        assert_close(*pair, 1e-5)

@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from layers_support import agree, choose, close
+from support.closeness import assert_close
+from support.layers import agree, choose
 
 import typedtensor as tt
 from typedtensor import nn
@@ -142,7 +143,7 @@ def test_batch_norm(training):
             *rng.standard_normal((rng.integers(3), channels)),
         )
         for pair in zip(ours, theirs, strict=True):
-            close(*pair)
+            assert_close(*pair, 1e-9)
 
 
 def test_embedding():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-from layers_support import close
+from support.closeness import assert_close, assert_same_state
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -176,13 +176,6 @@ def flat(result):
     return [x for part in result for x in flat(part)] if isinstance(result, tuple) else [result]
 
 
-def same_state(ours, theirs, tolerance):
-    assert list(ours.state_dict()) == list(theirs.state_dict())
-    for name, variable in ours.state_dict().items():
-        assert variable.numpy().dtype == theirs.state_dict()[name].numpy().dtype
-        close(variable, theirs.state_dict()[name], tolerance)
-
-
 @pytest.mark.parametrize("twins", TWINS, ids=str)
 def test_five_steps_match_and_checkpoints_pass_both_ways(twins, tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "layer.safetensors"
@@ -200,7 +193,7 @@ def test_five_steps_match_and_checkpoints_pass_both_ways(twins, tmp_path):
         loss = expected_loss = 0
         results = flat(twins.ours(ours, *mine)), flat(twins.theirs(theirs, *other))
         for result, expected in zip(*results, strict=True):
-            close(result, expected, 1e-8)
+            assert_close(result, expected, 1e-8)
             target = rng.standard_normal(result.shape)
             loss = loss + nn.mse_loss(result, tt.tensor(target))
             expected_loss += torch.nn.functional.mse_loss(expected, torch.tensor(target))
@@ -209,18 +202,18 @@ def test_five_steps_match_and_checkpoints_pass_both_ways(twins, tmp_path):
         expected_loss.backward()
         for x, y in zip(mine, other, strict=True):
             if y.requires_grad:
-                close(grads[x], y.grad, 1e-8)
+                assert_close(grads[x], y.grad, 1e-8)
         if trains:
             our_opt.step(grads)
             their_opt.step()
-    same_state(ours, theirs, 1e-8)
+    assert_same_state(ours, theirs, 1e-8)
 
     tt.save(path, ours)
     fresh = twins.build()[1].double().eval()
     fresh.load_state_dict(safetensors.load_file(path))
     results = twins.ours(ours, *map(tt.tensor, arrays)), twins.theirs(fresh, *other)
     for result, expected in zip(*map(flat, results), strict=True):
-        close(result, expected, 1e-8)
+        assert_close(result, expected, 1e-8)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from layers_support import agree, choose, sizes
+from support.layers import agree, choose, sizes
 
 import typedtensor as tt
 from typedtensor import nn

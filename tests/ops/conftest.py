@@ -1,5 +1,5 @@
 import pytest
-from ops_support import checking_specs
+from support.ops import checking_specs
 
 from typedtensor._ops.base import Op
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.closeness import assert_close
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -55,21 +56,15 @@ def each(*, among=None, but=()):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
 
 
-def agrees(tensor, expected):
-    expected = np.array(expected, np.float64)
-    assert tensor.shape == expected.shape
-    np.testing.assert_allclose(tensor.data(), expected, rtol=1e-5, atol=1e-6)
-
-
 @each(but=(*OPTIMIZERS, "access_elem", "higher_order_grad"))
 def test_op(case):
     inputs = {name: tt.tensor(data, dtype=tt.f32).trace() for name, data in case["inputs"].items()}
     op = OPS.get(case["op"], lambda x: getattr(x, case["op"])())
     y = op(**inputs, **case["params"])
-    agrees(y, case["expected_value"])
+    assert_close(y, case["expected_value"], 2e-6)
     grads = LOSSES[case["loss"]](y).backward()
     for name, expected in case["expected_gradients"].items():
-        agrees(grads[inputs[name]], expected)
+        assert_close(grads[inputs[name]], expected, 2e-6)
 
 
 @each(among=OPTIMIZERS)
@@ -80,7 +75,7 @@ def test_optimizer(case):
     optimizer = OPTIMIZERS[case["op"]]({"p": p}, **params)
     for expected in case["expected_value"]:
         optimizer.step(LOSSES[case["loss"]](p * rate.trace()).backward())
-        agrees(p, expected)
+        assert_close(p, expected, 2e-6)
 
 
 @each(among=["access_elem"])
@@ -89,7 +84,7 @@ def test_flat_access(case):
         x = g.placeholder(2, 2)
         given = x.given(np.array(case["inputs"]["x"], np.float32))
         [y] = g.eval([x.access_elem(case["params"]["index"])], [given])
-    agrees(y, case["expected_value"])
+    assert_close(y, case["expected_value"], 2e-6)
 
 
 @each(among=["higher_order_grad"])

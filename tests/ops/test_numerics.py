@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from ops_support import FLOATS, assert_agrees_with_torch, gradient, wide
+from support.ops import FLOATS, assert_agrees_with_torch, gradient, wide
 
 import typedtensor as tt
 from typedtensor._ops.blockwise import BLOCK

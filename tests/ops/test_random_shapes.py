@@ -10,7 +10,7 @@ import random
 
 import numpy as np
 import pytest
-from ops_support import FLOATS, TOLERANCE, assert_agrees_with_torch, wide
+from support.ops import FLOATS, TOLERANCE, assert_agrees_with_torch, wide
 
 import typedtensor as tt
 

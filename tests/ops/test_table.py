@@ -5,12 +5,12 @@ from pkgutil import iter_modules
 
 import numpy as np
 import pytest
-from op_cases import CASES
-from ops_support import (
+from support.closeness import assert_close
+from support.op_cases import CASES
+from support.ops import (
     FLOATS,
     TOLERANCE,
     assert_agrees_with_torch,
-    assert_near,
     library_ops,
     value_and_gradients,
     wide,
@@ -96,7 +96,7 @@ def test_every_op_with_a_derivative_has_a_case(monkeypatch):
     for module in iter_modules(_ops.__path__):
         import_module(f"{_ops.__name__}.{module.name}")
     missing = unchecked(library_ops(), DIFFERENTIABLE, monkeypatch) - NOTHING_TO_CHECK.keys()
-    assert not missing, "add a row to tests/op_cases.py for each"
+    assert not missing, "add a row to tests/support/op_cases.py for each"
 
 
 def test_an_op_without_a_case_is_noticed(monkeypatch):
@@ -121,7 +121,7 @@ def test_narrow_dtypes_agree_with_f64(case):
         values, grads = value_and_gradients(case.call, narrow)
         wanted_values, wanted_grads = value_and_gradients(case.call, exact)
         for found, wanted in zip([*values, *grads], [*wanted_values, *wanted_grads], strict=True):
-            assert_near(wide(found), wide(wanted), TOLERANCE[dtype], str(dtype))
+            assert_close(wide(found), wide(wanted), TOLERANCE[dtype], str(dtype), scaled=True)
             assert found.dtype is (dtype if wanted.dtype is tt.f64 else wanted.dtype) or (
                 case.name == "astype"
             )
@@ -141,7 +141,13 @@ def test_each_own_forward_is_its_expansion_and_changes_no_input(case, monkeypatc
         if has_own_forward(type(op)):
             expansion = op.expand(*inputs)
             assert expansion.spec == result.spec, op
-            assert_near(result.array, expansion.array, 2e-5 if dtype is tt.f32 else 1e-11, str(op))
+            assert_close(
+                result.array,
+                expansion.array,
+                2e-5 if dtype is tt.f32 else 1e-11,
+                str(op),
+                scaled=True,
+            )
         return result
 
     monkeypatch.setattr(Op, "__call__", compared)

@@ -1,5 +1,5 @@
 import pytest
-from plugin_support import Mypy
+from support.plugin import Mypy
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,8 @@
 """Every correct program checks and runs, and each faulty twin gets its one pinned error."""
 
 import pytest
-from plugin_programs import disagreements, generate
-from plugin_support import CASES, Mypy, programs, run
+from support.plugin import CASES, Mypy, programs, run
+from support.plugin_programs import disagreements, generate
 
 import typedtensor as tt
 

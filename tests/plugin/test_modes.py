@@ -1,7 +1,7 @@
 """The plugin under mypy's cache, daemon and workers, and beside code that has no tensors."""
 
 import pytest
-from plugin_support import PRELUDE, SETTINGS, Mypy, reported
+from support.plugin import PRELUDE, SETTINGS, Mypy, reported
 
 LIBRARY = (
     PRELUDE

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from plugin_support import CASES, PRELUDE, SETTINGS, programs
+from support.plugin import CASES, PRELUDE, SETTINGS, programs
 
 BASICS = (
     PRELUDE

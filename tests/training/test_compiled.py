@@ -4,7 +4,8 @@ import copy
 
 import numpy as np
 import pytest
-from training_support import assert_same_state, batch, loss_of, mlp, values
+from support.closeness import assert_same_state
+from support.training import batch, loss_of, mlp, values
 
 import typedtensor as tt
 from typedtensor import nn, optim

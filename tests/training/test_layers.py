@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from training_support import assert_same_state, batch, mlp
+from support.closeness import assert_same_state
+from support.training import batch, mlp
 
 import typedtensor as tt
 from typedtensor import nn, optim

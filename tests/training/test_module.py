@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from training_support import batch, loss_of, mlp, values
+from support.training import batch, loss_of, mlp, values
 
 import typedtensor as tt
 from typedtensor import nn, optim

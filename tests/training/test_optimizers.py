@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from training_support import assert_same_state, batch, gradient, loss_of, mlp, train, values
+from support.closeness import assert_same_state
+from support.training import batch, gradient, loss_of, mlp, train, values
 
 import typedtensor as tt
 from typedtensor import nn, optim

@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from training_support import batch, gradient, mlp, values
+from support.training import batch, gradient, mlp, values
 
 import typedtensor as tt
 from typedtensor import nn, optim

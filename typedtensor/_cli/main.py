@@ -4,9 +4,9 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
+from .. import __version__
 from .._errors import TypedTensorError
 from .inspect import inspect, printable
 
@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="typedtensor",
         description="Tensors that carry their shape, dtype and gradient tape in their type.",
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('typedtensor')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

@@ -3,11 +3,11 @@
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
 import pytest
-from compiler_support import assert_same, with_gradients
 
 import typedtensor as tt
+from support.closeness import assert_close
+from support.compiler import with_gradients
 
 _MAKERS = ("tensor", "zeros", "ones", "full", "arange", "eye", "rand", "randn", "randint")
 
@@ -24,7 +24,7 @@ def made_on(device):
 def assert_all_same(found, expected, device, label=""):
     for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         assert ours.device == device, label
-        assert_same(ours, theirs, f"{label}, result {index}")
+        assert_close(ours, theirs, label=f"{label}, result {index}")
 
 
 def check_compiled_on(device, jobs):
@@ -45,13 +45,3 @@ def check_compiled_on(device, jobs):
         for results in found[: 2 - draws]:
             assert_all_same(results, wanted, device, label)
     return compiled
-
-
-def assert_same_state(found, expected, tolerance=2e-4):
-    """Of two modules or optimizers."""
-    ours, theirs = found.state_dict(), expected.state_dict()
-    assert ours.keys() == theirs.keys()
-    for name, tensor in theirs.items():
-        assert ours[name].dtype is tensor.dtype
-        pair = (x.numpy().astype(np.float64) for x in (ours[name], tensor))
-        np.testing.assert_allclose(*pair, tolerance, tolerance, err_msg=name)

@@ -7,26 +7,12 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
+from support.closeness import ROUNDING, assert_close
 from typedtensor import nn
-
-TOLERANCE = {tt.f64: 1e-10, tt.f32: 2e-4, tt.f16: 1e-2, tt.bf16: 6e-2}
-
-
-def assert_same(found, expected, label=""):
-    """Equal shapes, dtypes and non-finite values, and the rest equal within rounding."""
-    assert (found.shape, found.dtype) == (expected.shape, expected.dtype), label
-    ours, theirs = found.numpy(), expected.numpy()
-    if expected.dtype not in TOLERANCE:
-        np.testing.assert_array_equal(ours, theirs, err_msg=label)
-        return
-    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    tolerance = TOLERANCE[expected.dtype]
-    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1.0)
-    np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, err_msg=label)
 
 
 def is_float(tensor):
-    return tensor.dtype in TOLERANCE
+    return tensor.dtype in ROUNDING
 
 
 def weighted_sum(outputs):
@@ -65,7 +51,7 @@ def check_compiled(jobs):
     results = zip(jobs, compiled(all_inputs), run_all(all_inputs), strict=True)
     for (label, _, _), found, expected in results:
         for index, pair in enumerate(zip(found, expected, strict=True)):
-            assert_same(*pair, f"{label}, result {index}")
+            assert_close(*pair, label=f"{label}, result {index}")
     return compiled
 
 

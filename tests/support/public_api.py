@@ -8,7 +8,7 @@ import importlib
 import inspect
 from pathlib import Path
 
-PINNED = Path(__file__).with_suffix(".txt")
+PINNED = Path(__file__).parents[1] / "public_api.txt"
 MODULES = ["", ".nn", ".nn.init", ".optim", ".data", ".distributed", ".testing"]
 # Python's own machinery, and what `dataclass` adds. Other special methods are operators.
 PLUMBING = {

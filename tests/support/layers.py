@@ -3,12 +3,7 @@
 import numpy as np
 
 import typedtensor as tt
-
-
-def close(ours, theirs, tolerance=1e-9):
-    theirs = theirs.detach().numpy() if hasattr(theirs, "detach") else np.asarray(theirs)
-    assert ours.shape == theirs.shape
-    np.testing.assert_allclose(ours.numpy(), theirs, rtol=tolerance, atol=tolerance)
+from support.closeness import assert_close
 
 
 def agree(torch, ours, theirs, *arrays, tolerance=1e-9):
@@ -16,13 +11,13 @@ def agree(torch, ours, theirs, *arrays, tolerance=1e-9):
     mine = [tt.tensor(array).trace() for array in arrays]
     other = [torch.tensor(array, requires_grad=array.dtype.kind == "f") for array in arrays]
     result, expected = ours(*mine), theirs(*other)
-    close(result, expected, tolerance)
+    assert_close(result, expected, tolerance)
     seed = np.random.default_rng(0).standard_normal(result.shape).astype(result.numpy().dtype)
     grads = (result * tt.tensor(seed)).sum().backward()
     (expected * torch.tensor(seed)).sum().backward()
     for x, y in zip(mine, other, strict=True):
         if y.grad is not None:
-            close(grads[x], y.grad, tolerance)
+            assert_close(grads[x], y.grad, tolerance)
 
 
 def choose(rng, *options):

@@ -6,9 +6,9 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from op_case import Case
 
 import typedtensor as tt
+from support.op_case import Case
 from typedtensor import nn
 from typedtensor._ops.activations import Prelu
 from typedtensor._tensor.core import apply
@@ -369,5 +369,6 @@ CASES = [*OPERATORS, *ELEMENTWISE, *REDUCTIONS, *LAYOUT, *PICKING, *OTHERS]
 
 # Each other `*_cases.py` beside this file adds its `CASES`.
 for path in sorted(Path(__file__).parent.glob("*_cases.py")):
-    if path.stem != __name__:
-        CASES += [x for x in getattr(import_module(path.stem), "CASES", ()) if isinstance(x, Case)]
+    if path.stem != "op_cases":
+        table = getattr(import_module(f"support.{path.stem}"), "CASES", ())
+        CASES += [x for x in table if isinstance(x, Case)]

@@ -1,9 +1,9 @@
 """The table of op cases for the losses and the neural-network ops."""
 
 import numpy as np
-from op_case import Case
 
 import typedtensor as tt
+from support.op_case import Case
 from typedtensor import nn
 from typedtensor._ops.attention import Hide, MergeHeads, SplitHeads
 from typedtensor._ops.normalisation import RunningAverage

@@ -1,6 +1,6 @@
 """Random programs over literal sizes, and the comparison of mypy's verdict with the run time's.
 
-Run it alone for a long check: `python tests/plugin_programs.py COUNT [SEED]`.
+Run it alone for a long check: `cd tests; python -m support.plugin_programs COUNT [SEED]`.
 """
 
 import sys
@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
-from plugin_support import Mypy
 
 import typedtensor as tt
+from support.plugin import Mypy
 
 HEADER = """\
 import typedtensor as tt

@@ -3,6 +3,7 @@
 import numpy as np
 
 import typedtensor as tt
+from support.closeness import assert_close
 from typedtensor._devices.dtypes import TO_NUMPY
 from typedtensor._ops.base import Op
 
@@ -15,16 +16,6 @@ def wide(x):
     if isinstance(x, tt.Tensor):
         return x.data().astype(np.float64) if x.dtype in FLOATS else x.data()
     return (x.double() if x.is_floating_point() else x).detach().numpy()
-
-
-def assert_near(ours, theirs, tolerance, note=""):
-    """Equal shapes, and errors that are small beside the largest finite element."""
-    assert ours.shape == theirs.shape, note
-    if theirs.dtype.kind != "f":
-        np.testing.assert_array_equal(ours, theirs, err_msg=note)
-        return
-    scale = max(1.0, np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=note)
 
 
 def as_tuple(result):
@@ -67,7 +58,7 @@ def assert_agrees_with_torch(torch, ours, theirs, tensors, tolerance, note=""):
     values, grads = value_and_gradients(ours, tensors)
     wanted_values, wanted_grads = torch_value_and_gradients(torch, theirs, map(wide, tensors))
     for found, wanted in zip([*values, *grads], [*wanted_values, *wanted_grads], strict=True):
-        assert_near(wide(found), wide(wanted), tolerance, note)
+        assert_close(wide(found), wide(wanted), tolerance, note, scaled=True)
     for grad, x in zip(grads, [x for x in tensors if x.dtype in FLOATS], strict=False):
         assert grad.dtype is x.dtype, note
     return values

@@ -31,11 +31,3 @@ def gradient(**slopes):
 
 def values(owner):
     return {name: x.tolist() for name, x in owner.state_dict().items()}
-
-
-def assert_same_state(ours, theirs, tolerance=1e-5):
-    ours, theirs = ours.state_dict(), theirs.state_dict()
-    assert list(ours) == list(theirs)
-    for name, x in ours.items():
-        found, wanted = (np.asarray(y.numpy(), np.float64) for y in (x, theirs[name]))
-        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance / 10, err_msg=name)
