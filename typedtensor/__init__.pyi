@@ -12,6 +12,7 @@ from ._checkpoint import load as load
 from ._checkpoint import load_tensors as load_tensors
 from ._checkpoint import save as save
 from ._checkpoint import save_tensors as save_tensors
+from ._compiler.frontend.function import Compiled as Compiled
 from ._compiler.frontend.function import compile as compile
 from ._debugging import detect_nans as detect_nans
 from ._devices.dtypes import DType as DType

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Hashable
-from functools import partial, update_wrapper
+from functools import partial, reduce, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar, cast, overload
 
@@ -27,7 +28,9 @@ _is_tensor: Final = partial(type.__instancecheck__, Core)
 
 
 class Compiled(Generic[F]):
-    """What `compile` returns."""
+    """What `compile` returns. `__wrapped__` is the plain function or module."""
+
+    __wrapped__: F
 
     def __init__(self, function: F) -> None:
         update_wrapper(self, function, updated=())
@@ -137,8 +140,15 @@ class Compiled(Generic[F]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(cast(Any, self), instance)
 
-    def __reduce__(self) -> str:
-        return self._name
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A decorated function goes by its name. Any other copy wraps a copy, and has no plans."""
+        home = sys.modules.get(self.__module__)
+        if reduce(lambda at, name: getattr(at, name, None), self._name.split("."), home) is self:
+            return self._name
+        return object.__new__, (Compiled,), (self._function,)
+
+    def __setstate__(self, state: tuple[F]) -> None:
+        Compiled.__init__(self, *state)
 
 
 def compile(function: G) -> Compiled[G]:
