@@ -100,3 +100,22 @@ def test_assert_rejected():
         assert_rejected(wrong, match="matmul")
     with pytest.raises(AssertionError, match="accepts"):
         assert_rejected(wrong.replace("3", "2"))
+
+
+def test_other_libraries_are_read_only_when_asked(check, mypy):
+    installed = mypy.folder / "site-packages"
+    for name in ("heavy", "hidden"):
+        (installed / name).mkdir(parents=True)
+        (installed / name / "__init__.pyi").write_text("size: int\n")
+        (installed / name / "py.typed").touch()
+    mypy.environment["PYTHONPATH"] = str(installed)
+    mypy.write({"hidden": "size = 'own'\n"})
+    source = "import heavy, hidden, numpy\nreveal_type((heavy.size, hidden.size, numpy.pi))\n"
+
+    def revealed(*options):
+        status, lines = check(source, *options)
+        assert status == 0
+        return lines[0].replace("builtins.", "").split('"')[1]
+
+    assert revealed() == "tuple[Any, str, float]"
+    assert revealed("--follow-libraries") == "tuple[int, str, float]"

@@ -7,6 +7,7 @@ from typing import Final
 
 STRICT: Final = "--strict-shapes"
 SHOW: Final = "--show-shapes"
+FOLLOW: Final = "--follow-libraries"
 
 
 def check(arguments: Sequence[str]) -> int:
@@ -20,8 +21,13 @@ def check(arguments: Sequence[str]) -> int:
         return 2
     from ..mypy._running import run
 
-    rest = [argument for argument in arguments if argument not in (STRICT, SHOW)]
-    report = run(rest, strict=STRICT in arguments, show=SHOW in arguments)
+    rest = [argument for argument in arguments if argument not in (STRICT, SHOW, FOLLOW)]
+    report = run(
+        rest,
+        strict=STRICT in arguments,
+        show=SHOW in arguments,
+        follow_libraries=FOLLOW in arguments,
+    )
     sys.stdout.write(report.output)
     sys.stderr.write(report.complaints)
     return report.status

@@ -61,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     for option, effect in [
         ("--strict-shapes", "also report each place where a size becomes unknown"),
         ("--show-shapes", "print the source with each line's shape"),
+        ("--follow-libraries", "also read the types of installed packages, which is slower"),
     ]:
         check.add_argument(option, action="store_true", help=effect)
     command("demo", "see a mis-sized network rejected, and the corrected one trained")

@@ -4,6 +4,8 @@ import re
 
 from mypy.plugin import Plugin
 
+from ._faults import described
+
 __all__ = ["plugin"]
 
 _OLDEST = (2, 3)
@@ -16,6 +18,8 @@ def plugin(version: str) -> type[Plugin]:
             f"typedtensor's plugin needs mypy {_OLDEST[0]}.{_OLDEST[1]} or newer but this is "
             f"{version}; run `pip install --upgrade mypy`"
         )
-    from ._plugin import TensorPlugin
-
+    try:
+        from ._plugin import TensorPlugin
+    except (ImportError, AttributeError, TypeError) as fault:  # It does not fit this mypy.
+        raise SystemExit(described(fault)) from None
     return TensorPlugin

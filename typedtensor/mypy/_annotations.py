@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import cast
-
 from mypy.nodes import COVARIANT, TypeInfo
 from mypy.plugin import AnalyzeTypeContext, ClassDefContext
-from mypy.semanal_shared import has_placeholder
-from mypy.typeanal import TypeAnalyser
 from mypy.types import AnyType, Instance, Type, TypeAliasType, TypeOfAny, TypeVarType, UnpackType
 
+from ._compat import Analyser, has_placeholder
 from .diagnostics.messages import SHAPE
 from .values.types import DTYPE, SYMBOLIC, TAPE, TENSOR, Codec, bound_name, is_ours, unknown
 
@@ -41,17 +38,17 @@ def tensor(codec: Codec, info: TypeInfo, ctx: AnalyzeTypeContext) -> Type:
     """A tensor type in normal form. `int`, `Tape` and `DType` are unknown, as all of a bare
     `Tensor` is, and `Tensor[tuple[B, D]]` is `Tensor2D[B, D]`."""
     given = ctx.type
-    analyser = cast(TypeAnalyser, ctx.api)
-    result = analyser.analyze_type_with_type_info(info, given.args, given, given.empty_tuple_index)
+    analyser = Analyser(ctx)
+    result = analyser.without_plugin(info)
     if not isinstance(result, Instance) or len(result.args) != len(info.type_vars):
         return result
     if not given.args:
-        any_tensor = info.fullname == TENSOR and not analyser.defining_alias
+        any_tensor = info.fullname == TENSOR and not analyser.is_in_alias
         return result.copy_modified(args=[unknown()] * 3) if any_tensor else result
     if not all(map(_is_ready, result.args)):
         return result
     args = [unknown() if _is_vague(arg) else arg for arg in result.args]
-    if info.fullname == TENSOR and not analyser.cur_mod_node.fullname.startswith(_OWN_SIGNATURES):
+    if info.fullname == TENSOR and not analyser.module.startswith(_OWN_SIGNATURES):
         shape = codec.axes(args[0])
         if len(shape) < 7 and all(not hasattr(axis, "symbol") for axis in shape):
             try:
@@ -64,11 +61,9 @@ def tensor(codec: Codec, info: TypeInfo, ctx: AnalyzeTypeContext) -> Type:
 
 def combinator(codec: Codec, info: TypeInfo, ctx: AnalyzeTypeContext) -> Type:
     """A bare `Sequential` holds any layers, as a bare `Tensor` has any shape."""
-    given, analyser = ctx.type, cast(TypeAnalyser, ctx.api)
-    if given.args or given.empty_tuple_index or analyser.defining_alias:
-        return analyser.analyze_type_with_type_info(
-            info, given.args, given, given.empty_tuple_index
-        )
+    given, analyser = ctx.type, Analyser(ctx)
+    if given.args or given.empty_tuple_index or analyser.is_in_alias:
+        return analyser.without_plugin(info)
     return Instance(info, [UnpackType(codec.instance("builtins.tuple", unknown()))], given.line)
 
 

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
 from mypy import plugin
-from mypy.checker import TypeChecker
-from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 from mypy.nodes import TypeInfo
 from mypy.options import Options
-from mypy.typeanal import TypeAnalyser
 from mypy.types import (
     AnyType,
     FunctionLike,
@@ -23,7 +19,8 @@ from mypy.types import (
 )
 
 from .._shapes.spec import RULES
-from . import _annotations
+from . import _annotations, _faults
+from ._compat import Analyser, Checker, ErrorInfo, ErrorLog
 from .calls import results
 from .calls.dispatch import Outcome, by_library, unhooked_call
 from .calls.functions import OPERATORS
@@ -51,28 +48,9 @@ T = TypeVar("T")
 AttributeHook = Callable[[plugin.AttributeContext], Type]
 ResultContext = plugin.FunctionContext | plugin.MethodContext
 
-DEBUG: Final = "TYPEDTENSOR_PLUGIN_DEBUG"
-"""Set this variable to see the plugin's own faults, which otherwise leave a type unknown."""
-
 _ALGEBRA: Final = {f"typedtensor._tensor.typing.algebra.{name}": name for name in ARITHMETIC}
 _OF_LAYERS: Final = {f"{COMBINATORS}.{name}" for name in ("Sequential", "SplitInto", "AddInto")}
 _POWERS: Final = ("builtins.float.__pow__", "builtins.float.__rpow__")
-
-
-def _guarded(default: str | None, work: Callable[..., T], *arguments: Any) -> T:
-    """Do a hook's work. If the plugin cannot cope, give `default` of the last, mypy's context,
-    or else `False`."""
-    try:
-        return work(*arguments)
-    except Exception:
-        if os.environ.get(DEBUG):
-            raise
-        return cast(T, default is not None and getattr(arguments[-1], default))
-
-
-_for_signature: Final = partial(partial, _guarded, "default_signature")
-_for_result: Final = partial(partial, _guarded, "default_return_type")
-_for_attribute: Final = partial(partial, _guarded, "default_attr_type")
 
 
 @cache
@@ -88,8 +66,10 @@ class TensorPlugin(plugin.Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._codec = Codec(self.lookup_fully_qualified)
-        self._watcher: ErrorWatcher | None = None
-        self._rewording: Rewording | None = None
+        self._log: ErrorLog | None = None
+        self._for_signature = partial(partial, self._guarded, "default_signature")
+        self._for_result = partial(partial, self._guarded, "default_return_type")
+        self._for_attribute = partial(partial, self._guarded, "default_attr_type")
         # These hold for the code as it is now. The daemon analyses annotations when it changes.
         self._last_reader: Reader | None = None
         self._names = Relevance(self.lookup_fully_qualified, lambda: self._modules or {})
@@ -99,27 +79,54 @@ class TensorPlugin(plugin.Plugin):
     def report_config_data(self, ctx: plugin.ReportConfigContext) -> str | None:
         return None if is_standard(f"{ctx.id}.") else _fingerprint()
 
-    def _watch(self, errors: Errors) -> None:
-        if self._watcher is None or self._watcher.errors is not errors:
-            drops = partial(_guarded, None, self._drops, errors)
-            self._watcher = ErrorWatcher(errors, filter_errors=drops)
-        if not errors._watchers or errors._watchers[0] is not self._watcher:
-            errors._watchers.insert(0, self._watcher)
+    # The plugin's own faults
 
-    def _drops(self, errors: Errors, file: str, info: ErrorInfo) -> bool:
-        if self._rewording is None or self._rewording.errors is not errors:
-            from .diagnostics.rewording import (
-                Rewording,  # A run without errors is spared its import.
-            )
+    def _guarded(self, default: str, work: Callable[..., T], *arguments: Any) -> T:
+        """Do a hook's work. The last argument is mypy's context, and `default` names its answer."""
+        try:
+            return work(*arguments)
+        except Exception as fault:
+            self._fail(fault, arguments[-1].context.line)
+            return cast(T, getattr(arguments[-1], default))
 
-            self._rewording = Rewording(errors, self._names, self._reader)
-        return self._rewording.drops(file, info)
+    def _hook(self, choose: Callable[[str], T | None], fullname: str) -> T | None:
+        try:
+            return choose(fullname)
+        except Exception as fault:
+            self._fail(fault, -1)
+            return None
+
+    def _fail(self, fault: Exception, line: int) -> None:
+        message = _faults.described(fault)
+        if self._log is None:
+            raise SystemExit(message)
+        self._log.fail_the_run(message, line, is_daemon=self.options.fine_grained_incremental)
+
+    # mypy's errors
+
+    def _watch(self, log: ErrorLog) -> None:
+        self._log = log
+        log.watch(self._drops)
+
+    def _drops(self, file: str, info: ErrorInfo) -> bool:
+        try:
+            if (api := Checker.at_work()) is None:
+                return False
+            return self._rewording.drops(self._reader(api), file, info)
+        except Exception as fault:
+            self._fail(fault, info.line)
+            return False
+
+    @cached_property
+    def _rewording(self) -> Rewording:
+        from .diagnostics.rewording import Rewording  # A run without errors is spared its import.
+
+        return Rewording(self._names)
 
     def _reader(self, api: plugin.CheckerPluginInterface) -> Reader:
-        checker = cast(TypeChecker, api)
-        self._watch(checker.errors)
-        if self._last_reader is None or self._last_reader.checker is not checker:
-            self._last_reader = Reader(checker, self._codec)
+        if self._last_reader is None or not self._last_reader.checker.wraps(api):
+            self._last_reader = Reader(Checker(api), self._codec)
+        self._watch(self._last_reader.checker.log)
         return self._last_reader
 
     # Annotations and classes
@@ -131,6 +138,10 @@ class TensorPlugin(plugin.Plugin):
         self._codec.forget()
         self._attribute_hooks.clear()
         self._last_reader = None
+        work = self._hook(self._annotation_hook, fullname)
+        return None if work is None else partial(self._guarded, "type", work)
+
+    def _annotation_hook(self, fullname: str) -> Callable[[plugin.AnalyzeTypeContext], Type] | None:
         if fullname in _ALGEBRA:
             return partial(_annotations.arithmetic, self._codec, _ALGEBRA[fullname])
         if fullname in RANKS or fullname == TENSOR:
@@ -146,9 +157,8 @@ class TensorPlugin(plugin.Plugin):
         return None
 
     def _tensor_annotation(self, info: TypeInfo, ctx: plugin.AnalyzeTypeContext) -> Type:
-        errors = getattr(cast(TypeAnalyser, ctx.api).api, "errors", None)
-        if errors is not None:
-            self._watch(errors)
+        if (log := Analyser(ctx).log) is not None:
+            self._watch(log)
         return _annotations.tensor(self._codec, info, ctx)
 
     def get_base_class_hook(self, fullname: str) -> Callable[[plugin.ClassDefContext], None] | None:
@@ -162,34 +172,37 @@ class TensorPlugin(plugin.Plugin):
     def get_function_signature_hook(
         self, fullname: str
     ) -> Callable[[plugin.FunctionSigContext], FunctionLike] | None:
-        return self._signature_hook(fullname)
+        return self._hook(self._signature_hook, fullname)
 
     def get_method_signature_hook(
         self, fullname: str
     ) -> Callable[[plugin.MethodSigContext], FunctionLike] | None:
-        return self._signature_hook(fullname)
+        return self._hook(self._signature_hook, fullname)
 
     def _signature_hook(self, fullname: str) -> Callable[[SigContext], FunctionLike] | None:
         if not self._names.concerns(fullname):
             return None
-        return _for_signature(self._signatures.of, fullname)
+        return self._for_signature(self._signatures.of, fullname)
 
     def get_function_hook(self, fullname: str) -> Callable[[ResultContext], Type] | None:
+        return self._hook(self._result_hook, fullname)
+
+    def _result_hook(self, fullname: str) -> Callable[[ResultContext], Type] | None:
         if (work := results.BY_NAME.get(fullname)) is not None:
-            return _for_result(self._with_reader, work) if self._names.has_tensors else None
+            return self._for_result(self._with_reader, work) if self._names.has_tensors else None
         if is_ours(fullname) or not self._names.concerns(fullname):
             return None
-        return _for_result(self._result, fullname)
+        return self._for_result(self._result, fullname)
 
     def get_method_hook(self, fullname: str) -> Callable[[plugin.MethodContext], Type] | None:
         is_ufunc = fullname.startswith("numpy.") and "ufunc" in fullname.lower()
         if fullname in _POWERS or (is_ufunc and fullname.endswith(".__call__")):
-            return _for_result(self._with_reader, results.real_number)
+            return self._for_result(self._with_reader, results.real_number)
         return None if fullname.startswith("numpy.") else self.get_function_hook(fullname)
 
     def _with_reader(self, work: Callable[[Reader, Any], Type], ctx: ResultContext) -> Type:
         """Code that does not use the library is left alone."""
-        module = cast(TypeChecker, ctx.api).tree.fullname
+        module = self._reader(ctx.api).checker.tree.fullname
         if is_ours(module) or not self._names.uses_library(module):
             return ctx.default_return_type
         return work(self._reader(ctx.api), ctx)
@@ -212,7 +225,7 @@ class TensorPlugin(plugin.Plugin):
     def get_attribute_hook(self, fullname: str) -> AttributeHook | None:
         if fullname in self._attribute_hooks:
             return self._attribute_hooks[fullname]
-        hook = self._attribute_hook(fullname)
+        hook = self._hook(self._attribute_hook, fullname)
         if is_ours(fullname):  # The type of a user's attribute may be yet to be inferred.
             self._attribute_hooks[fullname] = hook
         return hook
@@ -222,15 +235,15 @@ class TensorPlugin(plugin.Plugin):
             return None
         name = fullname.rpartition(".")[2]
         if fullname == f"{TENSOR}.shape":
-            return _for_attribute(self._shape)
+            return self._for_attribute(self._shape)
         if fullname.startswith("typedtensor._tensor."):
             is_property = (
                 name in RULES and getattr(self._names.node(fullname), "var", None) is not None
             )
-            return _for_attribute(self._property, name) if is_property else None
+            return self._for_attribute(self._property, name) if is_property else None
         declared = getattr(self._names.node(fullname), "type", None)
         if declared is not None and any(map(is_symbolic, walk(declared))):
-            return _for_attribute(self._normalised_attribute)
+            return self._for_attribute(self._normalised_attribute)
         return None
 
     def _normalised_attribute(self, ctx: plugin.AttributeContext) -> Type:

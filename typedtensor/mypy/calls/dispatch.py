@@ -8,10 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from mypy import nodes
-from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import Expression
 from mypy.plugin import FunctionContext, MethodContext
-from mypy.subtypes import find_member
 from mypy.types import (
     CallableType,
     FunctionLike,
@@ -23,8 +21,8 @@ from mypy.types import (
     UnionType,
     get_proper_type,
 )
-from mypy.typevars import fill_typevars
 
+from .._compat import fill_typevars, find_member, map_instance_to_supertype
 from ..values.reader import Reader
 from ..values.static import ANY_TENSOR
 from ..values.types import MODULE, TENSOR, is_ours, members
@@ -136,7 +134,7 @@ def _operands(call: Call, receiver: Argument) -> tuple[Value, Value]:
         written = context.operands
     if any(isinstance(x, NoneType) for side in written for x in members(reader.stored(side))):
         written = []  # mypy reports the operand that may be `None`.
-    if len(written) == 2 and all(map(reader.checker.has_type, written)):
+    if len(written) == 2 and all(map(reader.checker.type_of, written)):
         return reader.value(written[0]), reader.value(written[1])
     may_be_none = any(isinstance(x, NoneType) for x in members(call.first.type))
     pair = receiver.value, None if may_be_none else call.first.value

@@ -8,13 +8,13 @@ from typing import Final
 
 from mypy import nodes
 from mypy.nodes import Expression
-from mypy.typeops import bind_self
 from mypy.types import FunctionLike, Instance, TupleType, Type, TypeVarType, get_proper_type
 
 from ..._errors import ShapeError
 from ..._shapes import dtypes, tape
 from ..._shapes.dims import differ
 from ..._shapes.spec import RULES
+from .._compat import bind_self
 from ..values.static import NO_TAPE, OWNS_TAPE, Marker, Run, Static
 from ..values.types import Codec, unknown
 from ..values.value import Value, is_dim, is_fixed, is_float, length, tensor_of, tensors_in

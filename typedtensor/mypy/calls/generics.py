@@ -10,12 +10,10 @@ from collections.abc import Callable
 from typing import Final
 
 from mypy import types
-from mypy.expandtype import expand_type
-from mypy.maptype import map_instance_to_supertype
-from mypy.subtypes import find_member
 from mypy.types import CallableType, Instance, ProperType, Type, get_proper_type
 
 from ..._shapes.dims import Symbol
+from .._compat import expand_type, find_member, map_instance_to_supertype
 from ..values.static import ANY_AXES, Static, merged
 from ..values.types import (
     DTYPE,

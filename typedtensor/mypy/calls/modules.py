@@ -7,10 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Final
 
-from mypy.erasetype import erase_typevars
-from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import TypeInfo
-from mypy.subtypes import find_member
 from mypy.types import (
     CallableType,
     FunctionLike,
@@ -26,6 +23,7 @@ from ..._errors import ShapeError
 from ..._shapes import modules as rules
 from ..._shapes.dims import UNKNOWN, Dim
 from ..._shapes.spec import RULES
+from .._compat import erase_typevars, find_member, map_instance_to_supertype
 from ..values.reader import Reader
 from ..values.static import ANY_AXES, ANY_TENSOR, Run, Static, merged
 from ..values.types import COMBINATORS, LAYER, MODULE, Codec, is_ours, unknown, walk
@@ -79,7 +77,7 @@ def _sizes_of(codec: Codec, layer: Instance) -> tuple[Dim | Run, ...]:
 
 def _as_wanted(call: Call, layer: Type) -> Type:
     """A layer that is made where a `Layer[I, O]` is declared must be one."""
-    codec, wanted = call.codec, get_proper_type(call.reader.checker.expr_checker.type_context[-1])
+    codec, wanted = call.codec, get_proper_type(call.reader.checker.expected)
     if not isinstance(wanted, Instance) or wanted.type.fullname != LAYER:
         return layer
     if any(isinstance(part, TypeVarType) and part.id.is_meta_var() for part in walk(wanted)):

@@ -74,18 +74,6 @@ class Relevance:
         sized = any(map(is_size_variable, info.defn.type_vars))
         return sized and (is_ours(info.fullname) or self.uses_library(info.module_name))
 
-    def sized_class(self, tree: nodes.MypyFile, name: str) -> TypeInfo | None:
-        """The module, or the class with sizes, that a message about this file calls `name`."""
-        others = (other for key, other in self._modules().items() if not is_standard(f"{key}."))
-        for module in (tree, *others):
-            found = module.names[name].node if name in module.names else None
-            if isinstance(found, TypeInfo):
-                if self._is_relevant_part(Instance(found, [])) and not is_tensor_class(found):
-                    return found
-                if module is tree:
-                    break
-        return None
-
     def mentions_tensors(self, typ: Type | None) -> bool:
         if isinstance(typ, Instance) and self._is_relevant_part(typ):
             return True

@@ -8,10 +8,10 @@ from typing import Final
 
 from mypy import nodes
 from mypy.plugin import FunctionContext, MethodContext
-from mypy.subtypes import is_subtype
 from mypy.types import AnyType, CallableType, Instance, Type, get_proper_type
 
 from ..._shapes.elementwise import need_one_element
+from .._compat import is_subtype
 from ..diagnostics.messages import report
 from ..values.builtins import select
 from ..values.reader import Reader

@@ -7,10 +7,9 @@ answers are kept for as long as what it knows of the variables stays the same.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, cast
+from typing import Any
 
 from mypy import nodes, plugin
-from mypy.checker import TypeChecker
 from mypy.types import CallableType, Type
 
 from ..diagnostics.messages import report
@@ -26,26 +25,30 @@ SigContext = plugin.FunctionSigContext | plugin.MethodSigContext
 
 class Signatures:
     def __init__(
-        self, codec: Codec, names: Relevance, reader: Callable[[TypeChecker], Reader]
+        self,
+        codec: Codec,
+        names: Relevance,
+        reader: Callable[[plugin.CheckerPluginInterface], Reader],
     ) -> None:
         self._codec, self._names, self._reader = codec, names, reader
-        self._state: tuple[object, int] | None = None
+        self._state: Hashable = None
         self._outcomes: dict[Hashable, Outcome] = {}
         self._last: tuple[tuple[object, ...], CallableType] | None = None
 
     def of(self, fullname: str, ctx: SigContext) -> CallableType:
         signature, context = ctx.default_signature, ctx.context
-        checker = cast(TypeChecker, ctx.api)
+        reader = self._reader(ctx.api)
+        checker = reader.checker
         holder = ctx.type if isinstance(ctx, plugin.MethodSigContext) else None
-        state = checker.binder, checker.binder.version
+        state = checker.knowledge
         if state != self._state:
             self._state, self._outcomes, self._last = state, {}, None
         question = context, fullname, holder, ctx.args, signature.arg_kinds, signature.arg_names
         if self._last is not None and self._last[0] == question:
             return self._last[1]  # It is the next overload, and differs only in its types.
-        if not self._is_for_us(fullname, ctx, holder):
+        if not self._is_for_us(reader, fullname, ctx, holder):
             return signature
-        reader, name = self._reader(checker), fullname.rpartition(".")[2]
+        name = fullname.rpartition(".")[2]
         written = written_call(context, name if holder else None)
         arguments = matched(reader, signature, ctx.args, written)
         if arguments is None:
@@ -67,15 +70,16 @@ class Signatures:
             self._last = question, signature
         return signature
 
-    def _is_for_us(self, fullname: str, ctx: SigContext, holder: Type | None) -> bool:
-        checker, names = cast(TypeChecker, ctx.api), self._names
-        if checker.current_node_deferred or not checker.in_checked_function():
+    def _is_for_us(
+        self, reader: Reader, fullname: str, ctx: SigContext, holder: Type | None
+    ) -> bool:
+        checker, names = reader.checker, self._names
+        if not checker.is_checking:
             return False
         if checker.tree.fullname.startswith("typedtensor._tensor.") or not names.has_tensors:
             return False  # The library's own code, from before it has its tensor classes.
         if fullname.startswith("numpy."):
-            stored = self._reader(checker).stored
-            return any(self._codec.tensor(stored(x)) for xs in ctx.args for x in xs)
+            return any(self._codec.tensor(reader.stored(x)) for xs in ctx.args for x in xs)
         return (
             names.mentions_tensors(holder)
             or names.rule_name(fullname) is not None
@@ -97,9 +101,7 @@ class Signatures:
         is_method_of_tensor = holder is not None and self._codec.tensor(holder) is not None
         rule_name = None if is_method_of_tensor else self._rule_name(call, fullname)
         outcome = resolve(call, rule_name, lambda: self._names.is_overloaded(fullname))
-        expressions = checker.expr_checker
-        is_steady = not (expressions.in_lambda_expr or expressions.type_overrides)
-        if outcome.result is None or not is_steady or checker.current_node_deferred:
+        if outcome.result is None or checker.is_trying or not checker.is_checking:
             return outcome, False
         outcomes[key] = outcome
         return outcome, outcomes is self._outcomes

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from typing import Final
 
-from mypy.errors import ErrorInfo
+from mypy import errorcodes as codes
 from mypy.nodes import CallExpr, Expression, MemberExpr, MypyFile, RefExpr, TypeInfo
-from mypy.types import Instance, TypeVarType, get_proper_type
+from mypy.types import CallableType, Instance, TypeVarType, get_proper_type
 
 from ..._errors import advice, training_advice
-from ..values.definitions import expressions_on
+from .._compat import actuals_by_formal
 from ..values.reader import Reader
 from ..values.types import MODULE, TENSOR, is_ours, members
+from .places import Place, callable_of
 
-FOREIGN: Final = re.compile(
-    r'.* has no attribute "(?P<name>\w+)"|Unexpected keyword argument "(?P<key>\w+)"'
-    r'|Missing (?:positional|named) argument "\w+" (?:in call to|for) "(?P<callee>\w+)"'
-)
 _ATTRIBUTES: Final = {
     TENSOR: advice.ATTRIBUTES,
     MODULE: training_advice.NN_METHODS,
@@ -31,20 +27,42 @@ _CALLS: Final = {
 }
 
 
-def add_cure(reader: Reader, info: ErrorInfo, found: re.Match[str]) -> None:
-    for expr in expressions_on(reader.checker, info.line):
-        cure = None
-        if isinstance(expr, MemberExpr) and expr.name == found["name"]:
-            cure = _for_attribute(reader, expr)
-        elif isinstance(expr, CallExpr) and (home := _home(reader, expr.callee)) in _CALLS:
-            keywords, usage = _CALLS[home]
-            if found["key"] and found["key"] in expr.arg_names:
-                cure = keywords.get(found["key"])
-            elif found["callee"] == getattr(expr.callee, "name", ""):
-                cure = usage.get(found["callee"])
-        if cure:
-            info.message = f"{info.message.partition(';')[0]}; {cure}"
-            return
+def add_cure(place: Place) -> bool:
+    """Return whether there is one."""
+    info, cure = place.info, None
+    if info.code in (codes.ATTR_DEFINED, codes.UNION_ATTR) and (member := place.marked(MemberExpr)):
+        cure = _for_attribute(place.reader, member)
+    elif info.code in (codes.CALL_ARG, codes.CALL_OVERLOAD):
+        calls = [call for call in place.all(CallExpr) if place.is_inside(call)]
+        about = [call for call in calls if place.is_on(call)] or calls[-1:]
+        cure = _for_call(place.reader, about[0]) if about else None
+    if cure:  # It takes the place of mypy's own guess, which follows a semicolon.
+        info.message = f"{info.message.partition(';')[0]}; {cure}"
+    return bool(cure)
+
+
+def foreign_keywords(reader: Reader, call: CallExpr) -> list[str]:
+    """Those that no signature of the callee takes."""
+    callee = callable_of(reader, call.callee)
+    if callee is None or any(signature.is_kw_arg for signature in callee.items):
+        return []
+    taken = {name for signature in callee.items for name in signature.arg_names}
+    return [name for name in call.arg_names if name and name not in taken]
+
+
+def _for_call(reader: Reader, call: CallExpr) -> str | None:
+    """The cure for a keyword that the callee does not take, or else for a missing argument."""
+    callee, home = callable_of(reader, call.callee), _home(reader, call.callee)
+    if callee is None or home not in _CALLS:
+        return None
+    keywords, usage = _CALLS[home]
+    if foreign := foreign_keywords(reader, call):
+        return next(filter(None, map(keywords.get, foreign)), None)
+    if not isinstance(signature := callee, CallableType):
+        return None
+    filled = zip(signature.arg_kinds, actuals_by_formal(call, signature), strict=True)
+    is_short = any(kind.is_required() and not actuals for kind, actuals in filled)
+    return usage.get(getattr(call.callee, "name", "")) if is_short else None
 
 
 def _classes(reader: Reader, expr: Expression) -> list[TypeInfo]:

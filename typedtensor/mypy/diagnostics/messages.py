@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Final
 
-from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
 from mypy.nodes import Context
 
 from ..._errors import DTypeError, TapeError
+from .._compat import Checker
 
 SHAPE: Final = ErrorCode("shape", "Check the sizes, ranks and axes of tensors", "typedtensor")
 DTYPE: Final = ErrorCode("dtype", "Check the dtypes of tensors", "typedtensor")
@@ -22,13 +22,5 @@ def code_of(error: Exception) -> ErrorCode:
     )
 
 
-def report(checker: TypeChecker, error: Exception, context: Context, in_operator: bool) -> None:
-    """An error inside an operator's method makes mypy try the reflected one, and then forget the
-    result's type. So that error is reported past the watcher that waits for it."""
-    watchers = checker.msg.errors._watchers
-    waiting = watchers.pop() if in_operator and len(watchers) > 1 else None
-    try:
-        checker.fail(str(error), context, code=code_of(error))
-    finally:
-        if waiting is not None:
-            watchers.append(waiting)
+def report(checker: Checker, error: Exception, context: Context, in_operator: bool) -> None:
+    checker.fail(str(error), context, code_of(error), in_operator=in_operator)

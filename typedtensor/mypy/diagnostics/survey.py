@@ -7,10 +7,10 @@ from typing import Final
 
 from mypy import nodes
 from mypy.nodes import Expression, Statement
-from mypy.server.subexpr import get_subexpressions
 from mypy.types import AnyType, Instance, ProperType, TupleType, Type, get_proper_type
 
 from ..._shapes.dims import UNKNOWN
+from .._compat import get_subexpressions
 from ..values.definitions import statements_under
 from ..values.static import NO_TAPE, Static
 from ..values.types import MODULE, Codec, is_size_variable, members, unknown, walk

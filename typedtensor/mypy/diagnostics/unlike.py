@@ -7,19 +7,15 @@ the type, its error is dropped and the type is widened to take both.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Final
 
+from mypy import errorcodes as codes
 from mypy import nodes
-from mypy.erasetype import remove_instance_last_known_values
-from mypy.errors import ErrorInfo
-from mypy.literals import literal_hash
 from mypy.nodes import Expression, Var
-from mypy.server.subexpr import get_subexpressions
-from mypy.typeops import tuple_fallback
 from mypy.types import (
     AnyType,
+    FunctionLike,
     Instance,
     NoneType,
     ProperType,
@@ -31,41 +27,74 @@ from mypy.types import (
 )
 
 from ..._shapes.dims import UNKNOWN
-from ..values.definitions import How, Store, expressions_on, spans
+from .._compat import (
+    get_subexpressions,
+    remove_instance_last_known_values,
+    tuple_fallback,
+)
+from ..values.definitions import How, Store
 from ..values.reader import Reader
 from ..values.static import merged
 from ..values.types import MODULE, Codec, members, unknown, walk
+from .places import Place
 
-_REFUSALS: Final[dict[How, tuple[str, ...]]] = {
-    "assign": ("Incompatible types in assignment",),
-    "append": ('Argument 1 to "append"',),
-    "extend": ('Argument 1 to "extend"', 'Argument 1 to "__iadd__"', "List ", "Generator has"),
-    "replace an item": ("Incompatible types in assignment", 'Argument 2 to "insert"'),
+_REFUSALS: Final[dict[How, tuple[codes.ErrorCode, ...]]] = {
+    "assign": (codes.ASSIGNMENT,),
+    "append": (codes.ARG_TYPE,),
+    "extend": (codes.ARG_TYPE, codes.LIST_ITEM, codes.MISC),
+    "replace an item": (codes.ASSIGNMENT, codes.ARG_TYPE),
     "otherwise": (),
 }
-"""How mypy's error begins for each way of storing."""
-_ABOUT_OBJECT: Final = re.compile(r'["\[ ]object["\],]')
+"""The codes of mypy's errors for each way of storing."""
 
 
-def explains(reader: Reader, info: ErrorInfo) -> bool:
+def explains(place: Place) -> bool:
     """Whether the error comes only from how mypy types a variable with unlike things in it."""
-    if _ABOUT_OBJECT.search(info.message):
-        return _reads_a_mixture(reader, info.line)
+    reader = place.reader
+    if _is_about_objects(place):
+        return _reads_a_mixture(reader, place.expressions)
     widened = [
         _widen(reader, variable, store)
         for variable, stores in reader.definitions.stores.items()
         for store in stores[1:]
-        if spans(store.path[-1], info.line) and info.message.startswith(_REFUSALS[store.how])
+        if store.path[-1] is place.statement and _is_refusal(place, store)
         if variable.is_inferred and (store.how != "assign" or _may_vary(reader, variable, store))
     ]
     return any(widened)
+
+
+def _is_refusal(place: Place, store: Store) -> bool:
+    """Whether the error refuses what is stored, and not something in the making of it."""
+    if place.info.code not in _REFUSALS[store.how] or store.source is None:
+        return False
+    return place.info.code == codes.ASSIGNMENT or any(map(place.is_on, _stored_parts(store.source)))
+
+
+def _stored_parts(source: Expression) -> list[Expression]:
+    """The expression, and the items that it lists."""
+    if isinstance(source, nodes.ListExpr):
+        return [source, *source.items]
+    if isinstance(source, nodes.OpExpr):
+        return [source, *_stored_parts(source.left), *_stored_parts(source.right)]
+    loop = source.generator if isinstance(source, nodes.ListComprehension) else source
+    return [source, loop.left_expr] if isinstance(loop, nodes.GeneratorExpr) else [source]
+
+
+def _is_about_objects(place: Place) -> bool:
+    """Whether something in the marked code is a mere `object` to mypy, or holds those."""
+    reader, marked = place.reader, place.marked(Expression)
+    return any(
+        not isinstance(typ := reader.stored(expr), FunctionLike)
+        and reader.codec.anything in walk(typ)
+        for expr in (get_subexpressions(marked) if marked else place.expressions)
+    )
 
 
 def _may_vary(reader: Reader, variable: Var, store: Store) -> bool:
     """Whether an assignment is meant to change the type: in the function that made the variable,
     or for a state that gains a tape or grows along one axis. Parameters and buffers do neither."""
     first = reader.definitions.stores[variable][0]
-    function: object = reader.checker.scope.current_function()
+    function: object = reader.checker.function
     if function in first.path:
         return True
     if variable.info and variable.info.defn not in store.path:
@@ -85,7 +114,7 @@ def _widen(reader: Reader, variable: Var, store: Store) -> bool:
         return False
     if store.how == "assign":
         # A source without a type comes later in the same statement.
-        is_checked, held = reader.checker.has_type(source), declared
+        is_checked, held = reader.checker.type_of(source) is not None, declared
         wider = _either(codec, held, reader.stored(source)) if is_checked else None
     else:
         new = _items(reader, source) if store.how == "extend" else [reader.stored(source)]
@@ -93,11 +122,7 @@ def _widen(reader: Reader, variable: Var, store: Store) -> bool:
     if wider is None:
         return False
     others = [option for option in members(declared) if option not in members(held)]
-    variable.type = UnionType.make_union([*others, wider])
-    binder, key = reader.checker.binder, literal_hash(store.target)
-    binder.put(store.target, wider)
-    if key is not None:
-        binder.declarations[key] = variable.type
+    reader.checker.widen(store.target, variable, UnionType.make_union([*others, wider]), wider)
     return True
 
 
@@ -172,12 +197,12 @@ def _common(codec: Codec, types: Sequence[Type]) -> Type | None:
     return Instance(info, [x[0] if len(set(x)) == 1 else unknown() for x in arguments])
 
 
-def _reads_a_mixture(reader: Reader, line: int) -> bool:
-    """Whether the line uses the items of a display such as `[Linear(d, 8), Linear(8, d)]`.
+def _reads_a_mixture(reader: Reader, expressions: list[Expression]) -> bool:
+    """Whether these use the items of a display such as `[Linear(d, 8), Linear(8, d)]`.
 
     mypy joins a variable and a number to `object`, and then the whole items too.
     """
-    pending = expressions_on(reader.checker, line)
+    pending = list(expressions)
     seen: set[Expression] = set()
     while pending:
         fresh = [expr for expr in get_subexpressions(pending.pop()) if expr not in seen]

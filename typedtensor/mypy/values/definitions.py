@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.nodes import Expression, MemberExpr, NameExpr, Statement, TypeInfo, Var
-from mypy.server.subexpr import get_subexpressions
 from mypy.types import Instance, get_proper_type, is_named_instance
+
+from .._compat import get_subexpressions
 
 How: TypeAlias = Literal["assign", "append", "extend", "replace an item", "otherwise"]
 Path: TypeAlias = tuple[Statement, ...]
@@ -68,12 +68,6 @@ def statements_under(statements: list[Statement]) -> Iterator[Statement]:
 
 def spans(context: nodes.Context, line: int) -> bool:
     return context.line <= line <= (context.end_line or context.line)
-
-
-def expressions_on(checker: TypeChecker, line: int) -> list[Expression]:
-    """Those that reach over a line of the code that is being checked."""
-    scope = checker.scope.top_level_function() or checker.tree
-    return [expr for expr in get_subexpressions(scope) if spans(expr, line)]
 
 
 class Definitions:

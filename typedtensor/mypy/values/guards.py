@@ -22,8 +22,7 @@ _Pair = tuple[Expression, Expression]
 
 def is_guarded(reader: Reader, line: int, message: str) -> bool:
     """Whether the error on this line is about sizes that are known by then to be equal."""
-    scope = reader.checker.scope
-    function = scope.top_level_function()
+    function = reader.checker.outermost_function
     pairs = list(_known_at(function.body.body if function else reader.checker.tree.defs, line))
     maker = function.info.get_method("__init__") if function and function.info else None
     if isinstance(maker, nodes.FuncDef) and maker is not function:

@@ -11,14 +11,12 @@ from functools import cached_property
 from typing import Final
 
 from mypy import nodes, types
-from mypy.checker import TypeChecker
-from mypy.expandtype import expand_type_by_instance
-from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import Expression, MemberExpr, NameExpr, Statement, Var
 from mypy.types import Instance, ProperType, Type, get_proper_type
 
 from ..._shapes.dims import UNKNOWN, Dim, Polynomial, Symbol, product, substitute, symbol
 from ..._shapes.indexing import Span
+from .._compat import Checker, expand_type_by_instance, map_instance_to_supertype
 from .builtins import FUNCTIONS, array_shape, operate, select, tensor_member
 from .definitions import Definitions, Store, spans, statements_under
 from .static import NO_TAPE, Run, Static
@@ -67,7 +65,7 @@ _NUMPY_DTYPES: Final = {
 class Reader:
     """Works out values for the file that `checker` is checking."""
 
-    def __init__(self, checker: TypeChecker, codec: Codec) -> None:
+    def __init__(self, checker: Checker, codec: Codec) -> None:
         self.checker, self.codec = checker, codec
         self._following: set[Var] = set()
 
@@ -77,23 +75,22 @@ class Reader:
 
     def infer(self, expr: Expression) -> Type:
         """The type of an argument that mypy has yet to check, which is when it reports errors."""
-        with self.checker.msg.filter_errors(save_filtered_errors=True, filter_deprecated=True):
-            found = self.checker.get_expression_type(expr)
-        # mypy's cache would miss at that second look, since it then has a type to expect.
-        remembered = self.checker.expr_checker.expr_cache
-        if (entry := remembered.get((expr, None))) is not None and self.codec.tensor(found):
-            remembered[expr, self.codec.anything] = remembered[expr, self.codec.any_tensor] = entry
+        found = self.checker.infer(expr)
+        if self.codec.tensor(found):
+            self.checker.reuse(expr, self.codec.anything, self.codec.any_tensor)
         return found
 
     def stored(self, expr: Expression) -> ProperType:
         """The type of an expression that mypy has seen, or else what its names are declared as."""
-        found = self.checker.lookup_type_or_none(expr)
+        found = self.checker.type_of(expr)
         if found is None and isinstance(expr, nodes.RefExpr):
-            variable, holder = self.variable(expr)
-            found = variable.type if variable else None
-            if found is not None and holder is not None:
-                found = expand_type_by_instance(found, holder)
+            found = self.declared(expr)
         return get_proper_type(found or unknown())
+
+    def declared(self, expr: nodes.RefExpr) -> Type | None:
+        variable, holder = self.variable(expr)
+        found = variable.type if variable else None
+        return expand_type_by_instance(found, holder) if found and holder else found
 
     def value(self, expr: Expression) -> Value:
         if isinstance(expr, LITERALS):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
 from typing import Any, Final
 
-from mypy.erasetype import erase_typevars
 from mypy.nodes import SymbolTableNode, TypeInfo
 from mypy.types import (
     AnyType,
@@ -31,6 +30,7 @@ from mypy.types import (
 
 from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN, Atom, Dim, Polynomial, Symbol, Unknown, symbol
+from .._compat import erase_typevars
 from .static import ANY_AXES, NO_TAPE, OWNS_TAPE, Axes, Marker, Run, Static
 
 TENSOR: Final = "typedtensor._tensor.tensor.Tensor"
