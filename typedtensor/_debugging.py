@@ -1,29 +1,24 @@
-"""`detect_nans`: finding the op where a NaN first appears.
-
-The switch puts checking versions in the place of a few functions of the core, and takes them out
-again. So the core holds no test of it, and pays nothing while it is off.
-"""
+"""`detect_nans`: finding the op where a NaN first appears."""
 
 from __future__ import annotations
 
 import linecache
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import wraps
 from types import FrameType
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from ._errors import ConfigError, TypedTensorError
 from ._errors.tracebacks import is_ours
 from ._ops.base import Concrete, Op, Value
+from ._ops.monitoring import MONITORS
+from ._ops.tuples import Cotangents, unpack
 from ._shapes.dtypes import FLOATS
-from ._tensor import core
-from ._tensor.autodiff import backward
-from ._tensor.autodiff.history import History, Leaf, Record, Step, untrack
+from ._tensor.autodiff.backward import Totals, propagate
+from ._tensor.autodiff.history import Leaf, Record, Step, untrack
 
 
 class NaNError(TypedTensorError, FloatingPointError):
@@ -60,11 +55,12 @@ class Site:
         return f"\n  called at {self.file}:{self.line}" + (f"\n    {source}" if source else "")
 
 
-class Parents(tuple[History | None, ...]):
-    """A step's parents, which also say where it was recorded."""
+class Recorded(NamedTuple):
+    """Where a step of the tape was recorded."""
 
     site: Site
-    inner: list[bool]  # which of them are parts of the same op
+    inner: list[bool]
+    """Which of its parents are parts of the same op."""
 
 
 # An op may make a NaN on its way and mask it, so only what leaves the outermost one counts.
@@ -81,9 +77,9 @@ def _inside(site: Site) -> Iterator[None]:
 
 
 def _name(op: Op) -> str:
-    return (
-        getattr(op, "name", None) or re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(op).__name__).lower()
-    )
+    if op.name != type(op).__name__:
+        return op.name
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", op.name).lower()
 
 
 def _site_of(op: Op) -> Site:
@@ -97,9 +93,17 @@ def _floats(value: Value | None) -> Concrete | None:
     return held if isinstance(held, Concrete) and held.dtype in FLOATS else None
 
 
+def _parts(value: Value) -> list[Value]:
+    """The value, or the parts of a tuple or of its gradient."""
+    if isinstance(value, Cotangents):
+        return list(value.by_position.values())
+    held = untrack(value)[0]
+    return unpack(held if isinstance(held, Concrete) else Value(held.spec, held.device))
+
+
 def _nans(value: Value | None) -> int:
-    held = _floats(value)
-    return 0 if held is None else held.device.run(lambda x: int((x != x).sum()), held.array)
+    floats = [] if value is None else filter(None, map(_floats, _parts(value)))
+    return sum(x.device.run(lambda array: int((array != array).sum()), x.array) for x in floats)
 
 
 def _summary(value: Value) -> str:
@@ -115,18 +119,27 @@ def _summary(value: Value) -> str:
     return text + (f" with {nans} NaN" if (nans := array.size - numbers.size) else "")
 
 
+def _summaries(value: Value) -> str:
+    return " and ".join(map(_summary, _parts(value)))
+
+
 def _listed(inputs: Sequence[Value]) -> str:
-    return "".join(f"\n  input {at}: {_summary(x)}" for at, x in enumerate(inputs))
+    return "".join(f"\n  input {at}: {_summaries(x)}" for at, x in enumerate(inputs))
 
 
-def _checked_call(call: Callable[..., Value]) -> Callable[..., Value]:
-    def checked(op: Op, *inputs: Value) -> Value:
-        if _INSIDE.get() is not None:
-            return call(op, *inputs)
+class _Detector:
+    """The `Monitor` that looks for NaN."""
+
+    @property
+    def idle(self) -> bool:
+        return _INSIDE.get() is None
+
+    def run_op(self, op: Op, inputs: Sequence[Value]) -> Value:
         with _inside(site := _site_of(op)):
-            result = call(op, *inputs)
+            result = op(*inputs)
         if nans := _nans(result):
-            found = f"{nans} NaN in its result {result.dtype}{result.spec}"
+            specs = " and ".join(f"{x.dtype}{x.spec}" for x in _parts(result))
+            found = f"{nans} NaN in its result {specs}"
             if any(map(_nans, inputs)):
                 what = f"passed on {found}; look at where the input's NaN was loaded or made"
             else:
@@ -134,48 +147,36 @@ def _checked_call(call: Callable[..., Value]) -> Callable[..., Value]:
             raise NaNError(f"{site.name} {what}{_listed(inputs)}{site.place()}")
         return result
 
-    return checked
+    def note(self, record: Record) -> Recorded:
+        site = _INSIDE.get() or _site_of(record.op)
+        notes = [
+            x.record.note if isinstance(x, Step) and x.record else None for x in record.parents
+        ]
+        return Recorded(site, [isinstance(x, Recorded) and x.site is site for x in notes])
 
-
-def _sited_step(init: Callable[..., None]) -> Callable[..., None]:
-    def sited(step: Step, record: Record, source: Leaf) -> None:
-        parents = Parents(record.parents)
-        parents.site = site = _INSIDE.get() or _site_of(record.op)
-        records = [x.record if isinstance(x, Step) else None for x in parents]
-        parents.inner = [bool(x and getattr(x.parents, "site", None) is site) for x in records]
-        init(step, record._replace(parents=parents), source)
-
-    return sited
-
-
-def _checked_pull(pull: Callable[..., None]) -> Callable[..., None]:
-    def checked(totals: backward.Totals, record: Record, which: int, grad: Value) -> None:
-        parents = record.parents
-        if isinstance(parents, Parents):
-            site, inner = parents.site, parents.inner[which]
+    def run_vjp(self, totals: Totals, record: Record, wanted: Sequence[int], grad: Value) -> None:
+        if isinstance(record.note, Recorded):
+            site, inner = record.note
         else:
-            site, inner = Site(f"{_name(record.op)}, recorded before detect_nans,"), False
+            site = Site(f"{_name(record.op)}, recorded before detect_nans,")
+            inner = [False] * len(record.parents)
         derivative = Site(f"the gradient of {site.name}")
         vars(derivative).update(vars(site), name=derivative.name)
         with _inside(derivative):
-            pull(totals, record, which, grad)
-        parent = parents[which]
-        if not inner and parent is not None and (nans := _nans(totals.get(parent))):
-            target = parent if isinstance(parent, Leaf) else f"an input {totals[parent].spec}"
-            raise NaNError(
-                f"{derivative.name} produced {nans} NaN for {target}{_listed(record.inputs)}"
-                f"\n  gradient of the result: {_summary(grad)}{site.place()}"
-            )
+            propagate(totals, record, wanted, grad)
+        for parent in (record.parents[which] for which in wanted if not inner[which]):
+            if parent is not None and (nans := _nans(totals.get(parent))):
+                target = parent if isinstance(parent, Leaf) else f"an input {totals[parent].spec}"
+                raise NaNError(
+                    f"{derivative.name} produced {nans} NaN for {target}{_listed(record.inputs)}"
+                    f"\n  gradient of the result: {_summaries(grad)}{site.place()}"
+                )
 
-    return checked
-
-
-def _checked_update(step: Callable[..., None]) -> Callable[..., None]:
-    def checked(optimizer: Any, grads: Any, **options: Any) -> None:
+    def run_update(self, optimizer: Any, grads: Any, step: Callable[[], None]) -> None:
         site = Site(f"{type(optimizer).__name__}.step")
         site.locate()
         with _inside(site):
-            step(optimizer, grads, **options)
+            step()
         for slot in optimizer._slots:
             cell = slot.parameter._cell
             if cell.origin in grads._parameters and (nans := _nans(cell.read())):
@@ -185,41 +186,14 @@ def _checked_update(step: Callable[..., None]) -> Callable[..., None]:
                     f"\n  gradient: {gradient}{site.place()}"
                 )
 
-    return checked
 
-
-def _uncompiled(call: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda compiled, /, *args, **kwargs: compiled._function(*args, **kwargs)
-
-
-def _declining(shortcut: Callable[..., Any]) -> Callable[..., None]:
-    return lambda op, operands: None
-
-
-_ORIGINALS: Final[list[tuple[object, str, object]]] = []
-_LOCK: Final = threading.Lock()
+_DETECTOR: Final = _Detector()
 
 
 def _switch(on: bool) -> bool:
     """Turn the checks on or off, and say whether they were on."""
-    from ._compiler.frontend.function import Compiled
-    from .optim._optimizer import Optimizer
-
-    hooks: list[tuple[object, str, Callable[[Any], Any]]] = [
-        (Op, "__call__", _checked_call),
-        (core, "_by_shortcut", _declining),
-        (Step, "__init__", _sited_step),
-        (backward, "_pull", _checked_pull),
-        (Optimizer, "step", _checked_update),
-        (Compiled, "__call__", _uncompiled),
-    ]
-    with _LOCK:
-        was_on = bool(_ORIGINALS)
-        while _ORIGINALS and not on:
-            setattr(*_ORIGINALS.pop())
-        for owner, name, replace in hooks if on and not was_on else ():
-            _ORIGINALS.append((owner, name, original := getattr(owner, name)))
-            setattr(owner, name, wraps(original)(replace(original)))
+    was_on = bool(MONITORS)
+    MONITORS[:] = [_DETECTOR] if on else []
     return was_on
 
 

@@ -7,19 +7,18 @@ the sizes of the feeds, and writes such nodes out in ordinary ops.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .._devices.device import Device
-from .._ops.arithmetic import Identity, StopGradient
+from .._ops.arithmetic import Identity
 from .._ops.base import Composite, Op, Value
 from .._ops.lazy import DrawLike, FillLike
+from .._ops.tuples import DIFFERENTIABLE, Pack, Result
 from .._shapes.dims import UNKNOWN
-from .._shapes.dtypes import FLOATS
 from .._shapes.elementwise import need_same
 from .._shapes.spec import Spec
 from .evaluate import unfed
-from .node import Constant, Live, Node, Placeholder, Scope, ancestors
+from .node import Live, Node, Placeholder, Scope, ancestors
 
 
 class Backward(Op):
@@ -49,17 +48,19 @@ def _need_seeds(ys: Sequence[Node], seeds: Sequence[Node]) -> None:
 
 def forward_inputs(node: Node) -> Sequence[Node]:
     """The inputs that the node's value is computed from."""
-    return _chosen(node, "forward_inputs")
+    positions = node.op.forward_inputs(len(node.inputs)) if isinstance(node.op, Op) else ()
+    return [node.inputs[at] for at in positions]
 
 
 def backprop_inputs(node: Node) -> Sequence[Node]:
     """The inputs that the node hands its gradient to."""
-    return () if isinstance(node.op, StopGradient) else _chosen(node, "backprop_inputs")
+    positions = node.op.backprop_inputs(len(node.inputs)) if isinstance(node.op, Op) else ()
+    return [node.inputs[at] for at in positions]
 
 
-def _chosen(node: Node, role: str) -> Sequence[Node]:
-    positions = getattr(node.op, role, None)  # Only a user's op has two lists.
-    return node.inputs if positions is None else [node.inputs[i] for i in positions]
+def producer(node: Node) -> Node:
+    """The node of the op that computed this one, which for one of several results is its input."""
+    return node.inputs[0] if isinstance(node.op, Result) else node
 
 
 def differentiable_ancestors(outputs: Iterable[Node]) -> set[Node]:
@@ -69,28 +70,22 @@ def differentiable_ancestors(outputs: Iterable[Node]) -> set[Node]:
     while pending:
         node = pending.pop()
         if not isinstance(node.op, FillLike | DrawLike):
-            found = {x for x in backprop_inputs(node) if x.dtype in FLOATS} - seen
+            found = {x for x in backprop_inputs(node) if x.dtype in DIFFERENTIABLE} - seen
             seen |= found
             pending += found
     return seen
 
 
-class _Sized(Node):
-    """A node whose sizes are all known, so that ops without a derivative can be written out."""
+class SizedScope(Scope):
+    """Its nodes' sizes are all known, so ops without a derivative are written out in others."""
 
-    __slots__ = ()
-
-    def interpret(self, op: Op, spec: Spec, inputs: Sequence[Value]) -> Node:
-        nodes = tuple(map(self.scope.lift, inputs))
+    def add(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Node:
         if op.transparent or isinstance(op, FillLike):
             assert isinstance(op, Composite)
-            return self.scope.lift(op.expand(*nodes))
-        return _Sized(self.scope, op, nodes, spec, self.device)
-
-
-class _SizedScope(Scope):
-    def source(self, kind: Constant | Live | Placeholder, spec: Spec, device: Device) -> Node:
-        return _Sized(self, kind, (), spec, device)
+            return self.lift(op.expand(*inputs))
+        if isinstance(op, Result) and isinstance(inputs[0].op, Pack):
+            return inputs[0].inputs[op.position]
+        return super().add(op, spec, inputs)
 
     def capture(self, cell: Any) -> Node:
         """A user's derivative may mention tensors from outside, and this graph is run again."""
@@ -103,7 +98,7 @@ def specialise(
     outputs: Sequence[Node], specs: Mapping[Node, Spec]
 ) -> tuple[list[Node], dict[Node, Node]]:
     """The outputs without gradient nodes, for feeds of these specs; and each placeholder's copy."""
-    scope = _SizedScope()
+    scope = SizedScope()
     copies: dict[Node, Node] = {}
     passes: dict[Node, list[Node]] = {}
     placeholders: dict[Node, Node] = {}
@@ -142,7 +137,10 @@ def needs_specialising(outputs: Sequence[Node]) -> bool:
 
 
 def _unread(node: Node) -> Sequence[int]:
-    return getattr(node.op, "unread_inputs", ())
+    if not isinstance(node.op, Op):
+        return ()
+    count = len(node.inputs)
+    return sorted(set(range(count)).difference(node.op.forward_inputs(count)))
 
 
 def _blank_unread_inputs(node: Node) -> None:
@@ -155,10 +153,24 @@ def _blank_unread_inputs(node: Node) -> None:
 
 def _backward(ys: list[Node], seeds: list[Node], xs: list[Node]) -> list[Node]:
     _need_seeds(ys, seeds)
+    found = backpropagate(ys, seeds, xs)
+    return [x.scope.lift(found[x] if x in found else x.full_like(0)) for x in xs]
+
+
+def backpropagate(
+    ys: Sequence[Node],
+    seeds: Sequence[Value],
+    xs: Iterable[Node],
+    value_of: Callable[[Node], Value] = lambda node: node,
+) -> dict[Node, Value]:
+    """The gradient of each x that has one, in a graph of a `SizedScope`.
+
+    The derivatives read `value_of(node)` where they need a value of the forward pass.
+    """
     order, targets = ancestors(ys), set(xs)
-    reaching = set(xs)
+    reaching = set(targets)
     for node in order:
-        if node.dtype in FLOATS and not reaching.isdisjoint(backprop_inputs(node)):
+        if node.dtype in DIFFERENTIABLE and not reaching.isdisjoint(backprop_inputs(node)):
             reaching.add(node)
     totals: dict[Node, Value] = {}
 
@@ -170,8 +182,11 @@ def _backward(ys: list[Node], seeds: list[Node], xs: list[Node]) -> list[Node]:
         add(y, seed)
     for node in reversed(order):
         grad = totals.get(node) if node in targets else totals.pop(node, None)
-        if grad is not None and isinstance(node.op, Op):
-            for which, source in enumerate(node.inputs):
-                if source in reaching:
-                    add(source, node.op.pull(which, grad, node, node.inputs))
-    return [x.scope.lift(totals[x] if x in totals else x.full_like(0)) for x in xs]
+        if grad is None or not isinstance(node.op, Op):
+            continue
+        if wanted := [which for which, x in enumerate(node.inputs) if x in reaching]:
+            inputs = list(map(value_of, node.inputs))
+            shares = node.op.input_gradients(wanted, grad, value_of(node), inputs)
+            for which, share in zip(wanted, shares, strict=True):
+                add(node.inputs[which], share)
+    return totals

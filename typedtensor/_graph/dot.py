@@ -28,7 +28,7 @@ def _title(node: Node) -> str:
         case Constant(value):
             return "constant" if value.shape else str(value.device.to_host(value.array))
         case Opaque():
-            return getattr(node.op, "name", type(node.op).__name__)
+            return node.op.name
         case op:
             return repr(op).removesuffix("()")
 

@@ -42,12 +42,19 @@ class Placeholder:
 class Scope:
     """What a set of nodes belongs to. Nodes of two scopes do not mix."""
 
+    depth = 0
+    """An op on nodes of several scopes goes to the deepest, which may take the others in."""
+
     def __init__(self) -> None:
         self.refusal: str | None = None
         """Why no more nodes can be added, once that is so."""
 
     def source(self, kind: Constant | Live | Placeholder, spec: Spec, device: Device) -> Node:
         return Node(self, kind, (), spec, device)
+
+    def add(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Node:
+        """The node for an op on nodes of this scope."""
+        return Node(self, op, inputs, spec, inputs[0].device)
 
     def capture(self, cell: Any) -> Node:
         """The node for the cell of a tensor that an op uses beside this scope's nodes."""
@@ -90,7 +97,11 @@ class Node(Value):
         self.serial = next(_SERIALS)
 
     def interpret(self, op: Op, spec: Spec, inputs: Sequence[Value]) -> Node:
-        return Node(self.scope, op, tuple(map(self.scope.lift, inputs)), spec, self.device)
+        scope = self.scope
+        for x in inputs:
+            if isinstance(x, Node) and x.scope.depth > scope.depth:
+                scope = x.scope
+        return scope.add(op, spec, tuple(map(scope.lift, inputs)))
 
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.spec.dtype}{self.spec}>"

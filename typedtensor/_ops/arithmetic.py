@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Final
 
 from .._devices.device import CPU, Array, Backend
@@ -10,6 +11,7 @@ from .._devices.dtypes import TO_NUMPY
 from .._errors import DTypeError
 from .._shapes import elementwise as rules
 from .._shapes.spec import Spec
+from . import functions
 from .base import Composite, Op, Value
 
 
@@ -240,6 +242,9 @@ class Identity(Op):
 
 
 class StopGradient(Identity):
+    def backprop_inputs(self, count: int) -> Sequence[int]:
+        return ()
+
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> None:
         return None
 
@@ -258,6 +263,3 @@ class Anchor(Composite):
 
     def backward(self, which: int, grad: Value, out: Value, slope: Value, x: Value) -> Value:
         return grad.full_like(0) if which else grad
-
-
-from . import functions  # noqa: E402  (powers are written with Log and Sqrt)

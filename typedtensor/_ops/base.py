@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, Final, TypeAlias, cast, dataclass_transform
 
 import numpy as np
 
@@ -19,9 +19,20 @@ from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import DeviceError
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
+from .monitoring import MONITORS
 
-Pull: TypeAlias = Callable[[int, Array], Array]
-"""From an input's number and the result's gradient, that input's gradient."""
+VJP: TypeAlias = Callable[[Sequence[int], Any], Sequence[Array]]
+"""A vector-Jacobian product on arrays: from the positions of some inputs and the gradient of the
+result, the gradients of those inputs."""
+
+
+class _ClassName:
+    """An op's default name. It is absent on the class, so a `name` field gets no default."""
+
+    def __get__(self, op: object, owner: type) -> str:
+        if op is None:
+            raise AttributeError("name")
+        return owner.__name__
 
 
 @dataclass_transform()
@@ -33,6 +44,9 @@ class Op:
     change between compiled steps (a bound, a rate) is an input of rank 0, not a parameter.
     """
 
+    name: str = cast(str, _ClassName())
+    """What messages call the op."""
+
     widens: ClassVar[bool] = True
     """Whether half-precision inputs are computed in f32. Ops that only move data say no."""
 
@@ -43,19 +57,26 @@ class Op:
     transparent: ClassVar[bool] = False
     """Whether the op has no `backward`, and is differentiated through its expansion."""
 
-    pure: ClassVar[bool] = True
+    joint: ClassVar[bool] = False
+    """Whether the op has a `vjp` of its own, which is then asked once for all its inputs."""
+
+    pure: bool = True
     """Whether the result depends on the inputs alone, with no effect, so that it can be folded."""
+
+    must_run: bool = False
+    """Whether a plan runs the op even if nothing uses its result, as it does a check."""
 
     shortcut: ClassVar[Any] = None
     """A host kernel for both directions, for the few ops in which dispatch is most of the cost.
 
-    `shortcut(xp, *arrays)` takes f32 or f64, and gives the result and a `Pull`, or `None` to
+    `shortcut(xp, *arrays)` takes f32 or f64, and gives the result and a `VJP`, or `None` to
     decline. Like any kernel it is tested against the definition.
     """
 
     def __init_subclass__(cls) -> None:
         if cls.__annotations__:
             dataclass(cls, eq=False, repr=False)
+        cls.joint = cls.vjp is not Op.vjp
 
     def infer(self, *args: Any, **kwargs: Any) -> Spec:
         """The result's spec, from the inputs' specs. It calls a rule of `_shapes`."""
@@ -73,7 +94,26 @@ class Op:
         """
         raise NotImplementedError
 
+    def vjp(
+        self, wanted: Sequence[int], grad: Any, out: Any, inputs: Sequence[Value]
+    ) -> Sequence[Value | None]:
+        """The gradients of the inputs at the `wanted` positions, in that order.
+
+        An op whose inputs' gradients share work defines this in place of `backward`.
+        """
+        return [self.backward(which, grad, out, *inputs) for which in wanted]
+
+    def forward_inputs(self, count: int) -> Sequence[int]:
+        """Which of its `count` inputs the result is computed from."""
+        return range(count)
+
+    def backprop_inputs(self, count: int) -> Sequence[int]:
+        """Which of its `count` inputs the op hands a gradient to."""
+        return range(count)
+
     def __call__(self, *inputs: Value) -> Value:
+        if MONITORS and MONITORS[0].idle:
+            return cast(Value, MONITORS[0].run_op(self, inputs))
         top, specs, half = inputs[0], [], False
         for value in inputs:
             specs.append(value.spec)
@@ -85,8 +125,12 @@ class Op:
                 raise mixed_devices(self, top.device, value.device)
         spec = self.infer(*specs)
         if half and self.widens:
-            return self(*map(_widened, inputs)).astype(spec.dtype)
-        return top.interpret(self, spec, inputs)
+            return self.narrowed(self(*map(widened, inputs)), spec)
+        return top.interpret(self, spec, inputs) if top.level else self.compute(spec, inputs)
+
+    def narrowed(self, result: Value, spec: Spec) -> Value:
+        """A result that was computed in f32, in the dtype of `spec`."""
+        return result.astype(spec.dtype)
 
     def result_shape(self, *inputs: Value) -> tuple[int, ...]:
         """For an expansion, in which every size is known."""
@@ -101,20 +145,20 @@ class Op:
             spec, array if spec.shape or device is not CPU else np.asarray(array), device
         )
 
-    def pull(self, which: int, grad: Value, out: Value, inputs: Sequence[Value]) -> Value | None:
-        """`backward`, summed over the axes along which the input was broadcast."""
+    def input_gradients(
+        self, wanted: Sequence[int], grad: Value, out: Value, inputs: Sequence[Value]
+    ) -> Sequence[Value | None]:
+        """What a backward pass calls: `vjp`, with each gradient in its input's shape and dtype."""
         if self.widens and grad.spec.dtype in HALVES:
-            wide_inputs = list(map(_widened, inputs)) if self.reads_inputs else inputs
-            wide_out = _widened(out) if self.reads_output else out
-            wide = self.pull(which, _widened(grad), wide_out, wide_inputs)
-            return None if wide is None else wide.astype(inputs[which].dtype)
-        result = self.backward(which, grad, out, *inputs)
-        shape = inputs[which].shape
-        if result is None or result.shape == shape:
-            return result
-        lead = len(result.shape) - len(shape)
-        axes = [i for i, n in enumerate(result.shape) if i < lead or n != shape[i - lead]]
-        return result.sum(tuple(axes)).reshape(*shape)
+            wide_inputs = list(map(widened, inputs)) if self.reads_inputs else inputs
+            wide_out = widened(out) if self.reads_output else out
+            shares = self.vjp(wanted, widened(grad), wide_out, wide_inputs)
+        elif len(wanted) == 1 and not self.joint:  # the usual case, sooner
+            share, x = self.backward(wanted[0], grad, out, *inputs), inputs[wanted[0]]
+            return (share if share is None or share.spec == x.spec else fitted(share, x),)
+        else:
+            shares = self.vjp(wanted, grad, out, inputs)
+        return [fitted(share, inputs[which]) for which, share in zip(wanted, shares, strict=True)]
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other) and vars(self) == vars(other)
@@ -135,7 +179,7 @@ class Composite(Op):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.transparent = cls.backward is Op.backward
+        cls.transparent = cls.backward is Op.backward and not cls.joint
 
     def expand(self, *args: Any, **kwargs: Any) -> Value:
         """The result, from the input values."""
@@ -147,6 +191,42 @@ class Composite(Op):
         result = self.expand(*inputs)
         assert isinstance(result, Concrete)
         return result
+
+
+class _Basic:
+    """The ops behind the operators of `Value`. `operators` fills it when the package loads."""
+
+    add: Op
+    subtract: Op
+    multiply: Op
+    divide: Op
+    power: Op
+    negate: Op
+    invert: Op
+    where: Op
+    mask: Op
+    matmul: Op
+    constant_power: Callable[[float], Op]
+    compare: Callable[[str], Op]
+    logical: Callable[[str], Op]
+    cast: Callable[[str | None], Op]
+    transfer: Callable[[Device], Op]
+    reshape: Callable[[tuple[int, ...]], Op]
+    permute: Callable[[tuple[int, ...]], Op]
+    broadcast_to: Callable[[tuple[int, ...]], Op]
+    sum: Callable[[tuple[int, ...] | None, bool], Op]
+
+
+BASIC: Final = _Basic()
+
+
+class LiveNumber:
+    """Stands in for a Python number whose value is known only when a compiled step runs."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value  # of rank 0
 
 
 class Value:
@@ -178,7 +258,7 @@ class Value:
         """`other` as a value: a number takes this value's dtype and device."""
         if isinstance(other, Value):
             return other
-        if isinstance(other, live.LiveFloat):
+        if isinstance(other, LiveNumber):
             return other.value.astype(self.spec.dtype).to(self.device)
         return scalar(other, self.spec.dtype, self.device)
 
@@ -186,19 +266,19 @@ class Value:
         return self.like(number).broadcast_to(*self.shape)
 
     def astype(self, dtype: str | None) -> Value:
-        return self if dtype == self.spec.dtype else arithmetic.Cast(dtype)(self)
+        return self if dtype == self.spec.dtype else BASIC.cast(dtype)(self)
 
     def to(self, device: Device) -> Value:
-        return self if device is self.device else transfer.Transfer(device)(self)
+        return self if device is self.device else BASIC.transfer(device)(self)
 
     def reshape(self, *sizes: int) -> Value:
-        return self if sizes == self.spec.shape else layout.Reshape(sizes)(self)
+        return self if sizes == self.spec.shape else BASIC.reshape(sizes)(self)
 
     def broadcast_to(self, *sizes: int) -> Value:
-        return self if sizes == self.spec.shape else layout.BroadcastTo(sizes)(self)
+        return self if sizes == self.spec.shape else BASIC.broadcast_to(sizes)(self)
 
     def permute(self, *axes: int) -> Value:
-        return layout.Permute(axes)(self)
+        return BASIC.permute(axes)(self)
 
     @property
     def mT(self) -> Value:
@@ -206,62 +286,62 @@ class Value:
         return self.permute(*range(rank - 2), rank - 1, rank - 2)
 
     def sum(self, axes: tuple[int, ...] | None = None, keepdims: bool = False) -> Value:
-        return reductions.Sum(axes, keepdims)(self)
+        return BASIC.sum(axes, keepdims)(self)
 
     def where(self, mask: Value) -> Value:
         """These elements where `mask` holds and zero elsewhere, even in place of inf or NaN."""
-        return arithmetic.Mask()(self, mask)
+        return BASIC.mask(self, mask)
 
     def or_one(self) -> Value:
         """These elements with 1 in place of 0, to divide by or take the logarithm of."""
-        return arithmetic.Where()(self.equals(0), self.like(1), self)
+        return BASIC.where(self.equals(0), self.like(1), self)
 
     def equals(self, other: Operand) -> Value:
-        return arithmetic.Compare("==")(self, self.like(other))
+        return BASIC.compare("==")(self, self.like(other))
 
     def differs(self, other: Operand) -> Value:
-        return arithmetic.Compare("!=")(self, self.like(other))
+        return BASIC.compare("!=")(self, self.like(other))
 
     def __lt__(self, other: Operand) -> Value:
-        return arithmetic.Compare("<")(self, self.like(other))
+        return BASIC.compare("<")(self, self.like(other))
 
     def __le__(self, other: Operand) -> Value:
-        return arithmetic.Compare("<=")(self, self.like(other))
+        return BASIC.compare("<=")(self, self.like(other))
 
     def __gt__(self, other: Operand) -> Value:
-        return arithmetic.Compare(">")(self, self.like(other))
+        return BASIC.compare(">")(self, self.like(other))
 
     def __ge__(self, other: Operand) -> Value:
-        return arithmetic.Compare(">=")(self, self.like(other))
+        return BASIC.compare(">=")(self, self.like(other))
 
     def __and__(self, other: Value) -> Value:
-        return arithmetic.Logical("and")(self, other)
+        return BASIC.logical("and")(self, other)
 
     def __or__(self, other: Value) -> Value:
-        return arithmetic.Logical("or")(self, other)
+        return BASIC.logical("or")(self, other)
 
     def __invert__(self) -> Value:
-        return arithmetic.Invert()(self)
+        return BASIC.invert(self)
 
     def __neg__(self) -> Value:
-        return arithmetic.Negate()(self)
+        return BASIC.negate(self)
 
     def __add__(self, other: Operand) -> Value:
-        return arithmetic.Add()(self, self.like(other))
+        return BASIC.add(self, self.like(other))
 
     def __sub__(self, other: Operand) -> Value:
-        return arithmetic.Subtract()(self, self.like(other))
+        return BASIC.subtract(self, self.like(other))
 
     def __mul__(self, other: Operand) -> Value:
-        return arithmetic.Multiply()(self, self.like(other))
+        return BASIC.multiply(self, self.like(other))
 
     def __truediv__(self, other: Operand) -> Value:
-        return arithmetic.Divide()(self, self.like(other))
+        return BASIC.divide(self, self.like(other))
 
     def __pow__(self, other: Operand) -> Value:
-        if isinstance(other, Value | live.LiveFloat):
-            return arithmetic.Power()(self, self.like(other))
-        return arithmetic.ConstantPower(other)(self)
+        if isinstance(other, Value | LiveNumber):
+            return BASIC.power(self, self.like(other))
+        return BASIC.constant_power(other)(self)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -273,7 +353,7 @@ class Value:
         return self.like(other) / self
 
     def __matmul__(self, other: Value) -> Value:
-        return products.MatMul()(self, other)
+        return BASIC.matmul(self, other)
 
 
 Operand: TypeAlias = Value | float
@@ -305,18 +385,24 @@ def _scalar(number: float, zero_sign: str, dtype: str | None, device: Device) ->
     return from_host(CPU.run(np.array, number, TO_NUMPY[dtype]), device)
 
 
-def _widened(x: Value) -> Value:
+def widened(x: Value) -> Value:
+    """`x` in f32, if it is in half precision."""
     return x.astype("f32") if x.spec.dtype in HALVES else x
 
 
+def fitted(grad: Value | None, x: Value) -> Value | None:
+    """A gradient for `x`, summed over the axes along which `x` was broadcast, and in its dtype."""
+    if grad is None or grad.spec == x.spec:
+        return grad
+    lead = len(grad.shape) - len(x.shape)
+    axes = [i for i, n in enumerate(grad.shape) if i < lead or n != x.shape[i - lead]]
+    return (grad.sum(tuple(axes)).reshape(*x.shape) if axes else grad).astype(x.dtype)
+
+
 def mixed_devices(op: Op | str, first: Device, second: Device) -> DeviceError:
-    name = op if isinstance(op, str) else getattr(op, "name", type(op).__name__)
+    name = op if isinstance(op, str) else op.name
     card = (second if first is CPU else first).name
     return DeviceError(
         f"{name} cannot mix {first.name} with {second.name}; move the tensor or the module with "
         f'`.to("{card}")`, or make it with `device="{card}"`'
     )
-
-
-# Values are written with these ops, and these ops with values.
-from . import arithmetic, layout, live, products, reductions, transfer  # noqa: E402

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar, Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from .blockwise import in_blocks
 
 class Function(Op):
     """An elementwise function. By default it is the backend's function of the same name."""
-
-    name: ClassVar[str]
 
     def infer(self, x: Spec, *settings: Spec) -> Spec:
         spec: Spec = RULES[self.name](x)
@@ -156,7 +154,7 @@ class Relu(Function):
             return None
         out, bits = self.forward(xp, x), xp.uint32 if x.itemsize == 4 else xp.uint64
         # As in `Mask`: multiplying the bits has no branch, and leaves no NaN behind.
-        return out, lambda which, grad: (grad.view(bits) * (out != 0)).view(out.dtype)
+        return out, lambda wanted, grad: [(grad.view(bits) * (out != 0)).view(out.dtype)]
 
 
 ERF_LIMIT: Final = 4.0

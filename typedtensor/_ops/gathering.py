@@ -24,6 +24,7 @@ class InRange(Op):
     size: int
     what: str | rules.Refusal
     wrap: bool = False
+    must_run = True
 
     def infer(self, index: Spec) -> Spec:
         return Spec(index.shape, "i64")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, cast
 
 from .._devices.device import CPU
 from .._errors import GraphError
-from .base import Value
+from .base import LiveNumber, Value
 from .functions import Abs
 
 
@@ -26,18 +26,15 @@ def _arithmetic(function: Callable[[Any, Any], Value], reflected: bool = False) 
     return method
 
 
-class LiveFloat:
+class LiveFloat(LiveNumber):
     """Stands in for a Python float while recording: it takes the dtype of the tensor it meets.
 
     It does not derive from `float`, so that `math.sqrt` and the like refuse it instead of fixing
     the first call's value in the plan.
     """
 
-    __slots__ = ("value",)
+    __slots__ = ()
     __array_ufunc__ = None
-
-    def __init__(self, value: Value) -> None:
-        self.value = value  # f64, of rank 0
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 from .._devices.device import Array, Backend
 from .._shapes import losses as rules
@@ -39,8 +40,6 @@ def _scaled(factor: Value, term: Value) -> Value:
 
 class Distance(Loss):
     """A function of the difference. Settings of rank 0 may follow the input and the target."""
-
-    name: ClassVar[str]
 
     def infer(self, x: Spec, target: Spec, *settings: Spec) -> Spec:
         return rules.distance(self.name, x, target, self.reduction)
@@ -111,7 +110,7 @@ class ClassLoss(Loss):
     """A loss over the classes on the last axis."""
 
     ignore_index: int
-    name: ClassVar[str] = "cross_entropy"
+    name = "cross_entropy"
 
     def counted(self, labels: Value) -> Value:
         return labels.astype("i64").differs(self.ignore_index)
@@ -212,13 +211,13 @@ class LabelCrossEntropy(ClassLoss):
         totals = xp.add.reduce(xp.exp(odds, out=odds), 1)
         loss = float(xp.add.reduce(xp.log(totals) - picked)) / count
 
-        def pull(which: int, grad: Array) -> Array:
+        def vjp(wanted: Sequence[int], grad: Array) -> list[Array]:
             share = float(grad) / count
             slope = odds * (share / totals)[:, None]
             slope.ravel()[picks] -= share
-            return slope.reshape(shape)
+            return [slope.reshape(shape)]
 
-        return (xp.array(loss, x.dtype), pull) if math.isfinite(loss) else None
+        return (xp.array(loss, x.dtype), vjp) if math.isfinite(loss) else None
 
 
 class LabelCrossEntropySlope(ClassLoss):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, Final
 
 from .._devices.device import Array, Backend
@@ -11,15 +12,13 @@ from .._shapes import elementwise as rules
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import RULES, Spec
 from .arithmetic import Extremum, Where
-from .base import Composite, Pull, Value
+from .base import VJP, Composite, Value
 from .blockwise import BLOCK, Blockwise
 from .functions import ERF_SERIES, Abs, Erf, Exp, Log1p, Relu, Sigmoid, Sqrt, odd_series
 
 
 class Pointwise(Blockwise):
     """A function of one tensor, which may be followed by settings of rank 0."""
-
-    name: ClassVar[str]
 
     def infer(self, x: Spec, *settings: Spec) -> Spec:
         for setting in settings:
@@ -120,7 +119,7 @@ class TanhGelu(Smooth):
     def _gate(self, x: Value, square: Value) -> Value:
         return Sigmoid()(x * (square * self._CUBIC + self._LINEAR))
 
-    def shortcut(self, xp: Backend, x: Array) -> tuple[Array, Pull] | None:
+    def shortcut(self, xp: Backend, x: Array) -> tuple[Array, VJP] | None:
         """It keeps the gate, which is half the cost of the slope, and works in place."""
         if x.size < BLOCK:
             return None
@@ -135,7 +134,7 @@ class TanhGelu(Smooth):
             gate += 1
             xp.multiply(flat[block], xp.divide(1, gate, out=gate), out=result[block])
 
-        def pull(which: int, grad: Array) -> Array:
+        def vjp(wanted: Sequence[int], grad: Array) -> list[Array]:
             grad, slopes = grad.ravel(), xp.empty_like(flat)
             for block in blocks:
                 slope = xp.square(flat[block], out=slopes[block])
@@ -144,9 +143,9 @@ class TanhGelu(Smooth):
                 slope *= (1 - gates[block]) * gates[block] * flat[block]
                 slope += gates[block]
                 slope *= grad[block]
-            return slopes.reshape(x.shape)
+            return [slopes.reshape(x.shape)]
 
-        return result.reshape(x.shape), pull
+        return result.reshape(x.shape), vjp
 
 
 def gelu(owner: str, approximate: str) -> Smooth:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from .._devices.device import Array, Backend
@@ -68,14 +69,17 @@ class Linear(Composite):
         if bias:
             result += bias[0]
 
-        def pull(which: int, grad: Array) -> Array:
+        def vjp(wanted: Sequence[int], grad: Array) -> list[Array]:
             if grad.ndim != 2 or 0 in grad.strides:
                 grad = _matrix(grad)
-            if which == 2:
-                return along.column_sums(grad)
-            return _product(grad.T, matrix) if which else _product(grad, weight).reshape(x.shape)
+            shares = [_product(grad, weight).reshape(x.shape)] if 0 in wanted else []
+            if 1 in wanted:
+                shares.append(_product(grad.T, matrix))
+            if 2 in wanted:
+                shares.append(along.column_sums(grad))
+            return shares
 
-        return result if x.ndim == 2 else result.reshape(*x.shape[:-1], len(weight)), pull
+        return result if x.ndim == 2 else result.reshape(*x.shape[:-1], len(weight)), vjp
 
 
 def _product(a: Array, b: Array) -> Array:

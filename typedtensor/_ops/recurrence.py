@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -12,23 +12,24 @@ from .._shapes import recurrence as rules
 from .._shapes.spec import Spec
 from . import along
 from .arithmetic import Where
-from .base import Composite, Pull, Value
+from .base import VJP, Value
 from .functions import Sigmoid, Tanh
 from .joining import Stack
 from .layout import part
 from .products import Linear
+from .tuples import MultiComposite, Pack, tuple_spec
 
-Retreat: TypeAlias = Callable[..., tuple[Array, Array, list[Any]]]
+StepVJP: TypeAlias = Callable[..., tuple[Array, Array, list[Any]]]
 """From the new state's gradients: those of the two projections, and what reaches the old state
 other than through its projection."""
 
 
-class Sweep(Composite):
+class Sweep(MultiComposite):
     """Its inputs are the input's projection `[length, ..., gates * hidden]` and the state's weight;
     the bias and a mask `[length, ..., 1]` of the steps that count, as far as the flags say; and the
     first state. A step that does not count leaves the state as it is.
 
-    The result has `h` after each step on its first axis, and then the rest of the last state.
+    The results are `h` after each step, and the parts of the last state.
     """
 
     name: str
@@ -40,13 +41,13 @@ class Sweep(Composite):
         """The next state, from the projections of the input and of `h`."""
         raise NotImplementedError
 
-    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], Retreat]:
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], StepVJP]:
         """`step` on host matrices, and its derivative. It may change `from_state`."""
         raise NotImplementedError
 
     def infer(self, projected: Spec, weight: Spec, *rest: Spec) -> Spec:
         bias, _, state = self._sorted(rest)
-        return rules.swept(self.name, projected, weight, bias, state)
+        return tuple_spec(rules.swept(self.name, projected, weight, bias, state))
 
     def _sorted(self, rest: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any, tuple[Any, ...]]:
         """The bias in a tuple if there is one, the mask or `None`, and the state."""
@@ -66,66 +67,67 @@ class Sweep(Composite):
             if counted:
                 new = [Where()(counted[time], *pair) for pair in zip(new, state, strict=True)]
             state, outputs[time] = new, new[0]
-        outputs += state[1:]
-        return Stack(0)(*outputs)
+        return Pack()(Stack(0)(*outputs), *state)
 
-    def forward(self, xp: Backend, *arrays: Array) -> Array:
-        result, steps = self._run(xp, *arrays)
-        for _ in steps:
-            pass
-        return result
+    def forward(self, xp: Backend, *arrays: Array) -> Sequence[Array]:
+        return self._run(xp, arrays, None)
 
-    def _run(self, xp: Backend, *arrays: Array) -> tuple[Array, Iterator[tuple[Array, Retreat]]]:
-        """The result, and the steps that fill it. Each yields the `h` that it began with."""
+    def _run(self, xp: Backend, arrays: Sequence[Array], steps: list[Any] | None) -> list[Array]:
+        """The results. Each step adds to `steps` the `h` that it began with, and its VJP."""
         projected, weight = _matrices(arrays[0]), xp.ascontiguousarray(arrays[1].T)
-        bias, mask, first = self._sorted(arrays[2:])
-        (length, count, _), hidden = projected.shape, len(weight)
-        result = xp.empty((length + len(first) - 1, *first[0].shape), weight.dtype)
+        bias, mask, first = self._sorted(tuple(arrays[2:]))
+        (length, count, _), hidden, shape = projected.shape, len(weight), first[0].shape
+        outputs = xp.empty((length, count, hidden), weight.dtype)
+        state: Sequence[Array] = [x.reshape(count, hidden) for x in first]
+        counted = None if mask is None else _matrices(mask)
+        for time in self._times(length):
+            from_state = state[0].dot(weight)
+            if bias:
+                from_state += bias[0]
+            new, vjp = self.advance(xp, projected[time], from_state, *state)
+            if steps is not None:
+                steps.append((state[0], vjp))
+            if counted is not None:
+                new = [xp.where(counted[time], *pair) for pair in zip(new, state, strict=True)]
+            state, outputs[time] = new, new[0]
+        return [outputs.reshape(length, *shape), *(x.reshape(shape) for x in state)]
 
-        def steps() -> Iterator[tuple[Array, Retreat]]:
-            state: Sequence[Array] = [x.reshape(count, hidden) for x in first]
-            outputs, counted = _matrices(result), None if mask is None else _matrices(mask)
-            for time in self._times(length):
-                from_state = state[0].dot(weight)
-                if bias:
-                    from_state += bias[0]
-                new, retreat = self.advance(xp, projected[time], from_state, *state)
-                yield state[0], retreat
-                if counted is not None:
-                    new = [xp.where(counted[time], *pair) for pair in zip(new, state, strict=True)]
-                state, outputs[time] = new, new[0]
-            for position, x in enumerate(state[1:], length):
-                outputs[position] = x
-
-        return result, steps()
-
-    def shortcut(self, xp: Backend, *arrays: Array) -> tuple[Array, Pull]:
+    def shortcut(self, xp: Backend, *arrays: Array) -> tuple[Array, VJP]:
         """Each step costs a few calls of NumPy, and the weight's gradient is one product."""
-        result, running = self._run(xp, *arrays)
-        steps = list(running)
-        latest: list[Any] = [None, None]
+        steps: list[Any] = []
+        results = self._run(xp, arrays, steps)
+        shapes = [x.shape for x in results]
 
-        def pull(which: int, grad: Array) -> Array:
-            if latest[0] is not grad:  # One pass back through time serves all the inputs.
-                latest[:] = grad, self._gradients(xp, steps, _matrices(grad), *arrays[1:])
-            return latest[1][which].reshape(arrays[which].shape)
+        def vjp(wanted: Sequence[int], grads: Sequence[Array | None]) -> list[Array]:
+            of_outputs, *of_last = (
+                xp.zeros(shape, arrays[0].dtype) if grad is None else grad
+                for grad, shape in zip(grads, shapes, strict=True)
+            )
+            found = self._gradients(xp, steps, _matrices(of_outputs), of_last, *arrays[1:])
+            return [found[which].reshape(arrays[which].shape) for which in wanted]
 
-        return result, pull
+        return tuple(results), vjp
 
     def _gradients(
-        self, xp: Backend, steps: list[Any], grad: Array, weight: Array, *rest: Array
+        self,
+        xp: Backend,
+        steps: list[Any],
+        grad: Array,
+        of_last: list[Array],
+        weight: Array,
+        *rest: Array,
     ) -> list[Array]:
         (_, mask, _), length, (gates, hidden) = self._sorted(rest), len(steps), weight.shape
         counted = None if mask is None else _matrices(mask)
         of_input = xp.empty((length, grad.shape[1], gates), grad.dtype)
         of_state = xp.empty_like(of_input)
         began = xp.empty((length, *grad.shape[1:]), grad.dtype)
-        carried: list[Any] = [0, *grad[length:]]
-        for time, (h, retreat) in zip(self._times(length)[::-1], steps[::-1], strict=True):
+        carried: list[Any] = [x.reshape(grad.shape[1:]) for x in of_last]
+        for time, (h, vjp) in zip(self._times(length)[::-1], steps[::-1], strict=True):
             given = carried = [carried[0] + grad[time], *carried[1:]]
             if counted is not None:
                 given = [xp.where(counted[time], x, 0) for x in carried]
-            of_input[time], of_state[time], earlier = retreat(*given)
+            of_input[time], of_state[time], earlier = vjp(*given)
             began[time], earlier[0] = h, earlier[0] + of_state[time].dot(weight)
             if counted is not None:
                 pairs = zip(earlier, carried, strict=True)
@@ -143,7 +145,7 @@ class LstmSweep(Sweep):
         memory = Sigmoid()(forget) * state[1] + Sigmoid()(admit) * Tanh()(candidate)
         return Sigmoid()(emit) * Tanh()(memory), memory
 
-    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], Retreat]:
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], StepVJP]:
         from_input, gates, _, old = arrays
         gates += from_input
         gates = _by_gate(gates, 4).copy()
@@ -152,7 +154,7 @@ class LstmSweep(Sweep):
         memory = forget * old + admit * candidate
         shown = xp.tanh(memory)
 
-        def retreat(of_h: Array, of_memory: Array) -> tuple[Array, Array, list[Any]]:
+        def vjp(of_h: Array, of_memory: Array) -> tuple[Array, Array, list[Any]]:
             of_memory = of_memory + of_h * emit * (1 - shown * shown)
             slopes = (1 - gates) * gates
             slopes[0] *= candidate
@@ -163,7 +165,7 @@ class LstmSweep(Sweep):
             slopes = slopes.swapaxes(0, 1).reshape(from_input.shape)
             return slopes, slopes, [0, of_memory * forget]
 
-        return (emit * shown, memory), retreat
+        return (emit * shown, memory), vjp
 
 
 class GruSweep(Sweep):
@@ -174,21 +176,21 @@ class GruSweep(Sweep):
         candidate = Tanh()(fresh + reset * recalled)
         return (candidate + update * (state[0] - candidate),)
 
-    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], Retreat]:
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], StepVJP]:
         from_input, from_state = _by_gate(arrays[0], 3), _by_gate(arrays[1], 3)
         gates = _sigmoid_in_place(xp, xp.add(from_input[:2], from_state[:2], order="C"))
         (reset, update), recalled = gates, from_state[2]
         candidate = xp.tanh(from_input[2] + reset * recalled)
         gap = arrays[2] - candidate
 
-        def retreat(of_h: Array) -> tuple[Array, Array, list[Any]]:
+        def vjp(of_h: Array) -> tuple[Array, Array, list[Any]]:
             of_fresh = of_h * (1 - update) * (1 - candidate * candidate)
             slopes = (1 - gates) * gates
             of_gates = slopes[0] * of_fresh * recalled, slopes[1] * of_h * gap
             of_input = xp.concatenate((*of_gates, of_fresh), 1)
             return of_input, xp.concatenate((*of_gates, of_fresh * reset), 1), [of_h * update]
 
-        return (candidate + update * gap,), retreat
+        return (candidate + update * gap,), vjp
 
 
 def _slices(x: Value) -> list[Value]:

@@ -72,12 +72,12 @@ def unrolled(
 
 
 @cached
-def swept(layer: str, projected: Spec, weight: Spec, bias: Specs, state: Specs) -> Spec:
-    """`h` at each step, and then the rest of the last state."""
+def swept(layer: str, projected: Spec, weight: Spec, bias: Specs, state: Specs) -> Specs:
+    """`h` at each step, and the parts of the last state."""
     length, *lead, gates = projected.shape
     hidden = state[0].shape[-1]
     need_same(layer, "a weight", weight.shape, (gates, hidden))
     for given in bias:
         need_same(layer, "a bias", given.shape, (gates,))
     dtype = dtypes.common(layer, projected, *state, weight, *bias)
-    return Spec((length + len(state) - 1, *lead, hidden), dtype)
+    return Spec((length, *lead, hidden), dtype), *[Spec((*lead, hidden), dtype)] * len(state)

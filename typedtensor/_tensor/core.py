@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from collections.abc import Callable, Sequence
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from .._errors import DTypeError, ShapeError, TapeError
 from .._graph.node import Node
 from .._ops.base import Concrete, Op, Value, from_host, scalar
 from .._ops.live import LiveFloat
-from .._shapes.dtypes import FLOATS, HALVES, need_scalar_fit
+from .._ops.monitoring import MONITORS
+from .._ops.tuples import DIFFERENTIABLE, MultiOp, Result
+from .._shapes.dtypes import HALVES, need_scalar_fit
 from .._shapes.spec import Spec
 from .autodiff.history import History, Leaf, Record, Step, run_recorded
 from .cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from .conversion import to_array
-from .staging.capture import OPEN_GRAPHS
 from .staging.recording import RECORDER, fresh
 
 
@@ -52,6 +54,13 @@ CLASSES: Final[dict[int | None, type[Core]]] = {}
 """The class for each rank, and under `None` for any other. `ranks` fills it."""
 
 
+Observer: TypeAlias = Callable[[Cell, Op, Sequence[Cell | Value], Sequence[Value]], None]
+"""Is told of an op's result, the op, its operands, and the values that it got for those."""
+
+OBSERVERS: Final[list[Observer]] = []
+"""Those who follow what `apply` does: an open graph, or a call of `recompute`."""
+
+
 def wrap(cell: Cell, owns_tape: bool = False) -> Any:
     """A tensor over `cell`, of its rank's class."""
     tensor = object.__new__(CLASSES.get(len(cell.value.spec.shape)) or CLASSES[None])
@@ -69,6 +78,8 @@ def apply(op: Op, *operands: Core | Value) -> Any:
     """The tensor that `op` gives. An operand that is a bare value counts as a constant."""
     recorder = RECORDER.get()
     if op.shortcut and recorder is None and (result := _by_shortcut(op, operands)) is not None:
+        if OBSERVERS:
+            tell_observers(result._cell, op, operands, [x._cell.value for x in operands])  # type: ignore[union-attr]
         return result
     owns_tape, roles, lazy = False, CONSTANT, None
     values: list[Value] = []
@@ -96,7 +107,7 @@ def apply(op: Op, *operands: Core | Value) -> Any:
     value, history = run_recorded(op, values, parents) if recorded else (op(*values), None)
     if recorder is not None:
         recorder.results.append(recorder.scope.lift(value))
-    if value.spec.dtype not in FLOATS or not (recorded or roles > DATA):
+    if value.spec.dtype not in DIFFERENTIABLE or not (recorded or roles > DATA):
         cell = Cell(value, DATA if roles else CONSTANT)
     elif not recorded:
         lost = _lost_leaf(operands, CUT, HISTORY)
@@ -105,10 +116,23 @@ def apply(op: Op, *operands: Core | Value) -> Any:
         raise cut_error(_lost_leaf(operands, CUT))
     else:
         cell = Cell(value, HISTORY, history)
-    if OPEN_GRAPHS and not value.level:
-        for scope in OPEN_GRAPHS:
-            scope.shadow(cell, op, [x if isinstance(x, Value) else x._cell for x in operands])
+    if OBSERVERS:
+        tell_observers(cell, op, operands, values)
     return wrap(cell, owns_tape)
+
+
+def apply_all(op: MultiOp, *operands: Core | Value) -> list[Any]:
+    """The tensors that an op with several results gives."""
+    results = apply(op, *operands)
+    return [apply(Result(at), results) for at in range(len(results._spec.shape))]
+
+
+def tell_observers(
+    result: Cell, op: Op, operands: Sequence[Core | Value], values: Sequence[Value]
+) -> None:
+    cells = [x if isinstance(x, Value) else x._cell for x in operands]
+    for observer in tuple(OBSERVERS):
+        observer(result, op, cells, values)
 
 
 def _by_shortcut(op: Op, operands: tuple[Any, ...]) -> Any:
@@ -131,13 +155,13 @@ def _by_shortcut(op: Op, operands: tuple[Any, ...]) -> Any:
         specs.append(value.spec)
         arrays.append(value.array)
         parents.append(parent)
-    if source is None or not owns_tape:
+    if source is None or not owns_tape or MONITORS:
         return None
     spec = op.infer(*specs)
     if (found := quiet().run(op.shortcut, np, *arrays)) is None:
         return None
     out = Concrete(spec, found[0], CPU)
-    fields = op, inputs, out if op.reads_output else Value(spec, CPU), parents, found[1]
+    fields = op, inputs, out if op.reads_output else Value(spec, CPU), parents, found[1], None
     return wrap(Cell(out, HISTORY, Step(tuple.__new__(Record, fields), source)), True)
 
 

@@ -92,11 +92,9 @@ class _Sequence(Recurrent[In, Hidden]):
                 x = x._dropped(self.dropout, stream(self.rng))
             outputs = []
             for suffix in self._suffixes(layer):
-                swept = self._sweep(suffix, x, [part[len(last)] for part in first], active)
-                output = swept[:length]
+                output, *end = self._sweep(suffix, x, [part[len(last)] for part in first], active)
                 outputs.append(output if active is None else where(active, output, 0))
-                end = 0 if suffix.endswith("reverse") else length - 1
-                last.append([swept[at] for at in (end, *range(length, len(swept)))])
+                last.append(end)
             x = concat(outputs, axis=-1) if self.bidirectional else outputs[0]
         ends = [stack(parts) for parts in zip(*last, strict=True)]
         return x.permute(*range(1, lead + 1), 0, lead + 1), ends

@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from .._ops.recurrence import GruSweep, LstmSweep, Sweep
 from .._shapes import recurrence as rules
-from .._tensor.core import NoTape, apply, need_tensor
+from .._tensor.core import NoTape, apply_all, need_tensor
 from .._tensor.creation import Rng, zeros_like
 from .._tensor.ranks import Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
@@ -65,7 +65,7 @@ class Recurrent(Module, Generic[In, Hidden]):
             made = biases.init_with(rows, fan_in=columns, fan_out=rows, **place) if bias else None
             setattr(self, f"bias_{name}{suffix}", made)
 
-    def _sweep(self, suffix: str, x: Any, state: Sequence[Any], mask: Any = None) -> Any:
+    def _sweep(self, suffix: str, x: Any, state: Sequence[Any], mask: Any = None) -> list[Any]:
         """The `Sweep` of one layer in one direction, over `[length, ..., width]`."""
         weights, biases = (
             [getattr(self, f"{kind}_{name}{suffix}") for name in ("ih", "hh")]
@@ -75,7 +75,7 @@ class Recurrent(Module, Generic[In, Hidden]):
         state = state or [zeros_like(projected[0, ..., : self._sizes[1]])] * self._recipe.parts
         flags = suffix.endswith("reverse"), biases[1] is not None, mask is not None
         given = tensors(self._kind, weights[1], biases[1], mask, *state)
-        return apply(self._recipe.sweep(self._kind, *flags), projected, *given)
+        return apply_all(self._recipe.sweep(self._kind, *flags), projected, *given)
 
     def _state_spec(self, state: object) -> Any:
         if isinstance(state, tuple | list):
@@ -113,7 +113,7 @@ class _Cell(Recurrent[In, Hidden]):
         given = need_tensor(self._kind, x)._spec, self._state_spec(state)
         rules.stepped(self._kind, self._sizes, *given)
         x, *parts = together(x, *parts_of(state))
-        return list(self._sweep("", x[None], parts))
+        return self._sweep("", x[None], parts)[1:]
 
     def _label(self) -> str:
         return label(self, *self._sizes, bias=True)

@@ -13,6 +13,7 @@ import numpy as np
 from ..._devices.device import Array
 from ..._devices.dtypes import TO_NUMPY
 from ..._ops.base import Concrete, from_host
+from ..._ops.tuples import unpack
 from ..._shapes.gathering import out_of_range
 from ..executable import Executable, with_shares
 from ..ir.expressions import Term
@@ -146,9 +147,9 @@ class Native(Executable):
     def _define(self, kernel: Definition, arrays: list[Array]) -> None:
         # Copies, since a hook may keep what it is shown.
         inputs = [from_host(self._array(term, arrays).copy()) for term in kernel.inputs]
-        result = kernel.op(*inputs)
-        assert isinstance(result, Concrete)
-        self._array(kernel.out, arrays)[...] = result.array
+        for term, result in zip(kernel.results, unpack(kernel.op(*inputs)), strict=True):
+            assert isinstance(result, Concrete)
+            self._array(term, arrays)[...] = result.array
 
     def _failure(self, kernel: Kernel, arrays: list[Array]) -> Exception:
         assert isinstance(kernel, Check)

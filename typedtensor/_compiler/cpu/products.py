@@ -20,7 +20,7 @@ _ROWS: Final = 6
 _COLUMN_BLOCK: Final = 128  # these two as in runtime.c
 
 
-class Call(NamedTuple):
+class RuntimeCall(NamedTuple):
     """A function of the runtime, the description that it takes first, and its other arguments."""
 
     function: str
@@ -34,7 +34,7 @@ class Call(NamedTuple):
         return self.function.startswith("tt_blas")
 
 
-def plan_product(product: Product, vector_bytes: int, threads: int) -> Call:
+def plan_product(product: Product, vector_bytes: int, threads: int) -> RuntimeCall:
     lanes = vector_bytes // product.c[0].itemsize
     return _by_blas(product, threads) or _by_tiles(
         min(product, _transposed(product), key=lambda way: _cost(way, lanes)), threads
@@ -72,7 +72,7 @@ def _offsets(axes: Axes, operand: str) -> np.ndarray[Any, Any]:
     return table
 
 
-def _by_tiles(p: Product, threads: int) -> Call:
+def _by_tiles(p: Product, threads: int) -> RuntimeCall:
     batch, rows, columns, depth = p.batch.size, p.rows.size, p.columns.size, p.depth.size
     far = bool(p.depth.a) and abs(p.depth.a[-1]) >= 128 and depth > 32
     pack_a = far and _step(p.rows, "a") == 1
@@ -86,10 +86,10 @@ def _by_tiles(p: Product, threads: int) -> Call:
     tables = [_offsets(axes, operand) for axes, operands in groups for operand in operands]
     tasks = batch * -(-rows // row_block) * -(-columns // column_block)
     description = np.concatenate([np.array(header, np.int64), *tables])
-    return Call(f"tt_multiply_{p.c[0].dtype}", description, [p.a, p.b, p.c], tasks, shared)
+    return RuntimeCall(f"tt_multiply_{p.c[0].dtype}", description, [p.a, p.b, p.c], tasks, shared)
 
 
-def _by_blas(p: Product, threads: int) -> Call | None:
+def _by_blas(p: Product, threads: int) -> RuntimeCall | None:
     rows, columns, depth = p.rows.size, p.columns.size, p.depth.size
     if (
         p.batch.size > 1
@@ -117,7 +117,9 @@ def _by_blas(p: Product, threads: int) -> Call | None:
     blocks = (-(-rows // parts), columns) if rows >= columns else (rows, -(-columns // parts))
     header = [library.gemm[p.c[0].dtype], library.wide, rows, columns, depth, *blocks, *steps]
     tasks = -(-rows // blocks[0]) * -(-columns // blocks[1])
-    return Call(f"tt_blas_{p.c[0].dtype}", np.array(header, np.int64), [p.a, p.b, p.c], tasks, True)
+    return RuntimeCall(
+        f"tt_blas_{p.c[0].dtype}", np.array(header, np.int64), [p.a, p.b, p.c], tasks, True
+    )
 
 
 def _is_matrix(rows: int, columns: int, row_step: int, column_step: int) -> bool:

@@ -17,6 +17,7 @@ from ..._devices.device import Array
 from ..._devices.dtypes import TO_NUMPY
 from ..._graph.node import Node
 from ..._ops.base import Concrete
+from ..._ops.tuples import unpack
 from ..._shapes.gathering import out_of_range
 from ..._shapes.spec import Spec
 from ..cpu.toolchain import NoToolchain
@@ -122,9 +123,9 @@ class OnCard(Executable):
             Concrete(Spec(term.shape, term.dtype), self._array(term, state).copy(), self._card)
             for term in kernel.inputs
         ]
-        result = kernel.op(*inputs)
-        assert isinstance(result, Concrete)
-        self._array(kernel.out, state)[...] = result.array
+        for term, result in zip(kernel.results, unpack(kernel.op(*inputs)), strict=True):
+            assert isinstance(result, Concrete)
+            self._array(term, state)[...] = result.array
 
     def _captured(self, kernels: Sequence[Kernel]) -> cupy.cuda.Graph:
         with cupy.cuda.Stream(non_blocking=True) as stream:

@@ -175,17 +175,17 @@ class Definition(Kernel):
 
     op: Op
     inputs: list[Term]
-    out: Term
+    results: list[Term]
 
     def reads(self) -> list[Buffer]:
         return [term.place[0] for term in self.inputs]
 
     def writes(self) -> list[Buffer]:
-        return [self.out.place[0]]
+        return [term.place[0] for term in self.results]
 
     def describe(self) -> str:
-        name = getattr(self.op, "name", type(self.op).__name__)
-        return f"{name} {show(self.out.shape)}: no kernel, so it runs through its definition"
+        shapes = " ".join(show(term.shape) for term in self.results)
+        return f"{self.op.name} {shapes}: no kernel, so it runs through its definition"
 
     @property
     def can_fail(self) -> bool:

@@ -11,16 +11,18 @@ import numpy as np
 
 from ..._graph.node import Constant, Node, ancestors
 from ..._ops import arithmetic, convolution, gathering, layout, maxima, reductions
-from ..._ops.base import Concrete, Op
+from ..._ops.base import Concrete, Op, Value
 from ..._ops.joining import Concat
 from ..._ops.noise import Noise
 from ..._ops.products import MatMul
+from ..._ops.tuples import TUPLE, Result, part_specs
 from ..ir.elementwise import code_for, is_costly
 from ..ir.expressions import Expression, Term, formula, literal, parts, position, stored
 from ..ir.kernels import Check, Combination, Definition, Scan, Store
 from ..ir.views import Buffer, View
 from . import contraction, selection
 from .builder import LARGEST_EXPRESSION, Builder, Pieces
+from .whole import kept_whole
 
 _PRODUCTS: Final = (MatMul, convolution.Conv, convolution.ConvInputGrad, convolution.ConvWeightGrad)
 _REPEATED_OPS: Final = 4
@@ -38,12 +40,16 @@ class Lowering(Builder):
         }
         self._taken = set(self.sources.values())
         self._values: dict[Node, Term | Pieces] = {}
+        self._tuples: dict[Node, Sequence[Term]] = {}
         order = ancestors([*results, *checks])
         uses = Counter(source for node in order for source in set(node.inputs))
         multiplied = _multiplied(order)
         copies: dict[Node, list[Buffer]] = {node: [] for node in results}
         wanted = Counter(results)
         for node in order:
+            if node.dtype == TUPLE:
+                self._tuples[node] = self._whole(node)
+                continue
             value = self._values[node] = self._lower(node)
             if node in copies:
                 copies[node] = [self._result(node) for _ in range(wanted[node])]
@@ -88,15 +94,26 @@ class Lowering(Builder):
             return _constant(op.value)
         if not isinstance(op, Op):
             return stored(self.sources[node], View.dense(shape))
+        if isinstance(op, Result):
+            return self._tuples[node.inputs[0]][op.position]
         if op.pure and 0 in shape:
             return Pieces(shape, dtype, [])
         if op.pure and (isinstance(op, Concat) or all(0 not in x.shape for x in node.inputs)):
             value = self._rearranged(node) or self._computed(node, op)
             if value is not None:
                 return value
-        out = self.allocate(shape, dtype)
-        self.kernels.append(Definition(op, list(map(self._stored, node.inputs)), out))
-        return out
+        return self._whole(node)[0]
+
+    def _whole(self, node: Node) -> Sequence[Term]:
+        """The results of an op that is one step: a target's kernel, or else its definition."""
+        op, specs = node.op, part_specs(node.spec)
+        assert isinstance(op, Op)
+        inputs = list(map(self._stored, node.inputs))
+        if whole := kept_whole(op, node.inputs):
+            return whole.lower(self, op, inputs, specs)
+        results = [self.allocate(Value(x, node.device).shape, str(x.dtype)) for x in specs]
+        self.kernels.append(Definition(op, inputs, results))
+        return results
 
     def _rearranged(self, node: Node) -> Term | Pieces | None:
         shape, dtype, first = node.shape, str(node.dtype), node.inputs[0]
@@ -137,7 +154,7 @@ class Lowering(Builder):
         x = terms[0]
         if (code := code_for(op, terms[-1].dtype)) is not None:
             args = tuple(self.broadcast(term, shape).expression for term in terms)
-            name = getattr(op, "name", type(op).__name__).lower()
+            name = op.name.lower()
             return Term(shape, Expression(dtype, code, args, name=name, costly=is_costly(op)))
         match op:
             case reductions.Reduction():

@@ -9,20 +9,13 @@ from typing import Final
 from ..._graph.node import Constant, Node, Placeholder, Scope, ancestors
 from ..._ops import arithmetic, layout
 from ..._ops.base import Composite, Concrete, Op, Value
-from ..._ops.gathering import InRange
 from ..._ops.maxima import MaxUnpool
+from ..._ops.tuples import TUPLE, Pack, Result
 from ..._shapes.spec import Spec
+from .whole import kept_whole
 
 _FOLD_LIMIT: Final = 1 << 16
 """A folded constant may be larger than its inputs only up to this many elements."""
-
-
-class _Simplified(Node):
-    __slots__ = ()
-
-    def interpret(self, op: Op, spec: Spec, inputs: Sequence[Value]) -> Node:
-        assert isinstance(self.scope, Simplifier)
-        return self.scope.add(op, spec, tuple(map(self.scope.lift, inputs)))
 
 
 class Simplifier(Scope):
@@ -42,9 +35,7 @@ class Simplifier(Scope):
             elif isinstance(node.op, Constant):
                 copies[node] = self.lift(node.op.value)
             else:
-                copies[node] = _Simplified(
-                    self, Placeholder("an input"), (), node.spec, node.device
-                )
+                copies[node] = self.source(Placeholder("an input"), node.spec, node.device)
         return copies
 
     def lift(self, value: Value) -> Node:
@@ -54,13 +45,13 @@ class Simplifier(Scope):
         elements = value.device.to_host(value.array).tobytes() if small else value
         key = value.spec, value.device, elements
         if key not in self._known:
-            self._known[key] = _Simplified(self, Constant(value), (), value.spec, value.device)
+            self._known[key] = super().lift(value)
         return self._known[key]
 
     def add(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Node:
         key = op, inputs
         if not op.pure:
-            return _Simplified(self, op, inputs, spec, inputs[0].device)
+            return self._as_it_is(op, spec, inputs)
         if key not in self._known:
             self._known[key] = self.lift(self._rewritten(op, spec, inputs))
         return self._known[key]
@@ -69,14 +60,24 @@ class Simplifier(Scope):
         for rewrite in _REWRITES:
             if (simpler := rewrite(op, spec, inputs)) is not None:
                 return simpler
-        node = _Simplified(self, op, inputs, spec, inputs[0].device)
-        if isinstance(op, InRange):
+        return self._as_it_is(op, spec, inputs)
+
+    def _as_it_is(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Node:
+        node = super().add(op, spec, inputs)
+        if op.must_run:
             self.checks.append(node)
         return node
 
 
 def expand_composites(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
-    return op.expand(*inputs) if isinstance(op, Composite) else None
+    return op.expand(*inputs) if isinstance(op, Composite) and not kept_whole(op, inputs) else None
+
+
+def unpack_tuples(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    """(a, b)[0] = a"""
+    if isinstance(op, Result) and isinstance(inputs[0].op, Pack):
+        return inputs[0].inputs[op.position]
+    return None
 
 
 def drop_identities(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
@@ -95,7 +96,7 @@ def drop_identities(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | Non
 def fold_constants(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
     """An op on constants is a constant, unless that would take much more memory."""
     values = [x.op.value for x in inputs if isinstance(x.op, Constant)]
-    if len(values) < len(inputs) or isinstance(op, layout.BroadcastTo):
+    if len(values) < len(inputs) or isinstance(op, layout.BroadcastTo) or spec.dtype == TUPLE:
         return None
     count = math.prod(Value(spec, inputs[0].device).shape)
     return op(*values) if count <= max(_FOLD_LIMIT, *(x.array.size for x in values)) else None
@@ -137,6 +138,7 @@ def _is_number(node: Node, number: float) -> bool:
 
 _REWRITES: Final[Sequence[Callable[[Op, Spec, tuple[Node, ...]], Value | None]]] = (
     expand_composites,
+    unpack_tuples,
     drop_identities,
     fold_constants,
     drop_units,

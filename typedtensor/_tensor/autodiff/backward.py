@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
-from ..._devices.device import CPU, quiet
+from ..._devices.device import CPU, Array, quiet
 from ..._errors import GraphError, TapeError
 from ..._graph.node import Node
 from ..._ops.arithmetic import Identity
-from ..._ops.base import Concrete, Value
+from ..._ops.base import Concrete, Op, Value
 from ..._ops.indexing import Select
+from ..._ops.monitoring import MONITORS
+from ..._ops.tuples import Cotangents, MultiOp
 from ..._shapes.dims import UNKNOWN
 from ..._shapes.dtypes import HALVES
 from ..staging.recording import RECORDER
@@ -65,21 +68,37 @@ class _Sums(Totals):
         return set()
 
 
-def _pull(totals: Totals, record: Record, which: int, grad: Value) -> None:
-    """Add to `totals` what `grad` gives to one input of a step."""
-    op, inputs, out, parents, shortcut = record
-    parent = parents[which]
-    share: Value | None
-    if shortcut is not None and type(grad) is Concrete:
-        share = Concrete(inputs[which].spec, quiet().run(shortcut, which, grad.array), grad.device)
-    elif type(op) is Select and _added_in_place(totals, parent, op, grad):
-        return
+def propagate(totals: Totals, record: Record, wanted: Sequence[int], grad: Value) -> None:
+    """Add to `totals` what `grad` gives to the inputs of a step at the `wanted` positions."""
+    if MONITORS and MONITORS[0].idle:
+        return MONITORS[0].run_vjp(totals, record, wanted, grad)
+    op, inputs, out, parents, shortcut, _ = record
+    shares: Sequence[Any]
+    plain = shortcut and (grad.array if type(grad) is Concrete else _part_arrays(grad))
+    if shortcut is not None and plain is not None:
+        shares = quiet().run(shortcut, wanted, plain)
+    elif type(op) is Select and _added_in_place(totals, parents[0], op, grad):
+        return None
     elif op.transparent:
-        share = _through_expansion(record, which, grad)
+        shares = _through_expansion(record, wanted, grad)
     else:
-        share = op.pull(which, grad, out, inputs)
-    if share is not None and parent is not None:
-        totals[parent] = totals[parent] + share if parent in totals else share
+        shares = op.input_gradients(wanted, grad, out, inputs)
+    for at, which in enumerate(wanted):
+        share, parent = shares[at], parents[which]
+        if plain is not None:
+            share = Concrete(inputs[which].spec, share, CPU)
+        if share is not None and parent is not None:
+            totals[parent] = totals[parent] + share if parent in totals else share
+    return None
+
+
+def _part_arrays(grad: Value) -> list[Array | None] | None:
+    """The gradients of several results as arrays, if they are plain ones."""
+    if not isinstance(grad, Cotangents):
+        return None
+    if any(type(part) is not Concrete for part in grad.by_position.values()):
+        return None
+    return [part.array if isinstance(part, Concrete) else None for part in grad.parts()]
 
 
 def _added_in_place(totals: Totals, parent: History | None, op: Select, grad: Value) -> bool:
@@ -94,18 +113,18 @@ def _added_in_place(totals: Totals, parent: History | None, op: Select, grad: Va
     return False
 
 
-def _through_expansion(record: Record, which: int, grad: Value) -> Value | None:
+def _through_expansion(record: Record, wanted: Sequence[int], grad: Value) -> list[Value | None]:
     """The derivative of a composite that ran by its shortcut, where that cannot give it."""
     values, parents = zip(*map(untrack, record.inputs), strict=True)
-    parent = record.parents[which]
-    assert parent is not None
-    # A step of its own tells this input from another with the same history.
-    value = values[which]
-    start = Step(Record(Identity(), [value], value, [parents[which]]), parent.source)
-    histories = [*parents[:which], start, *parents[which + 1 :]]
+    starts: dict[int, Step] = {}
+    for which in wanted:  # A step of its own tells each input from another with the same history.
+        value, source = values[which], cast(History, record.parents[which]).source
+        starts[which] = Step(Record(Identity(), [value], value, [parents[which]]), source)
+    histories = [starts.get(which, parent) for which, parent in enumerate(parents)]
     _, end = untrack(record.op(*map(track, values, histories)))
-    share = None if end is None else differentiate(end, grad, start)
-    return share if share is None or parents[which] else untrack(share)[0]
+    found = {} if end is None else _differentiate(end, grad, starts.values())
+    shares = [found.get(start) for start in starts.values()]
+    return shares if any(parents) else [x if x is None else untrack(x)[0] for x in shares]
 
 
 class Deferred:
@@ -113,7 +132,7 @@ class Deferred:
 
     def __init__(self, leaves: list[Leaf]) -> None:
         self.leaves = leaves
-        self.edges: list[tuple[Record, int, Value]] = []
+        self.edges: list[tuple[Record, list[int], Value]] = []
         self.steps: list[tuple[Step, Record]] = []  # latest first
         self.totals: Totals = {}
 
@@ -125,12 +144,11 @@ class Deferred:
     def resolve(self) -> Totals:
         totals = _Sums(self.totals)
         for edge in self.edges:
-            _pull(totals, *edge)
+            propagate(totals, *edge)
         for step, record in self.steps:
             if (grad := totals.pop(step, None)) is not None:
-                for which, parent in enumerate(record.parents):
-                    if parent is not None:
-                        _pull(totals, record, which, grad)
+                wanted = [which for which, parent in enumerate(record.parents) if parent]
+                propagate(totals, record, wanted, grad)
         self.edges, self.steps, self.totals = [], [], totals
         return totals
 
@@ -139,9 +157,8 @@ def backward(root: History, seed: Value, keep: bool) -> tuple[Totals, Deferred |
     """The parameters' gradients, and the means to get the traced leaves' later."""
     steps, leaves = walk(root)
     later = Deferred([leaf for leaf in leaves if not leaf.is_parameter])
-    wanted = later.wanted
-    totals = _Sums()
-    (totals if root.source.is_parameter else later.totals)[root] = seed
+    asked_later = later.wanted
+    totals = _Sums({root: seed})
     while steps:
         step, record = steps.pop()
         if not keep:
@@ -149,29 +166,42 @@ def backward(root: History, seed: Value, keep: bool) -> tuple[Totals, Deferred |
         if not step.source.is_parameter:
             later.steps.append((step, record))
         elif (grad := totals.pop(step, None)) is not None:
+            now: list[int] = []
             for which, parent in enumerate(record.parents):
                 if parent is None:
                     continue
-                if parent.source.is_parameter:
-                    _pull(totals, record, which, grad)
-                elif wanted:
-                    later.edges.append((record, which, grad))
-    return totals, later if wanted else None
+                # A joint derivative is not asked twice, which would do its shared work twice.
+                if parent.source.is_parameter or (asked_later and _is_joint(record.op)):
+                    now.append(which)
+                elif asked_later:
+                    later.edges.append((record, [which], grad))
+            propagate(totals, record, now, grad)
+    if asked_later or not root.source.is_parameter:
+        for history in [x for x in totals if not x.source.is_parameter]:
+            later.totals[history] = totals.pop(history)
+    return totals, later if asked_later else None
+
+
+def _is_joint(op: Op) -> bool:
+    return op.joint or isinstance(op, MultiOp)
 
 
 def differentiate(root: History, seed: Value, target: History) -> Value | None:
     """The gradient at `target`, with a history of its own. `root`'s history is kept."""
+    return _differentiate(root, seed, [target]).get(target)
+
+
+def _differentiate(root: History, seed: Value, targets: Collection[History]) -> Totals:
     steps, _ = walk(root)
-    reaching: set[History | None] = {target}
+    reaching: set[History | None] = set(targets)
     for step, record in steps:
         if not reaching.isdisjoint(record.parents):
             reaching.add(step)
     totals: Totals = {root: seed}
     for step, record in reversed(steps):
-        if step is not target and (grad := totals.pop(step, None)) is not None:
+        if step not in targets and (grad := totals.pop(step, None)) is not None:
             inputs = list(map(track, record.inputs, record.parents))
-            tracked = Record(record.op, inputs, track(record.out, step), record.parents)
-            for which, parent in enumerate(record.parents):
-                if parent in reaching:
-                    _pull(totals, tracked, which, grad)
-    return totals.get(target)
+            tracked = record._replace(inputs=inputs, out=track(record.out, step), shortcut=None)
+            if wanted := [which for which, x in enumerate(record.parents) if x in reaching]:
+                propagate(totals, tracked, wanted, grad)
+    return totals

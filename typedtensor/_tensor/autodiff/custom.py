@@ -11,8 +11,7 @@ from ..._errors import ConfigError, DTypeError, ShapeError
 from ..._ops.live import LiveFloat
 from ..._shapes.dims import UNKNOWN, Dim, Shape
 from ..._shapes.spec import Spec
-from ..core import Core, apply, integers, need_tensor
-from ..staging.recording import read
+from ..core import Core, apply, apply_all, integers, need_tensor
 from ..typing.annotations import local_names, parts, resolve
 from ..typing.hints import is_tensor_type, pattern_of
 from ..typing.patterns import (
@@ -26,7 +25,7 @@ from ..typing.patterns import (
     settle,
     unaliased,
 )
-from .custom_ops import Call, Result, Results
+from .custom_ops import Invocation, UserMultiOp, UserOp
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -77,7 +76,7 @@ def custom_op(
             given = signature.bind(*args, **kwargs)
             given.apply_defaults()
             operands = rule.operands(given.arguments)
-            call = Call(
+            call = Invocation(
                 name,
                 forward,
                 backward,
@@ -89,11 +88,9 @@ def custom_op(
                 tuple(rule.tensors if backprop_inputs is None else backprop_inputs),
                 rule.several,
             )
-            if not rule.several:
-                return apply(Result(call, 0), *operands.values())
-            results = read(apply(Results(call), *operands.values())._cell)
-            positions = range(len(rule.results))
-            return tuple(apply(Result(call, at), *operands.values(), results) for at in positions)
+            if rule.several:
+                return tuple(apply_all(UserMultiOp(call), *operands.values()))
+            return apply(UserOp(call), *operands.values())
 
         return cast(Function, op)
 

@@ -1,10 +1,10 @@
-"""The ops behind a function that `custom_op` defines."""
+"""The op behind a function that `custom_op` defines."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from ..._errors import DTypeError, ShapeError, TapeError
 from ..._ops.base import Value
 from ..._ops.lazy import Opaque
 from ..._ops.live import as_float
-from ..._shapes.dims import Dim, product, show
+from ..._ops.tuples import MultiOp, tuple_spec
+from ..._shapes.dims import show
 from ..._shapes.dtypes import FLOATS
 from ..._shapes.spec import Spec
 from ..cell import CONSTANT, HISTORY, Cell
@@ -22,11 +23,9 @@ from ..core import Core, wrap
 from ..staging.recording import fresh, read
 from .history import Tracked, track, untrack
 
-_ALIGNMENT: Final = 8
-
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     """One call of a user's op. Its operands are its tensors, and floats that are not known yet."""
 
     name: str
@@ -136,103 +135,44 @@ def _specs(arrays: Sequence[Array]) -> list[Spec]:
     return [Spec(array.shape, FROM_NUMPY[array.dtype]) for array in arrays]
 
 
-def _bytes(spec: Spec) -> Dim:
-    return product(spec.shape) * TO_NUMPY[spec.dtype].itemsize
-
-
-def _room(specs: Sequence[Spec]) -> Any:
-    return sum((_bytes(spec) + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT for spec in specs)
-
-
 class UserOp(Opaque):
-    call: Call
+    """A user's op with one result."""
 
-    @property
-    def name(self) -> str:
-        return self.call.name
+    call: Invocation
+    reads_output = True
 
-    @property
-    def unread_inputs(self) -> list[int]:
-        return [at for at, name in enumerate(self.call.operands) if name not in self.call.inputs]
+    def __post_init__(self) -> None:
+        self.name = self.call.name
+
+    def forward_inputs(self, count: int) -> Sequence[int]:
+        return [at for at, name in enumerate(self.call.operands) if name in self.call.inputs]
+
+    def backprop_inputs(self, count: int) -> Sequence[int]:
+        call = self.call
+        return [call.operands.index(x) for x in call.backprop_inputs if x in call.operands]
+
+    def infer(self, *operands: Spec) -> Spec:
+        specs = self.call.specs(operands)
+        return tuple_spec(specs) if self.call.several else specs[0]
+
+    def forward(self, xp: Backend, *operands: Array) -> Array:
+        results = self.call.run(xp, self.call.specs(_specs(operands)), operands)
+        return results if self.call.several else results[0]
+
+    def vjp(
+        self, wanted: Sequence[int], grad: Any, out: Any, inputs: Sequence[Value]
+    ) -> Sequence[Value | None]:
+        names = [self.call.operands[which] for which in wanted]
+        if set(names).isdisjoint(self.call.backprop_inputs):
+            return [None] * len(wanted)
+        grads, outs = (grad, out) if self.call.several else ([grad], [out])
+        grads = [y.full_like(0) if x is None else x for x, y in zip(grads, outs, strict=True)]
+        found = self.call.gradients(grads, outs, inputs)
+        return [found.get(name) for name in names]
 
     def __repr__(self) -> str:
         return self.name
 
 
-class Results(UserOp):
-    """Several results as one run of bytes, since an op has one value and `forward` runs once."""
-
-    def infer(self, *operands: Spec) -> Spec:
-        return Spec((_room(self.call.specs(operands)),), "u8")
-
-    def forward(self, xp: Backend, *operands: Array) -> Array:
-        specs = self.call.specs(_specs(operands))
-        packed = xp.zeros(_room(specs), xp.uint8)
-        for at, result in enumerate(self.call.run(xp, specs, operands)):
-            start = _room(specs[:at])
-            packed[start : start + result.nbytes] = result.reshape(-1).view(xp.uint8)
-        return packed
-
-
-class Result(UserOp):
-    """A result, from the operands. If there are several, their `Results` is a last input."""
-
-    position: int
-    reads_output = True
-
-    @property
-    def forward_inputs(self) -> list[int]:
-        return [at for at, name in enumerate(self.call.operands) if name in self.call.inputs]
-
-    @property
-    def backprop_inputs(self) -> list[int]:
-        call = self.call
-        return [call.operands.index(x) for x in call.backprop_inputs if x in call.operands]
-
-    def _operands(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        return inputs[: len(self.call.operands)]
-
-    def infer(self, *inputs: Spec) -> Spec:
-        return self.call.specs(self._operands(inputs))[self.position]
-
-    def forward(self, xp: Backend, *inputs: Array) -> Array:
-        specs = self.call.specs(_specs(self._operands(inputs)))
-        if not self.call.several:
-            return self.call.run(xp, specs, inputs)[0]
-        spec, start = specs[self.position], _room(specs[: self.position])
-        run = inputs[-1][start : start + _bytes(spec)]
-        return run.copy().view(TO_NUMPY[spec.dtype]).reshape(spec.shape)
-
-    def replay(self, *inputs: Value) -> Value:
-        """The op on other operands, which cannot use the `Results` of the old ones."""
-        operands = self._operands(inputs)
-        return (
-            self(*operands, Results(self.call)(*operands)) if self.call.several else self(*inputs)
-        )
-
-    def backward(self, which: int, grad: Value, out: Value, *inputs: Value) -> Value | None:
-        wanted = self.backprop_inputs
-        if which not in wanted:
-            return None
-        # The user's function gives every input's gradient at once, and we are asked one at a time.
-        asked, found = vars(self).pop("_last", ((), {}))
-        question = (grad, out, *inputs)
-        if len(asked) != len(question) or any(
-            a is not b for a, b in zip(asked, question, strict=True)
-        ):
-            found = self._gradients(grad, out, inputs)
-        if which != max(wanted):
-            self._last = question, found
-        return found[self.call.operands[which]]
-
-    def _gradients(
-        self, grad: Value, out: Value, inputs: Sequence[Value]
-    ) -> dict[str, Value | None]:
-        """A derivative is linear in the results' gradients, so each result asks for its part."""
-        operands = self._operands(inputs)
-        count = len(self.call.specs([x.spec for x in operands]))
-        outs = [
-            out if at == self.position else Result(self.call, at)(*inputs) for at in range(count)
-        ]
-        grads = [grad if x is out else x.full_like(0) for x in outs]
-        return self.call.gradients(grads, outs, operands)
+class UserMultiOp(UserOp, MultiOp):
+    """A user's op that is declared to return a tuple."""

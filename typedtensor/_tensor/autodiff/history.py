@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 from weakref import ref
 
 from ..._ops.arithmetic import Identity
-from ..._ops.base import Composite, Op, Pull, Value
+from ..._ops.base import VJP, Composite, Op, Value
+from ..._ops.monitoring import MONITORS
+from ..._ops.tuples import DIFFERENTIABLE
 from ..._shapes.dims import UNKNOWN
-from ..._shapes.dtypes import FLOATS
 from ..._shapes.spec import Spec
-
-if TYPE_CHECKING:
-    from ..cell import Cell
 
 _SERIALS: Final = count()
 
@@ -24,8 +22,8 @@ class Leaf:
 
     __slots__ = ("cell", "is_parameter", "name")
 
-    def __init__(self, cell: Cell, is_parameter: bool) -> None:
-        self.cell = ref(cell)
+    def __init__(self, cell: Any, is_parameter: bool) -> None:
+        self.cell = ref(cell)  # a `Cell`, which is built on this module
         self.is_parameter = is_parameter
         self.name: str | None = None
 
@@ -48,7 +46,9 @@ class Record(NamedTuple):
     inputs: Sequence[Value]
     out: Value
     parents: Sequence[History | None]
-    shortcut: Pull | None = None
+    shortcut: VJP | None = None
+    note: object = None
+    """A monitor's."""
 
 
 class Step:
@@ -57,6 +57,8 @@ class Step:
     __slots__ = ("record", "serial", "source")
 
     def __init__(self, record: Record, source: Leaf) -> None:
+        if MONITORS:
+            record = record._replace(note=MONITORS[0].note(record))
         self.record: Record | None = record  # None once `backward` has released it
         self.source = source
         self.serial = next(_SERIALS)
@@ -109,7 +111,7 @@ def run_recorded(
         if parent is not None and (source is None or not source.is_parameter):
             source = parent.source
     out = op(*inputs)
-    if source is None or out.spec.dtype not in FLOATS:
+    if source is None or out.spec.dtype not in DIFFERENTIABLE:
         return out, None
     if not op.reads_inputs:
         # Inputs without history are kept: nothing else could rebuild them for a lazy graph.

@@ -59,16 +59,17 @@ class Lazy(Access):
 
     def num_inputs(self) -> int:
         """How many inputs this lazy tensor is computed from."""
-        return len(derivatives.forward_inputs(self._node("num_inputs")[0]))
+        return len(derivatives.forward_inputs(derivatives.producer(self._node("num_inputs")[0])))
 
     def num_backprop_inputs(self) -> int:
         """How many inputs this lazy tensor hands its gradient to."""
-        return len(derivatives.backprop_inputs(self._node("num_backprop_inputs")[0]))
+        node = derivatives.producer(self._node("num_backprop_inputs")[0])
+        return len(derivatives.backprop_inputs(node))
 
     def get_backprop_input(self, index: int) -> Any:
         """One of the inputs that this lazy tensor hands its gradient to."""
         node, scope = self._node("get_backprop_input")
-        inputs = derivatives.backprop_inputs(node)
+        inputs = derivatives.backprop_inputs(derivatives.producer(node))
         if not -len(inputs) <= index < len(inputs):
             absent = f"there is no backprop input {index}; this tensor has {len(inputs)}"
             raise brief(IndexError, absent)

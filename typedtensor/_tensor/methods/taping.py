@@ -15,7 +15,7 @@ from ..autodiff.history import History, Tracked, untrack
 from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from ..core import Core, NoTape, OwnsTape, Tape, apply, cut_error, need_tensor, wrap
 from ..spellings import explains_keywords, methods_explain_keywords
-from ..staging.recording import RECORDER, read
+from ..staging.recording import read
 
 
 @methods_explain_keywords
@@ -46,7 +46,7 @@ class Taping(Core):
     def detach(self) -> Any:
         """The same data with no tape and no history. This is the only way to drop a gradient."""
         value = read(self._cell)
-        if isinstance(value, Node) and RECORDER.get() is None:
+        if isinstance(value, Node):  # A graph, or a loop's body, is differentiated without a tape.
             value = StopGradient()(value)
         return wrap(Cell(value, CONSTANT if self._cell.role == CONSTANT else DATA))
 

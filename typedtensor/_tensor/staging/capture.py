@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ..._errors import GraphError, TapeError
@@ -12,9 +11,6 @@ from ..._ops.base import Concrete, Op, Value
 from ..autodiff.backward import walk
 from ..autodiff.history import History, Leaf, Record, Step
 from ..cell import CONSTANT, CUT, DATA, Cell
-
-OPEN_GRAPHS: Final[list[Capturing]] = []
-"""Those whose `with` block is running."""
 
 
 class Capturing(Scope):
@@ -32,11 +28,13 @@ class Capturing(Scope):
         """The lazy tensors that have been operands, so that a query can hand back the same."""
         self._shadows: WeakKeyDictionary[Cell, tuple[Value, Node]] = WeakKeyDictionary()
 
-    def shadow(self, result: Cell, op: Op, operands: Sequence[Cell | Value]) -> None:
+    def shadow(
+        self, result: Cell, op: Op, operands: Sequence[Cell | Value], values: Sequence[Value]
+    ) -> None:
         """Note an eager op on parameters and buffers alone, such as `weight > 0`, so that the
         graph can follow them if it comes to use the result."""
         cells = [x for x in operands if isinstance(x, Cell)]
-        if op.pure and cells and all(map(self._follows, cells)):
+        if op.pure and not result.value.level and cells and all(map(self._follows, cells)):
             inputs = [self.capture(x) if isinstance(x, Cell) else x for x in operands]
             self._shadows[result] = result.value, self.lift(op(*inputs))
 
@@ -109,4 +107,4 @@ class Capturing(Scope):
                 inputs.append(self.lift(value))
                 if isinstance(parent, Step):
                     self.cuts[self.lift(inputs[-1])] = parent.source
-        return self.lift(getattr(record.op, "replay", record.op)(*inputs))
+        return self.lift(record.op(*inputs))

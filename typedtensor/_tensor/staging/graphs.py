@@ -24,8 +24,8 @@ from ..._shapes.spec import Spec
 from .. import creation
 from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from ..conversion import to_array
-from ..core import Core, cut_error, integers, need_operand, need_tensor, wrap
-from .capture import OPEN_GRAPHS, Capturing
+from ..core import OBSERVERS, Core, cut_error, integers, need_operand, need_tensor, wrap
+from .capture import Capturing
 from .recording import RECORDER
 
 
@@ -76,12 +76,12 @@ class Graph:
         self._plan = lru_cache(maxsize=32)(_plan)
 
     def __enter__(self) -> Self:
-        OPEN_GRAPHS.append(self._scope)
+        OBSERVERS.append(self._scope.shadow)
         return self
 
     def __exit__(self, *exception: object) -> None:
         """The graph and its tensors stay usable."""
-        OPEN_GRAPHS.remove(self._scope)
+        OBSERVERS.remove(self._scope.shadow)
 
     def placeholder(
         self,
