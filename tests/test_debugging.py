@@ -9,9 +9,6 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn, optim
-from typedtensor._ops.base import Op
-from typedtensor._tensor import core
-from typedtensor._tensor.autodiff import backward, history
 
 
 @pytest.fixture
@@ -125,22 +122,17 @@ def test_training_gives_the_same_numbers():
     np.testing.assert_allclose(checked, train(), rtol=1e-4, atol=1e-6)
 
 
-def test_switching_off_leaves_the_core_as_it_was():
-    def functions():
-        return Op.__call__, core._by_shortcut, backward._pull, history.Step.__init__
-
-    before = functions()
+def test_the_switch_nests_and_can_be_left_on():
     tt.detect_nans()
     try:
         with tt.detect_nans(False):
-            assert functions() == before
+            assert math.isnan((tt.tensor(0.0) / 0).item())
         with tt.detect_nans():
             pass
         with pytest.raises(FloatingPointError) as caught:
             tt.tensor(0.0) / 0
     finally:
         tt.detect_nans(False)
-    assert functions() == before
     assert math.isnan((tt.tensor(0.0) / 0).item())
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), FloatingPointError)
     with pytest.raises(tt.ConfigError, match="True or False"):

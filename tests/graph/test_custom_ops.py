@@ -79,6 +79,23 @@ def test_several_results(run):
         np.testing.assert_allclose(found.data(), wanted.data(), rtol=1e-5)
 
 
+def test_backward_runs_once_for_all_results_and_inputs():
+    calls = []
+
+    def backward(grad, out, a, b):
+        calls.append(None)
+        return grad[0] + grad[1] * b, grad[0] + grad[1] * a
+
+    @tt.custom_op(forward=lambda a, b: (a + b, a * b), backward=backward)
+    def both(a: tt.Tensor0D[Tp], b: tt.Tensor0D[Tp]) -> tuple[tt.Tensor0D[Tp], tt.Tensor0D[Tp]]:
+        raise NotImplementedError
+
+    a, b = nn.parameter(tt.tensor(2.0)), tt.tensor(3.0).trace()
+    total, product = both(a.trace(), b)
+    grads = (10 * total + product).backward()
+    assert (grads[a].item(), grads[b].item(), len(calls)) == (13, 12, 1)
+
+
 def test_forward_runs_once_for_all_results():
     RUNS.clear()
     x = tt.graph().placeholder(-1)

@@ -19,6 +19,7 @@ from support.ops import (
 import typedtensor as tt
 from typedtensor import _ops
 from typedtensor._ops.base import Composite, Concrete, Op
+from typedtensor._ops.tuples import MultiOp
 from typedtensor.testing import gradcheck
 
 
@@ -42,19 +43,23 @@ def test_first_and_second_derivatives(case):
 
 def unchecked(ops, cases, monkeypatch):
     """The ops with a derivative that the first and second derivatives of the cases do not use."""
-    pulled, expanded = set(), set()
-    pull, call = Op.pull, Op.__call__
+    derived, expanded = set(), set()
+    call = Op.__call__
 
-    def watched_pull(op, *args):
-        pulled.add(type(op))
-        return pull(op, *args)
+    def watching(input_gradients):
+        def watched(op, *args):
+            derived.add(type(op))
+            return input_gradients(op, *args)
+
+        return watched
 
     def watched_call(op, *inputs):
         if op.transparent and any(hasattr(x, "history") for x in inputs):
             expanded.add(type(op))
         return call(op, *inputs)
 
-    monkeypatch.setattr(Op, "pull", watched_pull)
+    for kind in Op, MultiOp:
+        monkeypatch.setattr(kind, "input_gradients", watching(kind.input_gradients))
     monkeypatch.setattr(Op, "__call__", watched_call)
     for case in cases:
         tensors = [x.trace() if x.dtype in FLOATS else x for x in case.tensors()]
@@ -66,8 +71,8 @@ def unchecked(ops, cases, monkeypatch):
     return {
         op.__name__
         for op in ops
-        if op not in (expanded if op.transparent else pulled)
-        and (op.transparent or op.backward is not Op.backward)
+        if op not in (expanded if op.transparent else derived)
+        and (op.transparent or op.joint or op.backward is not Op.backward)
         and not is_abstract(op)
     }
 
@@ -88,7 +93,7 @@ NOTHING_TO_CHECK = {
     "Stepwise": "it is the base of Sign and the roundings",
     "Sweep": "it is the base of LstmSweep and GruSweep",
     "UserOp": "its derivative is the user's",
-    "Result": "it is a part of UserOp",
+    "UserMultiOp": "its derivative is the user's",
 }
 
 

@@ -8,7 +8,7 @@ from typedtensor import nn
 from typedtensor._ops.attention import Hide, MergeHeads, SplitHeads
 from typedtensor._ops.normalisation import RunningAverage
 from typedtensor._ops.recurrence import GruSweep, LstmSweep
-from typedtensor._tensor.core import apply
+from typedtensor._tensor.core import apply, apply_all
 
 LABELS = np.array([2, 0, -100, 1])
 ODDS = np.array([[0.2, 0.5, 0.3], [0.6, 0.1, 0.3]])
@@ -162,12 +162,12 @@ CASES = [
     Case("running average", lambda *x: apply(RunningAverage(), *x), [(2,), (), (3, 2)]),
     Case(
         "LSTM sweep, in reverse and padded",
-        lambda *x: apply(LstmSweep("LSTM", True, True, True), *x),
+        lambda *x: apply_all(LstmSweep("LSTM", True, True, True), *x),
         [(3, 2, 4), (4, 1), (4,), MASK[:, :2, None], (2, 1), (2, 1)],
     ),
     Case(
         "GRU sweep",
-        lambda *x: apply(GruSweep("GRU", False, False, False), *x),
+        lambda *x: apply_all(GruSweep("GRU", False, False, False), *x),
         [(2, 6), (6, 2), (2,)],
     ),
     Case("heads split and merged", heads, [(2, 3, 4)]),

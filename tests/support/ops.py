@@ -5,7 +5,8 @@ import numpy as np
 import typedtensor as tt
 from support.closeness import assert_close
 from typedtensor._devices.dtypes import TO_NUMPY
-from typedtensor._ops.base import Op
+from typedtensor._ops.base import Concrete, Op
+from typedtensor._ops.tuples import unpack
 
 FLOATS = (tt.f16, tt.bf16, tt.f32, tt.f64)
 TOLERANCE = {tt.f64: 1e-10, tt.f32: 2e-5, tt.f16: 4e-3, tt.bf16: 3e-2}
@@ -86,10 +87,9 @@ def checking_specs(call):
 
     def checked(op, *inputs):
         result = call(op, *inputs)
-        array = getattr(result, "array", None)
-        if array is not None:
-            assert isinstance(array, np.ndarray), op
-            assert (array.shape, array.dtype) == (result.spec.shape, TO_NUMPY[result.dtype]), op
+        for part in unpack(result) if isinstance(result, Concrete) else ():
+            assert isinstance(part.array, np.ndarray), op
+            assert (part.array.shape, part.array.dtype) == (part.shape, TO_NUMPY[part.dtype]), op
         return result
 
     return checked

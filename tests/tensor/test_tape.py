@@ -194,16 +194,16 @@ class TestBackward:
         assert y not in loss.backward()
 
     def test_a_traced_leafs_gradient_is_computed_once_when_first_read(self, w, data, monkeypatch):
-        pulls, pull = [], Op.pull
-        monkeypatch.setattr(Op, "pull", lambda op, *rest: pulls.append(op) or pull(op, *rest))
+        calls, derive = [], Op.input_gradients
+        monkeypatch.setattr(Op, "input_gradients", lambda *all: calls.append(1) or derive(*all))
         x = data.trace()
         grads = (x.sin() * w).sum().backward()
         assert grads.norm().item() > 0
-        assert len(pulls) == 2
+        assert len(calls) == 2
         assert grads[x].tolist() == pytest.approx([2 * math.cos(5), 3 * math.cos(7)])
-        assert len(pulls) == 4
+        assert len(calls) == 4
         assert grads[x].shape == (2,)
-        assert len(pulls) == 4
+        assert len(calls) == 4
 
 
 class TestGradients:

@@ -10,7 +10,7 @@ from .._errors import brief
 from .._shapes import lazy as rules
 from .._shapes.spec import Spec
 from .arithmetic import Identity
-from .base import Composite, Op, Value
+from .base import Composite, Concrete, Op, Value
 from .layout import Slice
 
 
@@ -69,6 +69,20 @@ class FillLike(Composite):
 
     def backward(self, which: int, grad: Value, out: Value, x: Value, number: Value) -> None:
         return None
+
+
+class Draw(Opaque):
+    """A random draw that is made when a plan reaches it. Its input only says on which device."""
+
+    produce: Callable[[], Concrete]
+    spec: Spec
+    must_run = True  # Later draws depend on it.
+
+    def infer(self, anchor: Spec) -> Spec:
+        return self.spec
+
+    def forward(self, xp: Backend, anchor: Array) -> Array:
+        return self.produce().array
 
 
 class DrawLike(Opaque):

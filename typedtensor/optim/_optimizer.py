@@ -11,6 +11,7 @@ from .._errors import ConfigError, DeviceError, DTypeError, TapeError
 from .._errors.explaining import explains_attributes
 from .._errors.training_advice import GROUPS, OPTIM_METHODS
 from .._ops.base import Value
+from .._ops.monitoring import MONITORS
 from .._tensor.autodiff.gradients import Gradients
 from .._tensor.cell import DATA, HISTORY
 from .._tensor.core import Core, new
@@ -165,6 +166,9 @@ class Optimizer:
             raise TapeError(
                 f"step needs the result of `loss.backward()` but gets a {type(grads).__name__}"
             )
+        if MONITORS and MONITORS[0].idle:
+            MONITORS[0].run_update(self, grads, lambda: self.step(grads, allow_unused=allow_unused))
+            return
         work = self._pair(grads, self._allow_unused if allow_unused is None else allow_unused)
         lr = self.lr
         alone = list(work)

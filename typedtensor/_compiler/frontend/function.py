@@ -11,6 +11,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar, cast, overload
 
 from ..._errors import GraphError
+from ..._ops.monitoring import MONITORS
 from ..._shapes.spec import Spec
 from ..._tensor.cell import Cell
 from ..._tensor.core import Core
@@ -43,7 +44,8 @@ class Compiled(Generic[F]):
         self._lock = threading.RLock()
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        if RECORDER.get() is not None:  # Inside another compiled function, this is part of it.
+        # Inside another compiled function this is part of it, and a monitor must see each op.
+        if RECORDER.get() is not None or MONITORS:
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
         outline: Any

@@ -12,8 +12,9 @@ import numpy as np
 from ..._devices.device import CPU, Device
 from ..._errors import ConfigError
 from ..._graph.node import Live, Node, Placeholder, Scope
-from ..._ops.base import Concrete, Value, from_host
+from ..._ops.base import Concrete, Value, from_host, scalar
 from ..._ops.gathering import forbid
+from ..._ops.lazy import Draw
 from ..._ops.live import LiveFloat, as_float
 from ..._shapes.gathering import Refusal
 from ..._shapes.spec import Spec
@@ -31,6 +32,8 @@ class Recorder:
         """The cells that were there before, and the node of each one's value at the start."""
         self.written: dict[Cell, Node] = {}
         self.live: list[Node] = []
+        self.draws_ahead = True
+        """Whether draws are made before the plan runs: only until their number depends on data."""
         self.results: list[Node] = []
         """Every op's result, since even an unused one must report an index that is out of range."""
         self.guards: list[Guard] = []
@@ -51,6 +54,19 @@ class Recorder:
             self.written[cell] = self.scope.lift(value)
         else:
             cell.write(self.scope.lift(value))
+
+    def ahead(self, produce: Callable[[], Concrete], spec: Spec, device: Device) -> Node:
+        """The node for what `produce` gives before each run."""
+        self.live.append(self.scope.source(Live(produce), spec, device))
+        return self.live[-1]
+
+    def draw(self, produce: Callable[[], Concrete], spec: Spec, device: Device) -> Node:
+        """The node for a random draw. A run makes its draws in the order of these calls."""
+        if self.draws_ahead:
+            return self.ahead(produce, spec, device)
+        anchor = self.scope.lift(scalar(0, "i64", device))
+        self.results.append(self.scope.lift(Draw(produce, spec)(anchor)))
+        return self.results[-1]
 
 
 class Guard:
@@ -114,8 +130,7 @@ def live(
 ) -> Value:
     """`produce()` now, or at each run when recording or when `near` is lazy. For random draws."""
     if (recorder := RECORDER.get()) is not None:
-        recorder.live.append(recorder.scope.source(Live(produce), spec, device))
-        return recorder.live[-1]
+        return recorder.draw(produce, spec, device)
     if isinstance(near, Node):
         return near.scope.source(Live(produce), spec, device)
     return produce()
@@ -123,9 +138,9 @@ def live(
 
 def live_float(produce: Callable[[], float]) -> float:
     """`produce()` now, or, when recording, a stand-in for what it gives before each call."""
-    if RECORDER.get() is None:
+    if (recorder := RECORDER.get()) is None:
         return produce()
-    return as_float(live(lambda: from_host(np.array(produce(), np.float64)), FLOAT, CPU))
+    return as_float(recorder.ahead(lambda: from_host(np.array(produce(), np.float64)), FLOAT, CPU))
 
 
 def require(needs: str, test: Callable[..., Any], *numbers: float) -> None:
