@@ -10,6 +10,7 @@ from .._checkpoint.opening import opened
 from .._checkpoint.state import State
 from .._devices.dtypes import FROM_NUMPY
 from .._shapes.dims import show
+from .terminal import printable
 
 
 def inspect(path: Path, verify: bool) -> int:
@@ -24,11 +25,6 @@ def inspect(path: Path, verify: bool) -> int:
     if verify:
         print("every tensor can be read")
     return 0
-
-
-def printable(line: str) -> str:
-    """A file chooses its names, and must not send control codes to the terminal with them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 def _describe(archive: Archive) -> list[str]:

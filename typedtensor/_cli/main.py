@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import __version__
 from .._errors import TypedTensorError
-from .inspect import inspect, printable
+from .terminal import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -40,6 +40,8 @@ def _dispatch(arguments: list[str]) -> int:
 
         return demo()
     if given.command == "inspect":
+        from .inspect import inspect
+
         return inspect(given.file, given.verify)
     parser.print_help()
     return 0
