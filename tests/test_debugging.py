@@ -82,7 +82,7 @@ def test_what_an_op_masks_inside_itself_is_no_alarm(detecting):
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "norm", "std", "max"])
 def test_the_gradient_of_a_flat_row_is_no_alarm(detecting, name):
-    getattr(nn.parameter(tt.zeros(2, 3)).trace(), name)(-1).sum().backward()
+    getattr(nn.parameter(tt.zeros(2, 3)).trace(), name)(axis=-1).sum().backward()
 
 
 def test_a_compiled_function_runs_eagerly_and_is_compiled_again_afterwards():

@@ -211,3 +211,28 @@ x = tt.load_tensors({path!r})["x"]
 assert x.dtype is tt.bf16 and (x + x).tolist() == [2, 2]
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_card_that_cuda_13_has_dropped(strict, monkeypatch):
+    monkeypatch.setattr(strict_cupy.cupy.cuda.Device, "compute_capability", "70")
+    with pytest.raises(tt.DeviceError, match=r"an sm_70 card.*cupy-cuda12x"):
+        tt.zeros(device=strict)
+    monkeypatch.setattr(strict_cupy.cupy.cuda.nvrtc, "getVersion", lambda: (12, 9))
+    assert tt.zeros(device=strict).device == strict
+
+
+def test_the_first_of_several_nans_is_the_extreme(device):
+    x = tt.tensor([[1, np.nan, np.nan, 0], [1, 3, 2, 0]], device=device)
+    assert (x.argmax(axis=1).tolist(), x.argmin(axis=1).tolist()) == ([1, 1], [1, 3])
+    assert x.argmax().item() == 1
+
+
+def test_a_scalar_zero_keeps_its_sign(device):
+    for zero in (tt.tensor(-0.0, device=device), tt.full(2, value=-0.0, device=device)):
+        assert np.signbit(zero.numpy()).all()
+
+
+def test_floats_become_the_hosts_integers(device):
+    x = tt.tensor([-1.5, 300.0, 2.0**40, np.inf, np.nan])
+    for dtype in (tt.u8, tt.i32, tt.i64):
+        assert x.to(device).astype(dtype).tolist() == x.astype(dtype).tolist()

@@ -142,14 +142,22 @@ def test_a_gradient_is_never_silently_partial():
     cut, released = w * tt.tensor([1.0, 2.0]), w.square().sum()
     released.trace().backward()
     for hidden in (cut, released):
-        y = x * w + hidden
-        assert g.grad(y, [x])[0].eval().tolist() == [1, 1]
-        with pytest.raises(tt.TapeError, match="would be lost"):
-            g.grad(y, [w])
+        with pytest.raises(tt.TapeError, match="where the graph could not see it"):
+            x * w + hidden
     assert g.grad(x * w + cut.detach(), [w])[0].eval(x.given([3, 4])).tolist() == [3, 4]
     data = tt.tensor([1.0, 2.0])
     with pytest.raises(tt.TapeError, match="cannot see all its uses"):
         g.grad(x * data + data.exp(), [data])
+
+
+def test_a_parameter_that_meets_data_inside_the_block_is_followed():
+    w = nn.parameter(tt.ones(2))
+    with tt.graph() as g:
+        x = g.placeholder(2)
+        y = x + (w * tt.tensor([1.0, 2.0])).relu()
+    w.assign(5.0)
+    results = g.eval([y, *g.grad(y, [w])], [x.given([0.0, 0.0])])
+    assert [result.tolist() for result in results] == [[5, 10], [1, 2]]
 
 
 def test_what_has_no_gradient_is_refused():

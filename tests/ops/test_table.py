@@ -19,7 +19,7 @@ from support.ops import (
 import typedtensor as tt
 from typedtensor import _ops
 from typedtensor._ops.base import Composite, Concrete, Op
-from typedtensor._ops.tuples import MultiOp
+from typedtensor._ops.tuples import TUPLE, MultiOp
 from typedtensor.testing import gradcheck
 
 
@@ -137,7 +137,7 @@ def test_each_own_forward_is_its_expansion_and_changes_no_input(case, monkeypatc
     call = Op.__call__
 
     def compared(op, *inputs):
-        if not all(isinstance(x, Concrete) for x in inputs):
+        if not all(isinstance(x, Concrete) and x.dtype != TUPLE for x in inputs):
             return call(op, *inputs)
         before = [x.array.copy() for x in inputs]
         result = call(op, *inputs)
@@ -146,13 +146,11 @@ def test_each_own_forward_is_its_expansion_and_changes_no_input(case, monkeypatc
         if has_own_forward(type(op)):
             expansion = op.expand(*inputs)
             assert expansion.spec == result.spec, op
-            assert_close(
-                result.array,
-                expansion.array,
-                2e-5 if dtype is tt.f32 else 1e-11,
-                str(op),
-                scaled=True,
-            )
+            tolerance, pairs = 2e-5 if dtype is tt.f32 else 1e-11, [(result.array, expansion.array)]
+            if isinstance(op, MultiOp):
+                pairs = zip(result.array, expansion.array, strict=True)
+            for pair in pairs:
+                assert_close(*pair, tolerance, str(op), scaled=True)
         return result
 
     monkeypatch.setattr(Op, "__call__", compared)

@@ -30,6 +30,7 @@ cuda = _module(
     Stream=runtime.Stream,
     get_current_stream=runtime.get_current_stream,
     compiler=SimpleNamespace(CompileException=kernels.CompileException),
+    nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
     runtime=SimpleNamespace(
         CUDARuntimeError=runtime.CUDARuntimeError,
         getDeviceCount=lambda: 2,

@@ -215,6 +215,24 @@ for _name in ("max", "min", "argmax", "argmin", "any", "all"):
     setattr(ndarray, _name, _reduction(_name))
 
 
+def _last_of_several_nans(name):
+    """CuPy's reduction does not prefer the first NaN, as it does the first of a tie."""
+    plain = getattr(ndarray, name)
+
+    def position(self, axis=None, *, keepdims=False):
+        host = _computed(self)
+        if host.dtype.kind == "f":
+            later = np.flip(np.flip(np.isnan(host)).cumsum(axis).reshape(host.shape)) > 1
+            self = _new(np.where(later & np.isnan(host), host.dtype.type(0), host))
+        return plain(self, axis, keepdims=keepdims)
+
+    return position
+
+
+for _name in ("argmax", "argmin"):
+    setattr(ndarray, _name, _last_of_several_nans(_name))
+
+
 def _operators(short, function):
     call = ufunc(function)
     setattr(ndarray, f"__{short}__", lambda *args: call(*args))
@@ -266,7 +284,10 @@ def asarray(a, dtype=None, order=None):
         _moved(a)
         return a
     LOG["upload"] += 1
-    return _new(np.array(a, dtype, order=order or "K"))
+    host = np.array(a, dtype, order=order or "K")
+    if not host.ndim and host == 0:  # CuPy clears a scalar's bytes, and so the sign of -0.0.
+        host[...] = 0
+    return _new(host)
 
 
 def empty(shape, dtype=float):
@@ -297,7 +318,7 @@ def ravel_multi_index(multi_index, dims):
 
 erf = ufunc(lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x))
 
-_UFUNCS = """exp expm1 log log1p tanh sin cos sqrt sign maximum minimum isnan
+_UFUNCS = """exp expm1 log log1p tanh sin cos sqrt maximum minimum isnan
 floor ceil rint fmod floor_divide"""
 _FUNCTIONS = from_dlpack, asarray, empty, concatenate, argsort, nonzero, ravel_multi_index
 NAMES = {

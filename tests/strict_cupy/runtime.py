@@ -24,6 +24,8 @@ class CUDARuntimeError(RuntimeError):
 
 
 class Device:
+    compute_capability = "80"
+
     def __init__(self, device):
         self.id = device
 

@@ -177,7 +177,7 @@ REDUCTIONS = [
     *(
         case(
             f"{name} over {axis}",
-            lambda x, name=name, axis=axis, keep=keep: getattr(x, name)(axis, keep),
+            lambda x, name=name, axis=axis, keep=keep: getattr(x, name)(axis=axis, keepdims=keep),
             lambda torch, x, f=reference, axis=axis, keep=keep: f(
                 x, (0, 1, 2) if axis is None else axis, keep
             ),

@@ -60,7 +60,7 @@ def member(name, value):
         return None
     if isinstance(value, staticmethod | classmethod):
         return f"{name}{signature(value.__func__, isinstance(value, classmethod))}  [on the class]"
-    if inspect.isfunction(value):
+    if inspect.isfunction(value := getattr(value, "__wrapped__", value)):
         return name if special else f"{name}{signature(value, bound=True)}"
     if special or type(value).__name__ in ("_Missing", "_Unsettable"):
         return None

@@ -67,8 +67,8 @@ def test_a_type_checker_still_reports_them_with_the_cure():
         ("np.ones(2) * x", tt.DTypeError, "convert one with `.astype(f32)`"),
         ("model.double()(x)", tt.DTypeError, "convert one with `.astype(f64)`"),
         ("np.sqrt(x.trace())", tt.TapeError, "use typedtensor's own op"),
-        ("np.square(w)", tt.TapeError, "NumPy's square would lose this tensor's gradient"),
-        ("np.sum(w)", tt.TapeError, "NumPy's sum would lose this tensor's gradient"),
+        ("np.square(w)", tt.TapeError, "and lose its gradient"),
+        ("np.sum(w)", tt.TapeError, "and lose its gradient"),
     ],
 )
 def test_a_habit_from_pytorch_gets_its_cure(code, error, advice):
@@ -90,16 +90,6 @@ def test_numpy_computes_on_plain_data_and_defers_in_operators():
     for left in (np.float64(2), np.full(2, 2, np.float32)):
         assert (left * x.trace()).sum().backward() is not None
         assert (left < x).tolist() == [False, True] and (left**x).dtype is tt.f32
-
-
-def test_a_step_that_only_rebinds_a_parameter_warns():
-    layer = nn.Linear(2, 2, weight_init=nn.init.Ones())
-    w, grads = layer.weight, layer(tt.ones(2).trace()).sum().backward()
-    with pytest.warns(
-        RuntimeWarning, match="leave the parameter `weight` as it is; write `p.assign"
-    ):
-        w -= 0.5 * grads[w]
-    assert (w.mean().item(), layer.weight.mean().item()) == (0.5, 1)
 
 
 def test_a_parameter_may_still_start_a_sum():

@@ -140,7 +140,7 @@ def test_state_follows_a_cast():
     train(twin, twin_opt, [0, 1] * 3)
     assert_same_state(model, twin)
     grads = loss_of(model, batch(0)).backward()
-    model.half()
+    model.double()
     with pytest.raises(tt.DTypeError, match="before the forward pass"):
         opt.step(grads)
 

@@ -12,6 +12,7 @@ from .._errors import DeviceError
 from .device import CPU, Array, Backend, Device, Result
 
 _OLDEST_CUPY: Final = 14
+_OLDEST_FOR_CUDA_13: Final = 75  # the compute capability of Turing
 _NO_CARD: Final = 100  # cudaErrorNoDevice
 _INSTALL: Final = (
     'install it with `pip install "cupy-cuda13x[ctk]"`, or for a CUDA 12 driver with '
@@ -35,6 +36,8 @@ class Card(Device):
             return function(*args)
 
     def from_host(self, array: np.ndarray[Any, Any]) -> Array:
+        if not array.ndim and array == 0:  # CuPy fills a scalar, and loses the sign of a zero.
+            return self.run(lambda: self.xp.asarray(array.reshape(1)).reshape(()))
         return self.run(self.xp.asarray, array, None, "C")
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
@@ -85,7 +88,19 @@ def find_card(index: int) -> Card:
             f"there is no cuda:{index}: the driver shows {seen}; check `nvidia-smi` and "
             'CUDA_VISIBLE_DEVICES, or use "cpu"'
         )
+    _need_compiler_for(cupy, index)
     return _card(cupy, index)
+
+
+def _need_compiler_for(cupy: Backend, index: int) -> None:
+    """CuPy builds every kernel with NVRTC, which from CUDA 13 on has dropped the older cards."""
+    capability = int(cupy.cuda.Device(index).compute_capability)
+    if capability < _OLDEST_FOR_CUDA_13 and cupy.cuda.nvrtc.getVersion()[0] >= 13:
+        raise DeviceError(
+            f"cuda:{index} is an sm_{capability} card, and CUDA 13 compiles only for "
+            f"sm_{_OLDEST_FOR_CUDA_13} and newer; uninstall cupy-cuda13x, and run "
+            '`pip install "cupy-cuda12x[ctk]"`'
+        )
 
 
 @cache

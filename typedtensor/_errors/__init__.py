@@ -42,7 +42,7 @@ def _variant(key: str, args: tuple[Any, ...]) -> Exception:
 
 
 def brief(kind: type[E], message: str) -> E:
-    """An error of any kind that is shown as ours are, under its own name."""
+    """A built-in error, shown under its own name, that is also a `TypedTensorError`."""
     given: Any = kind
     return cast(E, (given if issubclass(given, Brief) else _made_brief(given))(message))
 
@@ -52,7 +52,8 @@ def _made_brief(kind: type) -> type:
     def reduce(error: Exception) -> tuple[Any, ...]:
         return brief, (kind, *error.args), vars(error)
 
-    return type(kind.__name__, (Brief, kind), {"__module__": kind.__module__, "__reduce__": reduce})
+    members = {"__module__": kind.__module__, "__reduce__": reduce}
+    return type(kind.__name__, (TypedTensorError, kind), members)
 
 
 class ShapeError(TypedTensorError, ValueError):

@@ -53,7 +53,12 @@ KEYWORDS: Final = for_each_name(
 USAGE: Final = {
     "backward": "to weigh a result's elements, multiply it by the weights and `.sum()` it first",
     "full": "write `tt.full(3, 4, value=1.0)`",
-    "norm": "it is Euclidean; write another as `(x.abs() ** p).sum(axis) ** (1 / p)`",
+    "norm": (
+        "it is Euclidean and takes `axis=` and `keepdims=` by name; write another order as "
+        "`(x.abs() ** p).sum(axis) ** (1 / p)`"
+    ),
+    "std": "write `keepdims=True`, or `correction=1` for PyTorch's `unbiased`",
+    "var": "write `keepdims=True`, or `correction=1` for PyTorch's `unbiased`",
     "randint": "write `tt.randint(3, 4, low=0, high=10)`",
     "round": "for two decimals write `(x * 100).round() / 100`",
     "squeeze": "name the axis, so that a batch of one keeps its rank",
@@ -139,7 +144,7 @@ FUNCTIONS: Final = for_each_name(
         "distributions": "draw with `tt.randn` or `tt.categorical`, and write `log_prob` out",
         "meshgrid": "use `a[:, None]` and `b[None]`, which broadcast",
         "cdist": "use `(a[:, None] - b[None]).norm(axis=-1)`",
-        "linalg fft special": f"`x.norm(axis)` is a method; for the rest {_NUMPY}",
+        "linalg fft special": f"`x.norm(axis=)` is a method; for the rest {_NUMPY}",
         "allclose equal": "use `typedtensor.testing.assert_close`, or `(a == b).all()`",
         "is_tensor": "use `isinstance(x, tt.Tensor)`",
         "Size": "a shape is a tuple",

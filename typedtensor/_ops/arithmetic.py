@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Final
 
 from .._devices.device import CPU, Array, Backend
-from .._devices.dtypes import TO_NUMPY
+from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import DTypeError
 from .._shapes import elementwise as rules
+from .._shapes.dtypes import FLOATS, HALVES, INTEGERS
 from .._shapes.spec import Spec
 from . import functions
 from .base import Composite, Op, Value
@@ -78,7 +79,7 @@ class Power(Op):
         # x ** 0 and 0 ** y are flat, where the usual formulas give 0 * inf.
         if which == 0:
             return grad * b * a ** (b - 1).where(b.differs(0))
-        return grad * out * functions.Log()(a.or_one())
+        return grad * out * functions.Log()(Where()(a.equals(0) & (b >= 0), a.like(1), a))
 
 
 class ConstantPower(Composite):
@@ -213,6 +214,12 @@ class Mask(Op):
 
 
 class Cast(Op):
+    """Hardware disagrees on floats that no integer can hold, so this fixes one answer.
+
+    NaN and whatever is out of range give the lowest i32 or i64, and u8 is the low byte of the i32.
+    Half precision is reached through f32. `native/elements.h` does the same.
+    """
+
     dtype: str | None
     widens = False
     reads_inputs = False
@@ -221,6 +228,13 @@ class Cast(Op):
         return rules.astype(x, self.dtype)
 
     def forward(self, xp: Backend, x: Array) -> Array:
+        source = FROM_NUMPY[x.dtype]
+        if source in FLOATS and self.dtype in INTEGERS:
+            x = x.astype(xp.float32) if source in HALVES else x
+            whole, limit = (xp.int64, 2.0**63) if self.dtype == "i64" else (xp.int32, 2.0**31)
+            x = xp.where(xp.abs(x) < limit, x, x.dtype.type(-limit)).astype(whole)
+        elif self.dtype in HALVES:
+            x = x.astype(xp.float32, copy=False)
         return x.astype(TO_NUMPY[self.dtype])
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value | None:

@@ -122,6 +122,10 @@ class Stepwise(Function):
 class Sign(Stepwise):
     name = "sign"
 
+    def forward(self, xp: Backend, x: Array) -> Array:
+        """NaN gives zero, as in PyTorch."""
+        return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+
 
 class Floor(Stepwise):
     name = "floor"

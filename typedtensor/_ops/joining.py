@@ -172,10 +172,13 @@ class Pad(Movement, Composite):
 
     def _sources(self, size: int, before: int, after: int) -> np.ndarray[Any, Any]:
         """The position that each element of a padded axis repeats."""
+        if self.mode == "circular":  # It wraps what is left after cropping.
+            kept = np.arange(max(-before, 0), size + min(after, 0), dtype=np.int64)
+            return np.pad(kept, (max(before, 0), max(after, 0)), mode="wrap")
         wanted = np.arange(-before, size + after, dtype=np.int64)
         if self.mode == "reflect":
             return np.asarray(size - 1 - abs(size - 1 - abs(wanted)))
-        return wanted % size if self.mode == "circular" else np.clip(wanted, 0, size - 1)
+        return np.asarray(np.clip(wanted, 0, size - 1))
 
 
 class Roll(Movement, Composite):

@@ -112,9 +112,10 @@ class TanhGelu(Smooth):
         return x * self._gate(x, x * x)
 
     def slope(self, x: Value) -> Value:
-        square = x * x
-        gate = self._gate(x, square)
-        return gate + gate * (1 - gate) * x * (square * (3 * self._CUBIC) + self._LINEAR)
+        gate = self._gate(x, x * x)
+        # Far out this is zero. It meets one factor of x at a time, since x * x may be inf.
+        bend = gate * (1 - gate) * x
+        return gate + bend * self._LINEAR + bend * x * x * (3 * self._CUBIC)
 
     def _gate(self, x: Value, square: Value) -> Value:
         return Sigmoid()(x * (square * self._CUBIC + self._LINEAR))
@@ -137,10 +138,12 @@ class TanhGelu(Smooth):
         def vjp(wanted: Sequence[int], grad: Array) -> list[Array]:
             grad, slopes = grad.ravel(), xp.empty_like(flat)
             for block in blocks:
-                slope = xp.square(flat[block], out=slopes[block])
+                bend = (1 - gates[block]) * gates[block] * flat[block]
+                slope = xp.multiply(bend, flat[block], out=slopes[block])
+                slope *= flat[block]
                 slope *= 3 * self._CUBIC
-                slope += self._LINEAR
-                slope *= (1 - gates[block]) * gates[block] * flat[block]
+                bend *= self._LINEAR
+                slope += bend
                 slope += gates[block]
                 slope *= grad[block]
             return [slopes.reshape(x.shape)]
@@ -214,8 +217,9 @@ class Limit(Composite):
         return Extremum(self.name)(x, bound)
 
     def backward(self, which: int, grad: Value, out: Value, x: Value, bound: Value) -> Value:
-        beyond = x < bound if self.name == "maximum" else x > bound
-        return grad.where(beyond if which else ~beyond)
+        if self.name == "maximum":
+            return grad.where(x < bound if which else x >= bound)
+        return grad.where(x > bound if which else x <= bound)
 
 
 class Clamp(Composite):

@@ -91,7 +91,11 @@ class Position(Reduction):
         return rules.position(self.name, x, self.axis, self.keepdims)
 
     def forward(self, xp: Backend, x: Array) -> Array:
-        found = getattr(x, self.name)(axis=self.axis if x.ndim else None, keepdims=self.keepdims)
+        along_axis = {"axis": self.axis if x.ndim else None, "keepdims": self.keepdims}
+        found = getattr(x, self.name)(**along_axis)
+        if xp is not np and x.dtype.kind == "f":  # Of several NaN, CuPy may pick a later one.
+            nans = x != x
+            found = xp.where(nans.any(**along_axis), nans.argmax(**along_axis), found)
         return found.astype(xp.int64, copy=False)
 
 

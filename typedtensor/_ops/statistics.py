@@ -8,7 +8,7 @@ from .._shapes import reductions as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
-from .arithmetic import StopGradient
+from .arithmetic import StopGradient, Where
 from .base import Composite, Value
 from .functions import Abs, Exp, Log, Sqrt
 from .joining import Concat
@@ -86,7 +86,8 @@ class Deviation(Variance):
         return rules.statistic("std", x, self.axis, self.keepdims)
 
     def expand(self, x: Value) -> Value:
-        return root(super().expand(x))
+        length = Norm(self.axes(x), self.keepdims)(centred(x, self.axes(x)))
+        return length / math.sqrt(max(self.count(x) - self.correction, 0))
 
 
 class Norm(Reduction, Composite):
@@ -94,7 +95,26 @@ class Norm(Reduction, Composite):
         return rules.statistic("norm", x, self.axis, self.keepdims)
 
     def expand(self, x: Value) -> Value:
-        return root(Square()(x).sum(self.axes(x), self.keepdims))
+        _, length, scale = self._scaled(x)
+        return (length / scale).reshape(*self.result_shape(x))
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
+        scaled, length, _ = self._scaled(x)
+        return self.kept(grad, x).where(length.differs(0)) * (scaled / length.or_one())
+
+    def _scaled(self, x: Value) -> tuple[Value, Value, Value]:
+        """`x` times a scale, the norm of that, and the scale.
+
+        The scale keeps the squares from overflowing or vanishing. It is a power of two, so it
+        rounds nothing, and for ordinary numbers it is 1.
+        """
+        axes = self.axes(x)
+        limit, shift = (2.0**480, 2.0**600) if x.dtype == "f64" else (2.0**42, 2.0**88)
+        peak = _peak(Abs()(StopGradient()(x)), axes)
+        scale = Where()(peak < 1 / limit, x.like(shift), x.like(1))
+        scale = Where()(peak > limit, x.like(1 / shift), scale)
+        scaled = x * scale
+        return scaled, root(Square()(scaled).sum(axes, keepdims=True)), scale
 
 
 def root(squares: Value) -> Value:

@@ -1,5 +1,6 @@
 """Dtype rules. A dtype is its public name here, or `None` when it is unknown."""
 
+import math
 from typing import Final
 
 from .._errors import DTypeError
@@ -14,6 +15,12 @@ INTEGER_RANGES: Final = {
     "i32": range(-(2**31), 2**31),
     "i64": range(-(2**63), 2**63),
     BOOL: range(2),
+}
+# The least magnitude that each rounds to inf.
+OVERFLOWS: Final[dict[str | None, float]] = {
+    "f16": 2.0**16 - 2.0**4,
+    "bf16": 2.0**128 - 2.0**119,
+    "f32": 2.0**128 - 2.0**103,
 }
 
 
@@ -64,3 +71,12 @@ def need_scalar_fit(op: str, dtype: str | None, scalar: object) -> None:
     if isinstance(scalar, int) and scalar not in INTEGER_RANGES[dtype]:
         wider = "f64" if dtype == "i64" else "i64"
         raise DTypeError(f"{op}: {scalar} does not fit {dtype}; convert with `.astype({wider})`")
+
+
+def need_finite_fit(op: str, dtype: str | None, number: float) -> None:
+    """A finite number that is to be stored must not turn into inf."""
+    if OVERFLOWS.get(dtype, math.inf) <= abs(number) < math.inf:
+        raise DTypeError(
+            f"{op}: {number:g} is beyond the range of {dtype}; use a wider dtype or a smaller "
+            "number, or `math.inf` if you mean that"
+        )

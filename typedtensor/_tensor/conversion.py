@@ -6,7 +6,7 @@ import numpy as np
 
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import DTypeError, ShapeError, TypedTensorError
-from .._shapes.dtypes import BOOL, FLOATS, INTEGER_RANGES
+from .._shapes.dtypes import BOOL, FLOATS, INTEGER_RANGES, OVERFLOWS, need_finite_fit
 from . import dlpack
 
 HostArray = np.ndarray[Any, Any]
@@ -25,6 +25,8 @@ def to_array(data: object, dtype: str | None) -> HostArray:
             "convert the data first, as with `numpy.asarray(data, dtype=float)`"
         )
     is_float = found in FLOATS or array.dtype.kind == "f"
+    if is_python and is_float and dtype not in FLOATS:
+        _refuse_huge_integers(data, array)
     if dtype is None:
         dtype = "f32" if is_python and is_float else found
     if dtype is None:
@@ -41,7 +43,20 @@ def to_array(data: object, dtype: str | None) -> HostArray:
                 cure = "; make a mask with `!= 0`" if dtype == BOOL else ""
                 raise DTypeError(f"{extreme} does not fit {dtype}{cure}")
     with np.errstate(all="ignore"):
-        return np.array(array, TO_NUMPY[dtype], order="C")
+        result = np.array(array, TO_NUMPY[dtype], order="C")
+    if dtype in OVERFLOWS and found != dtype and (infinite := np.isinf(result)).any():
+        given = np.abs(array[infinite].astype(np.float64))
+        need_finite_fit("a tensor", dtype, given.min())
+    return result
+
+
+def _refuse_huge_integers(data: object, array: HostArray) -> None:
+    """NumPy turns a list of integers into floats when no one of its integer dtypes holds all."""
+    if array.size and np.abs(array).max() >= 2.0**63:
+        items = np.array(data, dtype=object).ravel()
+        if all(isinstance(item, int) for item in items):
+            huge = max(items, key=abs)
+            raise DTypeError(f"{huge} does not fit i64; pass `dtype=tt.f64` to round it")
 
 
 def _as_array(data: Any) -> tuple[HostArray, bool]:

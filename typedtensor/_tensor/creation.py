@@ -16,7 +16,7 @@ from .._ops.base import Concrete, Value, from_host
 from .._ops.lazy import DrawLike, FillLike
 from .._ops.live import is_live
 from .._shapes import creation as rules
-from .._shapes.dtypes import FLOATS, need_scalar_fit
+from .._shapes.dtypes import FLOATS, need_finite_fit, need_scalar_fit
 from .._shapes.spec import Spec
 from . import dlpack
 from .cell import CONSTANT, CUT, DATA, HISTORY
@@ -72,6 +72,7 @@ def _filled(spec: Spec, number: float, device: Device) -> Any:
     hollow = Value(spec, device)
     if is_live(number):
         return new(hollow.full_like(number), CONSTANT)
+    need_finite_fit("a fill", spec.dtype, number)
     array = device.full(hollow.shape, number, TO_NUMPY[spec.dtype])
     return new(Concrete(spec, array, device), CONSTANT)
 
@@ -182,6 +183,7 @@ def linspace(
 ) -> Any:
     """`steps` evenly spaced numbers from `start` to `stop`, both included, as a constant."""
     spec = rules.linspace(integers("linspace", (steps,))[0], name_of(dtype))
+    _refuse_history([start, stop])
     array = to_array(np.linspace(float(start), float(stop), steps), spec.dtype)
     return new(from_host(array, get_device(device)), CONSTANT)
 

@@ -129,7 +129,7 @@ class World:
     def _average_gradients(self, grads: Gradients, weigh: Callable[[Device], Value]) -> Gradients:
         if self.size == 1:
             return grads
-        values = grads._values()
+        values = grads._rounded()
         if not values:
             raise TapeError(
                 "average gets no parameter's gradient; a rank with an empty batch runs the model "

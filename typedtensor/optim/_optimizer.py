@@ -12,7 +12,7 @@ from .._errors.explaining import explains_attributes
 from .._errors.training_advice import GROUPS, OPTIM_METHODS
 from .._ops.base import Value
 from .._ops.monitoring import MONITORS
-from .._tensor.autodiff.gradients import Gradients
+from .._tensor.autodiff.gradients import Gradients, is_wide_sum
 from .._tensor.cell import DATA, HISTORY
 from .._tensor.core import Core, new
 from .._tensor.staging.recording import RECORDER, Guard, Recorder, Register, live_float, read
@@ -200,7 +200,7 @@ class Optimizer:
                 continue
             if (held := found.get(cell.origin)) is None:
                 unused.append(slot.name)
-            elif held.value.spec != cell.value.spec:
+            elif held.value.spec != cell.value.spec and not is_wide_sum(held.value, cell.value):
                 raise DTypeError(
                     f"`{slot.name}` is {cell.value.dtype} but its gradient is {held.value.dtype}; "
                     "convert the model before the forward pass"

@@ -38,7 +38,7 @@ class Slot:
         self.state: dict[str, Core] = {}
 
     def step(self, method: Method, grad: Value, lr: float) -> None:
-        weights, spec = self.parameter, grad.spec
+        weights, spec = self.parameter, self.parameter._spec
         if half := spec.dtype in HALVES:
             grad = grad.astype("f32")
             weights, spec = self._tensor(MASTER, grad.spec), grad.spec

@@ -19,7 +19,7 @@ _PLAIN: Final[dict[type[Op], str]] = {
     arithmetic.Mask: "choose({1}, {0}, 0)",
     division.IntegerQuotient: "quotient({0}, {1})",
     functions.Relu: "choose({0} <= 0, 0, {0})",
-    functions.Sign: "choose({0} == {0}, ({0} > 0) - ({0} < 0), {0})",
+    functions.Sign: "({0} > 0) - ({0} < 0)",
 }
 
 _FUNCTIONS: Final[dict[type[Op], tuple[str, str]]] = {  # for f32 and for f64

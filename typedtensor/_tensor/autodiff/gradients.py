@@ -56,6 +56,7 @@ class Gradients:
     __array_ufunc__ = None
 
     # Cells, like a tensor's, so that a compiled function can read gradients made outside it.
+    # For a half-precision parameter, a cell may hold f32.
     _parameters: dict[Leaf, Cell]
     _deferred: list[tuple[float, Deferred]]  # a weighted sum
 
@@ -73,14 +74,18 @@ class Gradients:
     def _values(self) -> dict[Leaf, Value]:
         return {leaf: read(cell) for leaf, cell in self._parameters.items()}
 
+    def _rounded(self) -> dict[Leaf, Value]:
+        """The parameters' gradients in their own dtypes, however they were added up."""
+        return {leaf: _narrow(value, leaf) for leaf, value in self._values().items()}
+
     def _find(self, leaf: Leaf | None) -> Value | None:
         if leaf is None or leaf.is_parameter:
             return read(self._parameters[leaf]) if leaf in self._parameters else None
         total = None
         for weight, later in self._deferred:
             if leaf in later.leaves and (share := later.resolve().get(leaf)) is not None:
-                share = share if not is_live(weight) and weight == 1 else _scaled(share, weight)
-                total = share if total is None else total + share
+                share = share if not is_live(weight) and weight == 1 else _wide(share) * weight
+                total = share if total is None else _wide(total) + _wide(share)
         return total
 
     def _traced(self) -> Totals:
@@ -96,7 +101,7 @@ class Gradients:
         value = self._find(cell.own_leaf)
         if value is None:
             raise TapeError(_why_absent(cell))
-        return wrap(Cell(fresh(value), CUT, cell.own_leaf))
+        return wrap(Cell(fresh(_narrow(value, cell.own_leaf)), CUT, cell.own_leaf))
 
     def __contains__(self, tensor: object) -> bool:
         return isinstance(tensor, Core) and self._find(tensor._cell.own_leaf) is not None
@@ -124,7 +129,7 @@ class Gradients:
         require("clip_norm needs a limit above zero", lambda limit: limit > 0, limit)
         norm = self._norm()
         factor = Extremum("minimum")(norm.like(limit) / norm, norm.like(1))
-        scaled = {leaf: _scaled(x, as_float(factor)) for leaf, x in self._values().items()}
+        scaled = {leaf: _wide(x) * as_float(factor) for leaf, x in self._values().items()}
         return self._of(scaled, self._deferred)
 
     def __add__(self, other: Gradients) -> Gradients:
@@ -132,7 +137,7 @@ class Gradients:
             return NotImplemented
         totals = self._values()
         for leaf, value in other._values().items():
-            totals[leaf] = totals[leaf] + value if leaf in totals else value
+            totals[leaf] = _wide(totals[leaf]) + _wide(value) if leaf in totals else value
         return self._of(totals, self._deferred + other._deferred)
 
     def __radd__(self, other: int) -> Gradients:
@@ -142,7 +147,7 @@ class Gradients:
     def __mul__(self, factor: float) -> Gradients:
         if not isinstance(factor, numbers.Real) and not is_live(factor):
             return NotImplemented
-        scaled = {leaf: _scaled(value, factor) for leaf, value in self._values().items()}
+        scaled = {leaf: _wide(value) * factor for leaf, value in self._values().items()}
         return self._of(scaled, [(weight * factor, later) for weight, later in self._deferred])
 
     __rmul__ = __mul__
@@ -172,10 +177,22 @@ class Gradients:
         return f"<Gradients of {len(self._parameters)} parameters>"
 
 
-def _scaled(value: Value, factor: float) -> Value:
-    """In half precision the factor itself, such as a loss scale, might not fit."""
-    wide = value.astype("f32") if value.dtype in HALVES else value
-    return (wide * factor).astype(value.dtype)
+def _wide(value: Value) -> Value:
+    """Sums and multiples stay in f32: a bf16 total stops growing at 256 times its terms, and a
+    loss scale might not fit in f16."""
+    return value.astype("f32") if value.dtype in HALVES else value
+
+
+def is_wide_sum(gradient: Value, parameter: Value) -> bool:
+    """Whether the gradient differs from its parameter only in having been added up in f32."""
+    widened = gradient.dtype == "f32" and parameter.dtype in HALVES
+    return widened and gradient.shape == parameter.shape
+
+
+def _narrow(value: Value, leaf: Leaf | None) -> Value:
+    """A gradient in the dtype of its half-precision leaf."""
+    cell = leaf.cell() if leaf else None
+    return value.astype(cell.value.dtype) if cell and cell.value.dtype in HALVES else value
 
 
 def _why_absent(cell: Cell) -> str:

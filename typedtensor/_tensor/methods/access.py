@@ -23,16 +23,18 @@ from .. import dlpack
 from ..autodiff.history import Leaf, Step
 from ..cell import HISTORY, Cell, unreadable
 from ..conversion import HostArray
-from ..core import Core, apply, need_operand, wrap
+from ..core import Core, apply, wrap
 from ..distributions import Distribution
-from ..spellings import explain_data, methods_explain_keywords
+from ..spellings import explain_data, explains_keywords, methods_explain_keywords
 from ..staging.recording import RECORDER, live, read, write
+from .numbers import need_fill
+from .updating import overwrites
 
-_DELEGATING: Final = "all amax amin any max mean min prod std sum var".split()  # noqa: SIM905
+_ON_ARRAYS: Final = frozenset(
+    """all amax amin any max mean min prod std sum var
+    argmax argmin around choose clip nonzero round searchsorted take""".split()  # noqa: SIM905
+)
 """NumPy's functions that would call the method of their name, with arguments that it lacks."""
-
-_REWRAPPING: Final = "argmax argmin around choose clip nonzero round searchsorted take".split()  # noqa: SIM905
-"""Those whose scalar or tuple would become an array on its way through `__array_wrap__`."""
 
 
 @explains_attributes("a tensor", ATTRIBUTES)
@@ -96,6 +98,7 @@ class Access(Core):
         view.flags.writeable = False
         return view
 
+    @overwrites
     def mut_data(self) -> HostArray:
         """A writable view. Writing is not recorded, and leaves recorded ops their old values.
 
@@ -122,12 +125,13 @@ class Access(Core):
         rules.need_one_element(action, self._spec)
         return array.item()
 
+    @overwrites
     def assign(self, value: Any) -> None:
         """Overwrite the elements with a tensor of the same shape and dtype, or with one number.
 
         The tensor keeps its identity, and nothing is recorded.
         """
-        source = need_operand("assign", value, self)
+        source = need_fill("assign", value, self)
         if isinstance(source, Core):
             rules.assign(self._spec, source._spec)
             source = read(source._cell)
@@ -135,6 +139,8 @@ class Access(Core):
             raise mixed_devices("assign", self._cell.value.device, source.device)
         self._overwrite(source.broadcast_to(*self._cell.value.shape))
 
+    @overwrites
+    @explains_keywords
     def randomize(self, dist: Distribution, rng: np.random.Generator | None = None) -> None:
         """Overwrite the elements with draws from `dist`."""
         if not isinstance(dist, Distribution):
@@ -184,6 +190,11 @@ class Access(Core):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         self._need_no_tape("NumPy")
+        if self._cell.role == HISTORY:  # NumPy's result could pass for a term of a loss.
+            raise TapeError(
+                "NumPy would take this tensor's elements and lose its gradient; use typedtensor's "
+                "own op, or `.detach()` or `.numpy()` if you mean to drop the gradient"
+            )
         if self._cell.value.device is not CPU:
             raise DeviceError(
                 f"NumPy would copy this tensor from {self.device} to the host; "
@@ -191,24 +202,8 @@ class Access(Core):
             )
         return np.array(self.data(), dtype, copy=copy)
 
-    def _need_no_history(self, function: str) -> None:
-        """A number from NumPy could pass for a term of a loss, such as a penalty on weights."""
-        if self._cell.role == HISTORY:
-            raise TapeError(
-                f"NumPy's {function} would lose this tensor's gradient; use "
-                "typedtensor's own op, or `.detach()` if you mean to drop the gradient"
-            )
-
-    def __array_wrap__(self, array: HostArray, context: Any = None, scalar: bool = False) -> Any:
-        if context is not None:
-            self._need_no_history(context[0].__name__)
-        return array[()] if scalar else array
-
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        name = function.__name__
-        if (name in _DELEGATING or name in _REWRAPPING) and args and args[0] is self:
-            if name in _DELEGATING:
-                self._need_no_history(name)
+        if function.__name__ in _ON_ARRAYS and args and args[0] is self:
             args = np.asarray(self), *args[1:]
         return getattr(function, "__wrapped__", function)(*args, **kwargs)
 

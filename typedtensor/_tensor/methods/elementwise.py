@@ -17,10 +17,12 @@ from ..._ops.live import LiveFloat, is_live
 from ..._ops.noise import Dropout
 from ..._shapes import elementwise as rules
 from ..._shapes.spec import Spec
+from ..autodiff.untrained import untrained
 from ..cell import CONSTANT
 from ..core import Core, apply, need_operand, need_tensor, new
 from ..spellings import explains_keywords, methods_explain_keywords
 from ..staging.recording import FLOAT, live, require
+from .numbers import in_single_precision, is_half_with_number, need_fill
 
 
 @methods_explain_keywords
@@ -102,7 +104,7 @@ class Elementwise(Core):
         return self.abs()
 
     def sign(self) -> Self:
-        """-1, 0 or 1."""
+        """-1, 0 or 1. NaN gives 0."""
         return self._map(functions.Sign())
 
     def floor(self) -> Self:
@@ -169,6 +171,9 @@ class Elementwise(Core):
     def leaky_relu(self, negative_slope: float = 0.01) -> Self:
         """`x` where it is positive, and `negative_slope * x` elsewhere."""
         rules.floating("leaky_relu", self._spec)
+        if is_half_with_number(self, negative_slope):
+            result: Self = in_single_precision(self, lambda x: x.leaky_relu(negative_slope))
+            return result
         return self._map(pointwise.LeakyRelu(), need_operand("leaky_relu", negative_slope, self))
 
     def clamp(self, min: Any = None, max: Any = None) -> Self:
@@ -191,7 +196,7 @@ class Elementwise(Core):
     def nans_to(self, value: float) -> Self:
         """`value` in place of each NaN. Infinities stay."""
         rules.floating("nans_to", self._spec)
-        return self._map(pointwise.NansTo(), need_operand("nans_to", value, self))
+        return self._map(pointwise.NansTo(), need_fill("nans_to", value, self))
 
     def value_mask(self, mask: Core, value: float) -> Self:
         """`value` wherever `mask`, of this shape and dtype, equals `value`."""
@@ -200,18 +205,20 @@ class Elementwise(Core):
 
     def masked_fill(self, mask: Core, value: Any) -> Any:
         """`value` wherever the boolean `mask`, broadcast to this shape, is true."""
-        fill = need_operand("masked_fill", value, self)
+        fill = need_fill("masked_fill", value, self)
         return self._map(pointwise.MaskedFill(), need_tensor("masked_fill", mask), fill)
 
     def dropout(self, p: float = 0.5, rng: np.random.Generator | None = None) -> Self:
         """With a tape, zero each element with probability `p` and scale the rest by `1 / (1 - p)`.
 
-        Without a tape it is the tensor itself, and draws nothing.
+        Without a tape it changes nothing, and draws nothing.
         """
         need_probability("dropout", p)
         rules.floating("dropout", self._spec)
         source = stream(rng)
-        return self._dropped(p, source) if self._owns_tape else self
+        if self._owns_tape:
+            return self._dropped(p, source)
+        return untrained(self, "dropout") if is_live(p) or p else self
 
     def _dropped(self, p: float, rng: np.random.Generator) -> Self:
         rate = Value(FLOAT, self._cell.value.device).like(p)
@@ -250,8 +257,9 @@ def where(condition: Core, a: Any, b: Any) -> Any:
         plain = [x.item() if isinstance(x, np.generic) else x for x in (a, b)]
         kinds = [0.0 if is_live(x) else x for x in plain]
         model = new(scalar(0, rules.scalar_dtype(*kinds), device), CONSTANT)
-        return apply(Where(), condition, *(need_operand("where", x, model) for x in (a, b)))
-    return apply(Where(), condition, *_pair("where", a, b))
+        return apply(Where(), condition, *(need_fill("where", x, model) for x in (a, b)))
+    beside = a if isinstance(a, Core) else b
+    return apply(Where(), condition, need_fill("where", a, beside), need_fill("where", b, beside))
 
 
 def _pair(op: str, a: object, b: object) -> tuple[Core | Value, Core | Value]:

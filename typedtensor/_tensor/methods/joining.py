@@ -12,8 +12,9 @@ from ..._shapes import joining as rules
 from ..._shapes.axes import Axes
 from ..._shapes.indexing import WHOLE, Span
 from ..._shapes.spec import Spec
-from ..core import Core, apply, axes_of, integers, need_operand, need_tensor
+from ..core import Core, apply, axes_of, integers, need_tensor
 from ..spellings import explains_keywords, methods_explain_keywords
+from .numbers import need_fill
 
 
 @methods_explain_keywords
@@ -116,7 +117,7 @@ class Joining(Core):
             return apply(ops.Pad(pairs, mode), self)
         if mode != "constant":
             raise ConfigError(f'pad takes a value only with mode="constant", not {mode!r}')
-        return apply(ops.Pad(pairs), self, need_operand("pad", value, self))
+        return apply(ops.Pad(pairs), self, need_fill("pad", value, self))
 
     def roll(self, shift: int | tuple[int, ...], axis: Axes = None) -> Self:
         """Elements moved `shift` places on, around the end. Without an axis, in flat order."""

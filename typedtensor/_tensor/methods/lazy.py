@@ -20,6 +20,7 @@ from ..conversion import HostArray
 from ..core import apply, integers, wrap
 from ..staging.graphs import Feed, Feeds, Graph, GraphScope, feed
 from .access import Access
+from .updating import overwrites
 
 
 class Lazy(Access):
@@ -121,6 +122,7 @@ class Lazy(Access):
             return cell and wrap(cell)
         return None
 
+    @overwrites
     def mut_data(self) -> HostArray:
         """A writable view. Writing is not recorded, and leaves recorded ops their old values."""
         storage = self._storage()

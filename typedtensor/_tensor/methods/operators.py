@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 from ..._errors import DTypeError
@@ -10,8 +9,9 @@ from ..._ops import arithmetic as ops
 from ..._ops.base import Op
 from ..._ops.division import FloorDivide, Remainder
 from ..._ops.products import Product
-from ..cell import CUT
 from ..core import Core, apply, operand
+from .numbers import in_single_precision, is_half_with_number
+from .updating import augmented
 
 
 class Operators(Core):
@@ -19,6 +19,9 @@ class Operators(Core):
     __array_priority__ = 1e6  # A NumPy value on the left defers to these methods.
 
     def _binary(self, name: str, op: Op, other: object, reflected: bool = False) -> Any:
+        # A comparison rounds the number, so that a tensor made from 0.1 equals 0.1.
+        if not isinstance(other, Core) and name != "compare" and is_half_with_number(self, other):
+            return in_single_precision(self, lambda x: x._binary(name, op, other, reflected))
         theirs = operand(name, other, self)
         if theirs is None:
             if isinstance(other, list):  # Python would compare identities, or repeat the list.
@@ -39,21 +42,10 @@ class Operators(Core):
         return self._binary("subtract", ops.Subtract(), other, reflected=True)
 
     if not TYPE_CHECKING:
-
-        def __isub__(self, other: object) -> Any:
-            """`p -= lr * grads[p]` only rebinds `p`, so the model does not learn."""
-            cell = self._cell
-            is_step = isinstance(other, Core) and other._cell.role == CUT and not self._owns_tape
-            if is_step and other._cell.origin is cell.origin and cell.is_parameter:
-                warnings.warn(
-                    f"`-=` and `+=` make a new tensor, and leave {cell.origin} as it is; "
-                    "write `p.assign(p - step)`, or use an optimizer",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-            return NotImplemented
-
-        __iadd__ = __isub__
+        __iadd__, __isub__, __imul__ = augmented("+"), augmented("-"), augmented("*")
+        __itruediv__, __ifloordiv__, __imod__ = augmented("/"), augmented("//"), augmented("%")
+        __ipow__, __imatmul__ = augmented("**"), augmented("@")
+        __iand__, __ior__, __ixor__ = augmented("&"), augmented("|"), augmented("^")
 
     def __mul__(self, other: Any) -> Any:
         return self._binary("multiply", ops.Multiply(), other)

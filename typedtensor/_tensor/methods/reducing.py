@@ -44,16 +44,16 @@ class Reducing(Core):
         """The smallest element. NaN passes through, and ties share the gradient evenly."""
         return apply(reductions.Extreme(*_over("min", axis, keepdims), "min"), self)
 
-    def var(self, axis: Axes = None, keepdims: bool = False, *, correction: int = 0) -> Any:
+    def var(self, axis: Axes = None, *, keepdims: bool = False, correction: int = 0) -> Any:
         """The variance, dividing by `n - correction`. PyTorch's default is `correction=1`."""
         return apply(statistics.Variance(*_over("var", axis, keepdims), correction), self)
 
-    def std(self, axis: Axes = None, keepdims: bool = False, *, correction: int = 0) -> Any:
+    def std(self, axis: Axes = None, *, keepdims: bool = False, correction: int = 0) -> Any:
         """The square root of `var`. Its gradient is zero where the elements are all equal."""
         return apply(statistics.Deviation(*_over("std", axis, keepdims), correction), self)
 
-    def norm(self, axis: Axes = None, keepdims: bool = False) -> Any:
-        """The Euclidean norm. Its gradient at zero is zero."""
+    def norm(self, *, axis: Axes = None, keepdims: bool = False) -> Any:
+        """The Euclidean norm. Its gradient at zero is zero. PyTorch takes the order by position."""
         return apply(statistics.Norm(*_over("norm", axis, keepdims)), self)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Any:

@@ -9,7 +9,7 @@ from ..._errors import GraphError, TapeError
 from ..._graph.node import Live, Node, Scope
 from ..._ops.base import Concrete, Op, Value
 from ..autodiff.backward import walk
-from ..autodiff.history import History, Leaf, Record, Step
+from ..autodiff.history import History, Record, Step
 from ..cell import CONSTANT, CUT, DATA, Cell
 
 
@@ -22,8 +22,6 @@ class Capturing(Scope):
         self.variables: dict[Node, Cell] = {}
         """The cell that holds each variable's elements."""
         self.replayed: dict[History, Node] = {}
-        self.cuts: dict[Node, Leaf | None] = {}
-        """Constants that were computed from a leaf, in a way that the graph cannot see."""
         self.cells: WeakValueDictionary[Node, Cell] = WeakValueDictionary()
         """The lazy tensors that have been operands, so that a query can hand back the same."""
         self._shadows: WeakKeyDictionary[Cell, tuple[Value, Node]] = WeakKeyDictionary()
@@ -31,11 +29,14 @@ class Capturing(Scope):
     def shadow(
         self, result: Cell, op: Op, operands: Sequence[Cell | Value], values: Sequence[Value]
     ) -> None:
-        """Note an eager op on parameters and buffers alone, such as `weight > 0`, so that the
-        graph can follow them if it comes to use the result."""
+        """Note an eager op on a parameter or a buffer, such as `weight > 0` or `layer(data)`, so
+        that the graph can follow them if it comes to use the result."""
         cells = [x for x in operands if isinstance(x, Cell)]
-        if op.pure and not result.value.level and cells and all(map(self._follows, cells)):
-            inputs = [self.capture(x) if isinstance(x, Cell) else x for x in operands]
+        if op.pure and not result.value.level and any(map(self._follows, cells)):
+            try:
+                inputs = [self.capture(x) if isinstance(x, Cell) else x for x in operands]
+            except TapeError:
+                return  # The result is refused in its turn, if the graph comes to use it.
             self._shadows[result] = result.value, self.lift(op(*inputs))
 
     def _follows(self, cell: Cell) -> bool:
@@ -58,9 +59,12 @@ class Capturing(Scope):
             return self.watch(cell)
         if isinstance(cell.origin, Step) and (replayed := self._replay(cell.origin)) is not None:
             return replayed
-        node = self.lift(cell.read())
-        self.cuts[node] = cell.origin.source if cell.origin else None
-        return node
+        source = cell.origin.source if cell.origin else "a parameter"
+        raise TapeError(
+            f"this tensor depends on {source} but was computed where the graph could not see it, "
+            "so it would neither follow a change nor pass a gradient on; compute it inside the "
+            "graph's `with` block, or `.detach()` it to use it as it is now"
+        )
 
     def watch(self, cell: Cell, name: str | None = None) -> Node:
         """The node that reads `cell` at each run."""
@@ -101,10 +105,8 @@ class Capturing(Scope):
         for value, parent in zip(record.inputs, record.parents, strict=True):
             if parent in self.replayed:
                 inputs.append(self.replayed[parent])
-            elif not isinstance(value, Concrete):
+            elif isinstance(parent, Step) or not isinstance(value, Concrete):
                 return None  # The tape kept no elements, and the tensor that had them is gone.
             else:
                 inputs.append(self.lift(value))
-                if isinstance(parent, Step):
-                    self.cuts[self.lift(inputs[-1])] = parent.source
         return self.lift(record.op(*inputs))

@@ -24,7 +24,7 @@ from ..._shapes.spec import Spec
 from .. import creation
 from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from ..conversion import to_array
-from ..core import OBSERVERS, Core, cut_error, integers, need_operand, need_tensor, wrap
+from ..core import OBSERVERS, Core, integers, need_operand, need_tensor, wrap
 from .capture import Capturing
 from .recording import RECORDER
 
@@ -157,16 +157,12 @@ class Graph:
 
     def _need_whole_gradients(self, ys: list[Node], xs: list[Core], targets: list[Node]) -> None:
         reached = derivatives.differentiable_ancestors(ys)
-        lost = [leaf for node, leaf in self._scope.cuts.items() if node in reached]
         for at, (x, target) in enumerate(zip(xs, targets, strict=True)):
-            eager = self._scope.variables.get(target, x._cell)
             if not isinstance(x._cell.value, Node) and x._cell.role != HISTORY:
                 raise TapeError(
                     f"grad: xs[{at}] is not lazy, a trainable parameter or traced, so the graph "
                     "cannot see all its uses; make it with `g.variable` or `g.placeholder`"
                 )
-            if lost and eager.role == HISTORY and not isinstance(eager.value, Node):
-                raise cut_error(lost[0])
             if target not in reached:
                 raise GraphError(
                     f"grad: the outputs do not depend on xs[{at}], of shape {target.spec}, "

@@ -132,6 +132,7 @@ INLINE f16 to_f16(f32 x) {
     return (f16)(sign | (size >= 143u << 23 ? large : size < 113u << 23 ? small : normal));
 }
 
-/* Out of range, these give the lowest integer, where a plain cast would be undefined. */
+/* Out of range, a plain cast is undefined and differs between processors. These give the lowest
+ * integer everywhere, as the op `Cast` defines. */
 INLINE i32 to_i32(f64 x) { return (i32)(__builtin_fabs(x) < 0x1p31 ? x : -0x1p31); }
 INLINE i64 to_i64(f64 x) { return (i64)(__builtin_fabs(x) < 0x1p63 ? x : -0x1p63); }

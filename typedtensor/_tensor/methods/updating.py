@@ -1,0 +1,105 @@
+"""Refusing a statement that looks like an update, and would change nothing that its author sees."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import Any, TypeVar, cast
+from weakref import ref
+
+from ..._errors import TapeError, brief
+from ..._ops.layout import Movement
+from ..autodiff.history import Leaf, Step
+from ..cell import HISTORY, Cell
+from ..core import Core, wrap
+from ..liveness import unread_target
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def augmented(symbol: str) -> Callable[[Core, object], Any]:
+    """The method for `-=` and its kin. It checks, and leaves the work to the plain operator."""
+
+    def method(self: Core, other: object) -> Any:
+        if self._cell.is_parameter and not _is_activation(other, self._cell):
+            raise TapeError(
+                f"`{symbol}=` makes a new tensor, and would leave {self._cell.origin} as it is; to "
+                f"change it write `p.assign(p {symbol} value)`, and to compute with it write "
+                f"`h = h {symbol} value`"
+            )
+        caller = sys._getframe(1)
+        if name := unread_target(caller.f_code, caller.f_lasti):
+            raise brief(
+                TypeError,
+                f"`{name} {symbol}= ...` gives `{name}` a new tensor, which nothing reads; to "
+                f"change the tensor itself write `{name}.assign({name} {symbol} value)`",
+            )
+        return NotImplemented
+
+    return method
+
+
+def _is_activation(other: object, parameter: Cell) -> bool:
+    """Whether a model computed it, as in `h = self.bias; h += self.layer(x)`. A step is a number,
+    plain data, or comes from the parameter's own gradient."""
+    if not isinstance(other, Core):
+        return False
+    origin = other._cell.origin
+    return other._owns_tape or (origin is not None and origin.source is not parameter.origin)
+
+
+def overwrites(method: F) -> F:
+    """Mark a method that writes to its tensor, so that a write to a copy is refused."""
+    return cast(F, update_wrapper(_Overwriting(method), method))
+
+
+class _Overwriting:
+    """A plain method cannot tell whether anyone else holds its tensor, since its caller does."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, tensor: Core | None, owner: type | None = None) -> Callable[..., Any]:
+        return self._method if tensor is None else _BoundWrite(self._method, tensor)
+
+    def __call__(self, tensor: Core, /, *args: Any, **kwargs: Any) -> Any:
+        return self._method(tensor, *args, **kwargs)
+
+
+class _BoundWrite:
+    def __init__(self, method: Callable[..., Any], tensor: Core) -> None:
+        self._method, self._cell, self._owns_tape = method, tensor._cell, tensor._owns_tape
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = self._method.__name__
+        if parameter := _parameter_behind(self._cell):
+            raise _write_to_copy(name, f"a part or a view of {parameter}, which is a copy here")
+        result = self._method(wrap(self._cell, self._owns_tape), *args, **kwargs)
+        # Let go of the cell for a moment. It survives only if someone else holds it.
+        held = ref(self._cell)
+        del self._cell
+        if (cell := held()) is None:
+            raise _write_to_copy(name, "a new tensor that nothing keeps, such as `x[0]` or `x.T`")
+        self._cell = cell
+        return result
+
+
+def _parameter_behind(cell: Cell) -> Leaf | None:
+    """The parameter whose elements the cell only rearranges: in PyTorch, it would be a view."""
+    history = cell.origin if cell.role == HISTORY and isinstance(cell.origin, Step) else None
+    source: Leaf | Step | None = history
+    while isinstance(source, Step):
+        record = source.record
+        if record is None or not isinstance(record.op, Movement) or len(record.parents) > 1:
+            return None
+        source = record.parents[0]
+    return source if source is not None and source.is_parameter else None
+
+
+def _write_to_copy(method: str, what: str) -> TypeError:
+    return brief(
+        TypeError,
+        f"`{method}` would write to {what}; tensors never alias, so write to the whole tensor, as "
+        "in `x.assign(x.with_slice(value, start=i))` or `x.mut_data()[i] = value`",
+    )
