@@ -98,7 +98,8 @@ class TestMarker:
     def test_inputs_do_not_share_a_gradient_buffer(self):
         x, y = tt.tensor(1.0).trace(), tt.tensor(1.0).trace()
         grads = ((x + y) + 5 * x).backward()
-        grads[y].mut_data()[...] = 9
+        mine = grads[y]
+        mine.mut_data()[...] = 9
         assert (grads[x].item(), grads[y].item()) == (6, 1)
 
     def test_there_is_no_global_tape(self, w, data):
