@@ -82,9 +82,9 @@ def test_every_tensor_that_was_cut_off_is_named(tmp_path):
 
 
 def test_a_later_format_version_is_refused(path):
-    content = path.read_bytes().replace(b'version":"1', b'version":"7')
-    path.write_bytes(content.replace(b"version=1", b"version=7"))
-    assert "format version 7, and this typedtensor reads up to 1; upgrade" in complaint(path)
+    content = path.read_bytes().replace(b'version":"2', b'version":"7')
+    path.write_bytes(content.replace(b"version=2", b"version=7"))
+    assert "format version 7, and this typedtensor reads up to 2; upgrade" in complaint(path)
 
 
 def test_the_limit(path):

@@ -1,6 +1,7 @@
-"""Version 1 of the format is promised for ever. Add fixtures for new versions; change none.
+"""Each version of the format is promised for ever. Add fixtures for new versions; change none.
 
-Each fixture is `model_and_optimizer()` after one `step`, saved with `EXTRA`.
+`version1.*` is `model_and_optimizer()` after one `step`, and `version2.*` is `Run()` after one.
+Both were saved with `EXTRA` after `tt.seed(1)`.
 """
 
 import json
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors
+from support.closeness import assert_same_state
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -75,10 +77,47 @@ def layout(path):
     return version, json.loads(state), {name: (x.dtype, x.shape) for name, x in arrays.items()}
 
 
-@pytest.mark.parametrize("name", ["version1.safetensors", "version1.npz"])
-def test_what_is_written_today_is_version_1(tmp_path, name):
-    model, opt = model_and_optimizer()
-    step(model, opt)
+class Run:
+    """It has one of each thing that version 2 added."""
+
+    def __init__(self, seed=0):
+        rng = np.random.default_rng(seed)
+        self.model, self.average, self.critic = Model(), Model(), nn.Linear(1, 1, rng=rng)
+        self.critic.features, self.critic.rngs = tt.randn(2, rng=rng), [rng]
+        self.models = {"model": self.model, "average": self.average, "critic": self.critic}
+        self.optimizers = {"model": optim.AdamW(self.model), "critic": optim.SGD(self.critic)}
+
+    def start(self):
+        opt = self.optimizers["model"]
+        opt.lr, opt.weight_decay = optim.cosine(0.1, 10), 0.3
+        opt.lr *= 0.5
+        opt.group(lambda name, p: p.ndim == 1, lr_scale=2.0)
+        self.step()
+        return self
+
+    def step(self):
+        step(self.model, self.optimizers["model"])
+        self.optimizers["critic"].step(self.critic(tt.ones(1).trace()).sum().backward())
+        optim.ema_update(self.average, self.model, decay=0.99)
+
+
+@pytest.mark.parametrize("name", ["version2.safetensors", "version2.npz"])
+def test_version_2_loads_and_training_goes_on(name):
+    unbroken, resumed = Run().start(), Run(seed=5)
+    resumed.optimizers["model"].lr = optim.cosine(0.1, 10)
+    report = tt.load(FIXTURES / name, resumed.models, resumed.optimizers)
+    assert report == nn.LoadReport([], [], EXTRA)
+    assert resumed.critic.features.tolist() == unbroken.critic.features.tolist()
+    assert resumed.critic.rngs[0].random() == unbroken.critic.rngs[0].random()
+    for _ in range(5):
+        unbroken.step(), resumed.step()
+    for key, model in unbroken.models.items():
+        assert_same_state(resumed.models[key], model)
+
+
+@pytest.mark.parametrize("name", ["version2.safetensors", "version2.npz"])
+def test_what_is_written_today_is_version_2(tmp_path, name):
+    run = Run().start()
     tt.seed(1)
-    tt.save(tmp_path / name, model, opt, EXTRA)
+    tt.save(tmp_path / name, run.models, run.optimizers, EXTRA)
     assert layout(tmp_path / name) == layout(FIXTURES / name)

@@ -22,7 +22,7 @@ def test_a_checkpoint_is_listed(path, capsys):
     assert main(["inspect", str(path)]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert lines[:3] == [
-        f"{path}: {path.suffix[1:]}, typedtensor format 1",
+        f"{path}: {path.suffix[1:]}, typedtensor format 2",
         "weight bf16 [4, 300]",
         "bias bf16 [4]",
     ]

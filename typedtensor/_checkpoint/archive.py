@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,13 +12,15 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._devices.dtypes import FROM_NUMPY
+from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import CheckpointError, ConfigError
+from .._shapes.dtypes import FLOATS
+from .._state.loading import overflows, printable
 from .._tensor.conversion import HostArray
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-VERSION: Final = 1
+VERSION: Final = 2
 """The format that is written. Every version up to it must stay readable: see the fixtures."""
 
 MAX_BYTES: Final = 16 * 2**30
@@ -52,7 +54,8 @@ class Entry(NamedTuple):
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    fetch: Callable[[], HostArray]
+    fetch: Callable[[np.dtype[Any]], HostArray]
+    """Reads it as a dtype."""
 
     @property
     def held_as(self) -> np.dtype[Any]:
@@ -64,11 +67,12 @@ class Entry(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.held_as.itemsize
 
-    def read(self) -> HostArray:
-        array = self.fetch()
+    def read(self, floats_as: str | None = None) -> HostArray:
+        converts = floats_as in FLOATS and FROM_NUMPY[self.held_as] in FLOATS
+        array = self.fetch(TO_NUMPY[floats_as] if converts else self.held_as)
         if array.dtype == np.bool_:  # A file may hold any byte; kernels count on 0 or 1.
             array = array.view(np.uint8) != 0
-        return np.asarray(array, self.held_as, order="C")
+        return np.asarray(array, order="C")
 
 
 @dataclass
@@ -93,12 +97,16 @@ class Archive:
 
     def read(self, names: Iterable[str], max_bytes: int) -> dict[str, HostArray]:
         """The named arrays, but for those that are in `faults` afterwards."""
-        wanted = {name: self.entries[name] for name in names if name in self.entries}
+        return self.read_as(dict.fromkeys(names), max_bytes)
+
+    def read_as(self, dtypes: Mapping[str, str | None], max_bytes: int) -> dict[str, HostArray]:
+        """`read`, with floats converted on the way, so that the file's own dtype is never held."""
+        wanted = {name: entry for name, entry in self.entries.items() if name in dtypes}
         need_within(self.path, sum(entry.nbytes for entry in wanted.values()), max_bytes)
         arrays = {}
         for name, entry in wanted.items():
             try:
-                arrays[name] = entry.read()
+                arrays[name] = entry.read(dtypes[name])
             except Unreadable as fault:
                 self.faults[name] = str(fault)
         return arrays
@@ -112,7 +120,7 @@ def lacking(dtype: object) -> str:
 
 
 def refusal(path: FilePath, problems: Sequence[str], action: str = "load") -> CheckpointError:
-    head = f"cannot {action} {os.fspath(path)}"
+    head, problems = f"cannot {action} {os.fspath(path)}", list(map(printable, problems))
     if len(problems) == 1:
         return CheckpointError(f"{head}: {problems[0]}")
     return CheckpointError("\n  ".join([f"{head}: {len(problems)} problems", *problems]))
@@ -155,20 +163,29 @@ def reporting(path: Path) -> Iterator[None]:
         raise refusal(path, [error.strerror or str(error)]) from error
 
 
-def fill(read: Callable[[int], bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> HostArray:
-    """An array made of the rest of a stream, which must be just long enough."""
+def fill(
+    read: Callable[[int], bytes],
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    held_as: np.dtype[Any] | None = None,
+) -> HostArray:
+    """An array made of the rest of a buffered stream, which must be just long enough."""
     try:
-        array = np.empty(shape, dtype)
+        array = np.empty(shape, dtype if held_as is None else held_as)
     except ValueError as error:  # Too many axes, or huge ones beside an empty one.
         raise Unreadable(f"has an impossible shape ({error})") from None
-    target, at = memoryview(raw_bytes(array)), 0
-    while chunk := read(min(_CHUNK, len(target) - at + 1)):
-        if at + len(chunk) > len(target):
-            raise Unreadable(f"holds more than the {len(target):,} bytes that it declares")
-        target[at : at + len(chunk)] = chunk
-        at += len(chunk)
-    if at < len(target):
-        raise Unreadable(f"is truncated: it declares {len(target):,} bytes and holds {at:,}")
+    flat, declared, step = array.reshape(-1), array.size * dtype.itemsize, _CHUNK // dtype.itemsize
+    for start in range(0, flat.size, step):
+        part = flat[start : start + step]
+        if len(chunk := read(part.size * dtype.itemsize)) < part.size * dtype.itemsize:
+            held = start * dtype.itemsize + len(chunk)
+            raise Unreadable(f"is truncated: it declares {declared:,} bytes and holds {held:,}")
+        with np.errstate(all="ignore"):
+            part[...] = stored = np.frombuffer(chunk, dtype)
+        if dtype != array.dtype and FROM_NUMPY[array.dtype] in FLOATS and overflows(stored, part):
+            raise Unreadable(f"has values beyond the range of {FROM_NUMPY[array.dtype]}")
+    if read(1):
+        raise Unreadable(f"holds more than the {declared:,} bytes that it declares")
     return array
 
 

@@ -131,11 +131,12 @@ def _fetch(
     dtype: np.dtype[Any],
     shape: tuple[int, ...],
     fortran: bool,
+    held_as: np.dtype[Any],
 ) -> HostArray:
     try:
         with file.open(member) as stream:  # Reading to the end checks the member's CRC.
             stream.read(start)
-            array = fill(stream.read, dtype, shape[::-1] if fortran else shape)
+            array = fill(stream.read, dtype, shape[::-1] if fortran else shape, held_as)
     except _DAMAGE as error:
         raise Unreadable(f"is corrupt ({error})") from error
     return array.T if fortran else array

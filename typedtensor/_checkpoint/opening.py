@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PureWindowsPath
@@ -20,11 +22,18 @@ def opened(path: Path) -> Iterator[Archive]:
 
 
 def _checkpoint_in(folder: Path) -> Path:
-    """The one checkpoint of a folder, as a model hub lays it out."""
-    found = sorted(folder.glob("*.safetensors.index.json")) or sorted(folder.glob("*.safetensors"))
+    """The checkpoint of a folder, as a model hub lays it out. Hidden files do not count."""
+    for name in ("model.safetensors", "model.safetensors.index.json"):
+        if os.path.lexists(folder / name):
+            return folder / name
+    found = sorted(folder.glob("[!.]*.safetensors.index.json"))
+    found = found or sorted(folder.glob("[!.]*.safetensors"))
     if len(found) != 1:
         holds = ", ".join(item.name for item in found) or "no safetensors file or index"
         raise refusal(folder, [f"it is a folder with {holds}; name the file to load"])
+    if (shard := re.search(r"-\d+-of-(\d+)\.safetensors$", found[0].name)) and int(shard[1]) > 1:
+        why = f"it holds one shard of {int(shard[1])}, {found[0].name}, and no index"
+        raise refusal(folder, [f"{why}; fetch the rest, or name the file to load it alone"])
     return found[0]
 
 

@@ -1,4 +1,8 @@
-"""The safetensors container. Its library reads and writes; this adds checksums and diagnosis."""
+"""The safetensors container. Its library writes files and checks their headers.
+
+Tensors are read here, a piece at a time: the library maps the whole file, makes each tensor in the
+file's dtype, and panics when memory runs out.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, BinaryIO, Final
 
 import ml_dtypes
 import numpy as np
@@ -23,6 +27,7 @@ from .archive import (
     Archive,
     Entry,
     Unreadable,
+    fill,
     lacking,
     parse_version,
     raw_bytes,
@@ -63,10 +68,13 @@ def write(path: Path, arrays: Mapping[str, HostArray], state: str | None) -> Non
 
 def open_archive(path: Path, stack: ExitStack) -> Archive:
     try:
-        file: Any = stack.enter_context(safetensors.safe_open(path, "numpy"))
+        with safetensors.safe_open(path, "numpy"):
+            file = stack.enter_context(path.open("rb"))
     except safetensors.SafetensorError as error:
         raise refusal(path, _diagnose(path) or [f"its header is corrupt ({error})"]) from error
-    metadata = file.metadata() or {}
+    length = int.from_bytes(file.read(8), "little")
+    header = json.loads(file.read(length))
+    metadata = header.pop(_HEADER_NAME, None) or {}
     archive = Archive(path, "safetensors", state=metadata.get(_STATE_KEY))
     if _VERSION_KEY in metadata:
         archive.version = parse_version(path, metadata[_VERSION_KEY])
@@ -78,25 +86,38 @@ def open_archive(path: Path, stack: ExitStack) -> Archive:
         raise refusal(path, [f"its {_STATE_KEY} metadata {_CHANGED}"])
     # The library reorders tensors. The checksums are in the order in which they were given.
     position = {name: index for index, name in enumerate(checksums)}
-    for name in sorted(file.keys(), key=lambda name: position.get(name, len(position))):
-        declared = file.get_slice(name)
+    for name in sorted(header, key=lambda name: (position.get(name, len(position)), name)):
+        code, shape = header[name]["dtype"], tuple(header[name]["shape"])
         if checksums and name not in checksums:
             archive.faults[name] = _CHANGED
-        elif declared.get_dtype() in _DTYPES:
-            fetch = partial(_fetch, file, name, checksums.get(name))
-            dtype, shape = _DTYPES[declared.get_dtype()], tuple(declared.get_shape())
-            archive.add(name, Entry(dtype, shape, fetch))
+        elif code in _DTYPES:
+            span = range(*(8 + length + offset for offset in header[name]["data_offsets"]))
+            fetch = partial(_fetch, file, span, _DTYPES[code], shape, checksums.get(name))
+            archive.add(name, Entry(_DTYPES[code], shape, fetch))
         else:
-            archive.faults[name] = lacking(declared.get_dtype())
+            archive.faults[name] = lacking(code)
     return archive
 
 
-def _fetch(file: Any, name: str, checksum: int | None) -> HostArray:
-    try:
-        array: HostArray = file.get_tensor(name)
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise Unreadable(f"is corrupt ({error})") from error
-    if checksum is not None and checksum != _checksum(array):
+def _fetch(
+    file: BinaryIO,
+    span: range,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    checksum: int | None,
+    held_as: np.dtype[Any],
+) -> HostArray:
+    found = 0
+
+    def read(count: int) -> bytes:
+        nonlocal found
+        chunk = file.read(min(count, span.stop - file.tell()))
+        found = found if checksum is None else zlib.crc32(chunk, found)
+        return chunk
+
+    file.seek(span.start)
+    array = fill(read, dtype, shape, held_as)
+    if checksum is not None and checksum != found:
         raise Unreadable(_CHANGED)
     return array
 

@@ -12,17 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from .._devices.random import DEFAULT_STREAM
-from ..nn._variables import Branch, children, join, walk
+from .._state.streams import Stream, move_to
 from .archive import Archive, refusal
-
-Streams = Mapping[str, np.random.Generator]
 
 
 @dataclass
 class State:
-    optimizer: str | None = None
-    """The name of the optimizer's class, if the file has an optimizer."""
+    optimizers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By name, each one's `class` and `description`. An only one has the empty name."""
     random: dict[str, Any] = field(default_factory=dict)
     extra: Any = None
 
@@ -30,8 +27,12 @@ class State:
     def of(cls, archive: Archive) -> State:
         try:
             found = json.loads(archive.state or "{}")
-            state = cls(found.get("optimizer"), found.get("random", {}), found.get("extra"))
-            if isinstance(state.optimizer, str | None) and isinstance(state.random, dict):
+            optimizers = found.get("optimizers", {})
+            if found.get("optimizer") is not None:  # format version 1
+                optimizers = {"": {"class": found["optimizer"]}}
+            state = cls(optimizers, found.get("random", {}), found.get("extra"))
+            has_classes = all(isinstance(x.get("class"), str) for x in optimizers.values())
+            if has_classes and isinstance(state.random, dict):
                 return state
         except (ValueError, AttributeError, RecursionError):
             pass
@@ -47,32 +48,24 @@ class State:
         if problems:
             raise refusal(path, problems, "save")
         fields = {} if extra is None else {"extra": extra}
-        if self.optimizer is not None:
-            fields |= {"optimizer": self.optimizer, "random": _plain(self.random, "", [])}
+        if self.optimizers:
+            fields |= {"optimizers": self.optimizers, "random": self.random}
         return json.dumps(fields, separators=(",", ":")) if fields else None
 
-    def stage_streams(self, streams: Streams, problems: list[str]) -> list[Callable[[], None]]:
+    def stage_streams(
+        self, streams: Mapping[str, Stream], problems: list[str]
+    ) -> list[Callable[[], None]]:
         """The changes that put `streams` where they stood. Each is tried on a copy first."""
         changes: list[Callable[[], None]] = []
         for name, stream in streams.items():
             if name not in self.random:
                 continue
             try:
-                copy.deepcopy(stream.bit_generator).state = self.random[name]
+                move_to(copy.deepcopy(stream), self.random[name])
             except (TypeError, ValueError, LookupError, OverflowError) as error:
                 problems.append(f"random stream `{name}` does not fit ({error})")
-            changes.append(partial(setattr, stream.bit_generator, "state", self.random[name]))
+            changes.append(partial(move_to, stream, self.random[name]))
         return changes
-
-
-def streams_of(model: object) -> Streams:
-    """The default stream, and those that modules hold, such as `Dropout(rng=)`'s."""
-    streams = {"default": DEFAULT_STREAM}
-    for path, module in walk(model, "model"):
-        for name, held in children(module) if isinstance(module, Branch) else ():
-            if isinstance(held, np.random.Generator):
-                streams[join(path, name)] = held
-    return streams
 
 
 def _plain(value: object, where: str, problems: list[str]) -> object:

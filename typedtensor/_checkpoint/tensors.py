@@ -12,6 +12,7 @@ import numpy as np
 from .._devices.device import get_device
 from .._errors import CheckpointError, DTypeError, ShapeError
 from .._ops.base import from_host
+from .._state.saved import StateDict
 from .._tensor.cell import DATA
 from .._tensor.conversion import HostArray, to_array
 from .._tensor.core import new
@@ -32,6 +33,8 @@ def save_tensors(path: FilePath, tensors: Mapping[str, Any]) -> None:
     ...     load_tensors(f"{folder}/a.npz")
     {'steps': Tensor1D[3, NoTape, i64]([0, 1, 2])}
     """
+    if isinstance(tensors, StateDict):
+        tensors = {**tensors, **tensors.reserved}
     write(as_path("save_tensors", path), tensors, None)
 
 

@@ -37,8 +37,9 @@ def _describe(archive: Archive) -> list[str]:
         for name, entry in archive.entries.items()
     ]
     lines.append(_total(archive, optimizer=False))
-    if state.optimizer is not None:
-        lines.append(f"optimizer: {state.optimizer}, {_total(archive, optimizer=True)}")
+    if state.optimizers:
+        kinds = (x["class"] + f" ({key})" * bool(key) for key, x in state.optimizers.items())
+        lines.append(f"optimizer: {', '.join(kinds)}, {_total(archive, optimizer=True)}")
     if state.random:
         lines.append(f"random streams: {', '.join(state.random)}")
     if state.extra is not None:

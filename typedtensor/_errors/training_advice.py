@@ -66,8 +66,8 @@ NN_METHODS: Final = for_each_name(
         "training": "ask `self.is_training(x)`, which holds when `x` owns a tape",
         "device": "use `.parameters()[0].device`",
         "cpu cuda": "use `.to(device)`",
-        "register_forward_hook register_forward_pre_hook register_full_backward_hook": (
-            "put a function around the layer; `.summary(x)` shows each layer's shapes"
+        "register_full_backward_hook": (
+            "keep the layer's result in a forward hook, and ask `tt.grad(loss, result)`"
         ),
         "from_pretrained": "make the module, then use `tt.load(path, module)` or `weight.assign`",
     }
@@ -76,7 +76,6 @@ _INVERTED: Final = "in which `True` means attend, so invert a mask of what to ig
 NN_KEYWORDS: Final = for_each_name(
     {
         "inplace": "leave it out, since every op gives a new tensor",
-        "dtype": "`module.to(tt.f64)` converts the parameters",
         "requires_grad": "`nn.buffer(tensor)` makes a variable that is not trained",
         "is_causal tgt_is_causal": "write `causal=`",
         "attn_mask src_mask tgt_mask": f"write `mask=`, {_INVERTED}",
@@ -89,6 +88,10 @@ NN_KEYWORDS: Final = for_each_name(
 )
 NN_USAGE: Final = {
     "to": 'it takes one device or dtype, as in `.to("cuda")`',
+    **dict.fromkeys(
+        ["TransformerEncoderLayer", "TransformerDecoderLayer"],
+        f"a mask goes by keyword, as `mask=`, {_INVERTED}; or write `causal=True`",
+    ),
     "train": "write `.train()` or `.eval()`",
     **dict.fromkeys(["ReLU", "ReLU6", "SiLU"], "it takes none, since no op works in place"),
 }
@@ -137,7 +140,7 @@ OPTIM_USAGE: Final = {"step": "write `opt.step(loss.backward())`, since gradient
 _DATA_NAMES: Final = for_each_name(
     {
         "DataLoader Dataset TensorDataset": (
-            "use `tt.data.batches(x, y, size=64, shuffle=True)`, over tensors or arrays"
+            "use `tt.data.batches(x, y, size=64, shuffle=True)`, over tensors or a dataset"
         ),
         "random_split Subset": "index with `order = tt.randperm(len(x))`, as in `x[order[:800]]`",
         "pad_sequence": "use `tt.data.pad_sequences`",

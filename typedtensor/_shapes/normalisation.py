@@ -141,4 +141,6 @@ def batch_norm(
     if training is True:
         need_population(op, input)
     statistics = {"running_mean": running_mean, "running_var": running_var}
+    if input.dtype in dtypes.HALVES and all(x and x.dtype == "f32" for x in statistics.values()):
+        statistics = {name: x and Spec(x.shape, input.dtype) for name, x in statistics.items()}
     return _with_variables(op, input, input.shape[1:2], weight=weight, bias=bias, **statistics)

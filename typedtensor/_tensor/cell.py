@@ -58,7 +58,7 @@ class Cell:
     """`origin` is the history of a cell that has one, the leaf that a cut cell has lost, or the
     leaf that a frozen parameter gets back when it is unfrozen."""
 
-    __slots__ = ("__weakref__", "_serial", "origin", "role", "value")
+    __slots__ = ("__weakref__", "_serial", "origin", "role", "value", "was_overwritten")
 
     _serial: int
 
@@ -66,6 +66,7 @@ class Cell:
         self.value = value
         self.role = role
         self.origin = origin
+        self.was_overwritten = False
 
     @classmethod
     def leaf(cls, value: Value, is_parameter: bool) -> Cell:
@@ -134,6 +135,7 @@ class Cell:
 
     def overwritten(self) -> None:
         """New elements do not come from the history that the old ones had."""
+        self.was_overwritten = True
         if isinstance(self.origin, Step):
             self.role, self.origin = CUT, self.origin.source
 

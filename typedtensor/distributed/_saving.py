@@ -2,73 +2,50 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from .._checkpoint import models
 from .._checkpoint.archive import FilePath
-from .._checkpoint.state import Streams, streams_of
+from .._checkpoint.models import Optimizers
 from .._errors import CheckpointError
-from ..nn._holder import Holder
-from ..nn._state import LoadReport
-from ..optim._optimizer import Model, Optimizer
+from .._state.loading import LoadReport
+from .._state.streams import position, streams_in
+from .._state.variables import Model, unwrapped
+from .._state.walk import contents
 from ._group import Group, Purpose
 
 Result = TypeVar("Result")
 
 
-class _RankStreams(Holder):
-    """Holds no variables, so it adds only its streams to a checkpoint."""
-
-    def __init__(self, streams: Streams) -> None:
-        self._streams = streams
-
-    def _children(self) -> Iterable[tuple[str, object]]:
-        return self._streams.items()
+def _of_rank(rank: int, streams: Mapping[str, Any]) -> dict[str, Any]:
+    """Rank 0's streams have the names that `tt.save` gives them."""
+    prefix = f"model.__rank{rank}__." if rank else ""
+    return {prefix + name: stream for name, stream in streams.items()}
 
 
-def _with_streams(model: Model, streams: dict[int, Streams]) -> Model:
-    """The model's own names stay as they are, under the empty name."""
-    others = {f"__rank{rank}__": _RankStreams(own) for rank, own in streams.items() if rank > 0}
-    return {"": model, **others} if others else model
-
-
-def save(
-    group: Group, path: FilePath, model: Model, optimizer: Optimizer | None, extra: Any
-) -> None:
+def save(group: Group, path: FilePath, model: Model, optimizer: Optimizers, extra: Any) -> None:
     group.meet(Purpose("`world.save`"))
-    whole = _with_streams(model, dict(enumerate(group.gather(streams_of(model)))))
+    own = {name: position(x) for name, x in streams_in(contents(unwrapped(model))).items()}
+    streams: dict[str, Any] = {}
+    for rank, theirs in enumerate(group.gather(own)):
+        streams |= _of_rank(rank, theirs)
 
     def write() -> None:
         if group.rank == 0:
-            models.save(path, whole, optimizer, extra)
+            models.save_with(path, model, optimizer, extra, streams)
 
     _together(group, "`world.save`", write)
 
 
 def load(
-    group: Group,
-    path: FilePath,
-    model: Model,
-    optimizer: Optimizer | None,
-    strict: bool,
-    max_bytes: int,
+    group: Group, path: FilePath, model: Model, optimizer: Optimizers, strict: bool, max_bytes: int
 ) -> LoadReport:
     group.meet(Purpose("`world.load`"))
-    streams = streams_of(model)
-    # Loading gives `streams` the state of rank 0's, and these copies this rank's, if it was saved.
-    own = copy.deepcopy(streams)
-    whole = _with_streams(model, {group.rank: own})
-
-    def read() -> LoadReport:
-        return models.load(path, whole, optimizer, strict, max_bytes=max_bytes)
-
-    report = _together(group, "`world.load`", read)
-    if group.rank > 0:
-        for name, stream in streams.items():
-            stream.bit_generator.state = own[name].bit_generator.state
-    return report
+    rename = partial(_of_rank, group.rank)
+    read = partial(models.load_with, path, model, optimizer, strict, max_bytes, rename)
+    return _together(group, "`world.load`", read)
 
 
 def _together(group: Group, action: str, work: Callable[[], Result]) -> Result:

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from .._errors import ShapeError
+from .._state.variables import need_eager
 from .._tensor.conversion import HostArray
 from ..data import Batches
-from ..nn._holder import need_eager
 from ._group import Group, Purpose
 
 Item = TypeVar("Item", covariant=True)

@@ -11,11 +11,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._checkpoint.archive import MAX_BYTES, FilePath
+from .._checkpoint.models import Optimizers
 from .._devices.device import Device
 from .._errors import ConfigError, DTypeError, ShapeError, TapeError
 from .._ops.base import Concrete, Value, from_host
 from .._ops.live import LiveFloat
 from .._shapes.dtypes import need_float
+from .._state.loading import LoadReport
+from .._state.variables import Model, all_variables, distinct, need_eager, need_model, unwrapped
 from .._tensor.autodiff.gradients import Gradients
 from .._tensor.autodiff.history import Leaf
 from .._tensor.cell import CUT, DATA, HISTORY, Cell
@@ -24,11 +27,7 @@ from .._tensor.staging.recording import FLOAT, fresh, live, read
 from .._tensor.tensor import AnyTensor, Tensor
 from .._tensor.variables import is_trainable
 from ..data import Batches
-from ..nn._holder import need_eager
 from ..nn._settings import need_number
-from ..nn._state import LoadReport
-from ..nn._variables import all_variables, distinct
-from ..optim._optimizer import Model, Optimizer, need_model
 from . import _saving
 from ._averaging import average, describe
 from ._group import Group, Purpose
@@ -85,7 +84,7 @@ class World:
 
     def _compare(self, action: str, model: Model) -> list[Cell]:
         """The model's variables, once they are known to be alike on every rank."""
-        variables = all_variables(model)
+        variables = all_variables(unwrapped(model))
         first = {x._cell: name for name, x in distinct(variables)}
         if not first:
             raise ConfigError(f"{action} finds no parameters or buffers; pass the model itself")
@@ -173,7 +172,7 @@ class World:
         return Shards(batches, self._group, self._shares)
 
     def save(
-        self, path: FilePath, model: Model, optimizer: Optimizer | None = None, extra: Any = None
+        self, path: FilePath, model: Model, optimizer: Optimizers = None, extra: Any = None
     ) -> None:
         """`tt.save` from rank 0, with every rank's random streams. All wait until it is written."""
         need_eager("save a checkpoint")
@@ -183,7 +182,7 @@ class World:
         self,
         path: FilePath,
         model: Model,
-        optimizer: Optimizer | None = None,
+        optimizer: Optimizers = None,
         strict: bool = True,
         *,
         max_bytes: int = MAX_BYTES,

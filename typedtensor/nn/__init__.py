@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .._state.loading import LoadReport
 from . import init
 from ._activations import (
     ELU,
@@ -37,6 +38,7 @@ from ._convolution_layers import (
     ConvTranspose3d,
 )
 from ._embedding import Embedding, embedding
+from ._hooks import HookHandle
 from ._linear import Linear, linear
 from ._losses import (
     binary_cross_entropy_with_logits,
@@ -93,7 +95,6 @@ from ._pooling_layers import (
 from ._recurrent import GRU, LSTM
 from ._recurrent_cells import GRUCell, LSTMCell
 from ._simple import Dropout, Flatten, Identity
-from ._state import LoadReport
 from ._store import VarStore
 from ._transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from ._variables import buffer, parameter
@@ -131,6 +132,7 @@ __all__ = [
     "Flatten",
     "GRUCell",
     "GroupNorm",
+    "HookHandle",
     "Identity",
     "LSTMCell",
     "Layer",

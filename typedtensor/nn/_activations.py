@@ -6,6 +6,7 @@ from typing import Any, Final, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from .._devices.dtypes import DType, f32
 from .._ops.activations import Elu, Prelu
 from .._ops.functions import Relu
 from .._ops.pointwise import gelu
@@ -14,10 +15,10 @@ from .._shapes.dtypes import need_float
 from .._tensor.core import NoTape, apply, integers, need_operand, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.ranks import Tensor1D
+from ._initializers import Constant, Initializer, chosen
 from ._module import Module
 from ._settings import need_number
 from ._types import X
-from .init import Constant, Initializer, chosen
 
 Slopes = TypeVar("Slopes", bound=int, default=Any)
 
@@ -153,13 +154,16 @@ class PReLU(Module, Generic[Slopes]):
         init: float = 0.25,
         *,
         weight_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
         (count,) = integers("PReLU", (num_parameters,))
         self._sizes = rules.prelu_sizes(count)
         fill = chosen(weight_init, Constant(need_number("PReLU", "init", init)))
-        self.weight = fill.init_with(count, fan_in=count, fan_out=count, device=device, rng=rng)
+        self.weight = fill.init_with(
+            count, fan_in=count, fan_out=count, dtype=dtype, device=device, rng=rng
+        )
 
     def forward(self, x: X) -> X:
         result: X = apply(Prelu(), need_tensor("PReLU", x), self.weight)

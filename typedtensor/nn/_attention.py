@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from .._devices.dtypes import DType, f32
 from .._devices.random import stream
 from .._ops import attention as ops
 from .._ops.live import is_live
@@ -17,12 +18,12 @@ from .._tensor.methods.elementwise import need_probability
 from .._tensor.ranks import A, Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, need_batch_first, need_range, plain, setting, specs, together
+from ._initializers import Initializer, XavierUniform, Zeros, chosen
 from ._linear import Linear, linear
 from ._module import Module
 from ._settings import need_flag, need_number
 from ._spellings import ARGUMENTS
 from ._types import Lead
-from .init import Initializer, XavierUniform, Zeros, chosen
 
 Width = TypeVar("Width", bound=int, default=Any)
 Heads = TypeVar("Heads", bound=int, default=Any)
@@ -96,6 +97,7 @@ class MultiheadAttention(Module, Generic[Width, Heads, KeyWidth, ValueWidth]):
         batch_first: Literal[True] = True,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -110,7 +112,7 @@ class MultiheadAttention(Module, Generic[Width, Heads, KeyWidth, ValueWidth]):
         self.rng = None if rng is None else stream(rng)
 
         width = self._sizes[0]
-        place: dict[str, Any] = {"device": device, "rng": rng}
+        place: dict[str, Any] = {"dtype": dtype, "device": device, "rng": rng}
         weights, biases = chosen(weight_init, XavierUniform()), chosen(bias_init, Zeros())
         packed = self._sizes[2:] == (width, width)
         self.in_proj_weight = weights.init(3 * width, width, **place) if packed else None

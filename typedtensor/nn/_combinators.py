@@ -91,7 +91,7 @@ class Chain(Numbered):
             try:
                 # Small layers take little longer than the call through `Module` does.
                 direct = not observed and type(layer).__call__ is Module.__call__
-                x = layer.forward(x) if direct else layer(x)
+                x = layer.forward(x) if direct and not layer._hooks else layer(x)
             except (ShapeError, DTypeError) as error:
                 self._place(error, index)
                 raise
@@ -131,7 +131,7 @@ class Chain(Numbered):
 
 
 def _infer(layer: object, x: Spec) -> Spec | None:
-    return layer._infer(x) if isinstance(layer, Module) else None
+    return layer._infer(x) if isinstance(layer, Module) and not layer._hooks else None
 
 
 class Sequential(Chain, Generic[*Layers]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Generic, Literal
 
+from .._devices.dtypes import DType, f32
 from .._ops.convolution import Convolution, TransposedConvolution
 from .._shapes import convolution as rules
 from .._shapes.windows import per_axis, rank_of
@@ -14,10 +15,10 @@ from .._tensor.ranks import A, B, C, Tensor1D, Tensor3D, Tensor4D, Tensor5D
 from .._tensor.tensor import DT, Tensor, Tp
 from ._arguments import label, plain
 from ._convolution import Padding, slide
+from ._initializers import LAYER_DEFAULT, Initializer, chosen
 from ._module import Module
 from ._settings import need_flag
 from ._types import KH, KW, PH, PW, SH, SW, In, K, Lead, Out, P, S, Size
-from .init import LAYER_DEFAULT, Initializer, chosen
 
 
 class _Sliding(Module, Generic[In, Out]):
@@ -78,6 +79,7 @@ class _Conv(_Sliding[In, Out]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -86,7 +88,7 @@ class _Conv(_Sliding[In, Out]):
         self.padding: Padding = padding if isinstance(padding, str) else self._each(padding)
         self.padding_mode = padding_mode
         window = kernel_size, stride, dilation, groups
-        self._build(window, bias, (weight_init, bias_init), device=device, rng=rng)
+        self._build(window, bias, (weight_init, bias_init), dtype=dtype, device=device, rng=rng)
 
     def _apply(self, x: object) -> Any:
         settings = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
@@ -149,6 +151,7 @@ class _ConvTranspose(_Sliding[In, Out]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -157,7 +160,7 @@ class _ConvTranspose(_Sliding[In, Out]):
         self.padding: tuple[int, ...] = self._each(padding)
         self.output_padding: tuple[int, ...] = self._each(output_padding)
         window = kernel_size, stride, dilation, groups
-        self._build(window, bias, (weight_init, bias_init), device=device, rng=rng)
+        self._build(window, bias, (weight_init, bias_init), dtype=dtype, device=device, rng=rng)
 
     def _apply(self, x: object) -> Any:
         settings = self.stride, self.padding, self.dilation, self.groups, self.output_padding

@@ -8,10 +8,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from .._state.tags import is_variable
+from .._state.variables import Variable
+from .._state.walk import contents, held_directly
 from .._tensor.core import Core
 from .._tensor.variables import is_trainable
 from ._holder import Holder
-from ._variables import Variable, is_variable, walk
+from ._hooks import hooked_call
 
 
 def default_label(module: object) -> str:
@@ -56,7 +59,7 @@ def describe(root: Holder) -> str:
             lines.append(f"{line}  the same as {seen[id(holder)]}")
             return
         seen[id(holder)] = path[:-1] or "the whole"
-        _, *inside = walk(holder, deep=False)
+        inside = [(found.name, found.item) for found in contents(holder, deep=False)[1:]]
         own = ", ".join(variable_text(path, *pair) for pair in inside if is_variable(pair[1]))
         count = _count(holder.parameters())
         total = f"{count:,} parameter{'s' * (count != 1)}" if count else ""
@@ -87,7 +90,7 @@ def observed_call(module: Any, args: tuple[Any, ...], options: dict[str, Any]) -
     calls.rows.append(row)
     calls.depth += 1
     try:
-        result = module.forward(*args, **options)
+        result = hooked_call(module, args, options)
     except BaseException:
         row.append("failed")
         raise
@@ -98,7 +101,7 @@ def observed_call(module: Any, args: tuple[Any, ...], options: dict[str, Any]) -
 
 
 def _shapes(value: object) -> str:
-    return ", ".join(str(x._spec) for _, x in walk(value) if isinstance(x, Core))
+    return ", ".join(str(x.item._spec) for x in held_directly(value) if isinstance(x.item, Core))
 
 
 class Text(str):

@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from .._devices.dtypes import DType, f32
 from .._errors import ConfigError
 from .._ops.attention import Embed
 from .._shapes import attention as rules
@@ -14,8 +15,8 @@ from .._tensor.creation import Rng
 from .._tensor.ranks import Tensor2D
 from .._tensor.tensor import AnyTensor
 from ._arguments import known, label, plain
+from ._initializers import Initializer, Normal, chosen
 from ._module import Module
-from .init import Initializer, Normal, chosen
 
 Ids = TypeVar("Ids", bound=int, default=Any)
 Width = TypeVar("Width", bound=int, default=Any)
@@ -55,13 +56,14 @@ class Embedding(Module, Generic[Ids, Width]):
         padding_idx: int | None = None,
         *,
         weight_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
         self._sizes = known(rules.embedding_sizes(plain(num_embeddings), plain(embedding_dim)))
         self.padding_idx = _padding_row("Embedding", padding_idx, self._sizes[0])
         init = chosen(weight_init, Normal(0, 1))
-        self.weight = init.init(*self._sizes, device=device, rng=rng)
+        self.weight = init.init(*self._sizes, dtype=dtype, device=device, rng=rng)
         if self.padding_idx is not None:
             self.weight.mut_data()[self.padding_idx] = 0
 

@@ -7,26 +7,45 @@ from typing import Any, Self
 
 from .._devices.device import Device, get_device
 from .._devices.dtypes import DType, bf16, f16, f32, f64, name_of
-from .._errors import DTypeError, GraphError
-from .._shapes.dtypes import FLOATS
-from .._tensor.staging.recording import RECORDER, Guard
+from .._errors import DTypeError
+from .._shapes.dtypes import FLOATS, HALVES
+from .._state.loading import LoadReport, need_state, overflows
+from .._state.saved import Saved
+from .._state.tags import tag_of
+from .._state.variables import Variable, all_variables, distinct, need_eager, variables_in
+from .._state.walk import Branch, contents
+from .._tensor.interrupts import Uninterrupted
+from .._tensor.staging.recording import Guard
 from .._tensor.variables import set_trainable
 from ._spellings import ARGUMENTS
-from ._state import LoadReport, Staged, stage
-from ._variables import Branch, Variable, all_variables, distinct, saved_variables, walk
 
 
-def need_eager(action: str) -> None:
-    if RECORDER.get() is not None:
-        raise GraphError(f"a compiled function cannot {action}; do that before the call")
-
-
-def convert(variables: list[Variable], dtype: str) -> None:
+def convert(targets: list[tuple[str, Variable, str]]) -> None:
+    """Give each named variable its dtype: all of them, or none if a number would overflow."""
     need_eager("convert variables")
-    for variable in variables:
-        if variable._spec.dtype != dtype:
-            variable._cell.write(variable._cell.read().astype(dtype))
-    Guard.disturb()
+    values = {}
+    for name, variable, dtype in targets:
+        cell = variable._cell
+        if cell.value.dtype == dtype or cell in values:
+            continue
+        old = cell.concrete("a cast")
+        new = values[cell] = old.astype(dtype)
+        if dtype in FLOATS and overflows(*(x.device.to_host(x.array) for x in (old, new))):
+            raise DTypeError(
+                f"`{name}` has values beyond the range of {dtype}, so nothing was converted; "
+                "use a wider dtype such as bf16, or `nn.buffer(tensor, keep_dtype=True)`"
+            )
+    with Uninterrupted():
+        for cell, value in values.items():
+            cell.write(value)
+        Guard.disturb()
+
+
+def _dtype_after_cast(variable: Variable, dtype: str) -> str:
+    tag, own = tag_of(variable), str(variable._spec.dtype)
+    if tag.keeps_dtype or own not in FLOATS:
+        return own
+    return "f32" if tag.accumulates and dtype in HALVES else dtype
 
 
 def move(variables: list[Variable], device: Device) -> None:
@@ -34,27 +53,29 @@ def move(variables: list[Variable], device: Device) -> None:
     cells = {x._cell: None for x in variables if x._cell.value.device is not device}
     if cells:
         need_eager("move variables")
-        for cell, value in [(cell, cell.read().to(device)) for cell in cells]:
-            cell.write(value)
-        Guard.disturb()
+        values = [(cell, cell.read().to(device)) for cell in cells]
+        with Uninterrupted():
+            for cell, value in values:
+                cell.write(value)
+            Guard.disturb()
 
 
 class Castable:
     """The casts. They work in place, so that whoever holds a variable sees them."""
 
-    def _tree(self) -> list[Variable]:
-        return [variable for _, variable in all_variables(self)]
+    def _tree(self) -> list[tuple[str, Variable]]:
+        return all_variables(self)
 
     @ARGUMENTS.explained
     def to(self, target: str | type[DType], /) -> Self:
         """Move the variables to a device, or convert those that are floats to a float dtype."""
         if isinstance(target, str):
-            move(self._tree(), get_device(target))
+            move([x for _, x in self._tree()], get_device(target))
             return self
         dtype = name_of(target)
         if dtype not in FLOATS:
             raise DTypeError(f"variables convert to f16, bf16, f32 or f64, not to {dtype}")
-        convert([x for x in self._tree() if x._spec.dtype in FLOATS], dtype)
+        convert([(name, x, _dtype_after_cast(x, dtype)) for name, x in self._tree()])
         return self
 
     def half(self) -> Self:
@@ -91,9 +112,7 @@ class Holder(Branch, Castable):
 
     def state_dict(self) -> dict[str, Variable]:
         """The present values of the parameters and buffers. Later training leaves them alone."""
-        variables = saved_variables(self)
-        values = {variable._cell: variable.detach() for variable in variables.values()}
-        return {name: values[variable._cell] for name, variable in variables.items()}
+        return Saved(self).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LoadReport:
         """Overwrite the variables with tensors or arrays: all of them, or on any problem none.
@@ -101,10 +120,8 @@ class Holder(Branch, Castable):
         Floats take the variable's dtype. Without `strict`, missing and unexpected names are only
         reported.
         """
-        return self._stage(state, strict).finish(f"this state into {type(self).__name__}")
-
-    def _stage(self, state: Mapping[str, Any], strict: bool) -> Staged:
-        return stage(saved_variables(self), state, strict)
+        need_state(state)
+        return Saved(self).stage(state).finish(f"this state into {type(self).__name__}", strict)
 
     def freeze(self) -> Self:
         """Make the parameters constants: they get no gradient, and optimizers pass them over."""
@@ -116,10 +133,12 @@ class Holder(Branch, Castable):
 
     def _set_frozen(self, frozen: bool) -> Self:
         need_eager("freeze or unfreeze parameters")
-        for _, found in list(walk(self)):
-            if isinstance(found, Holder):
-                found._frozen = frozen
-            elif not isinstance(found, Branch) and found._cell.is_parameter:
-                set_trainable(found, not frozen)
+        everything = contents(self)
+        for found in variables_in(everything):
+            if found.item._cell.is_parameter:
+                set_trainable(found.item, not frozen)
+        for found in everything:
+            if isinstance(found.item, Holder):
+                found.item._frozen = frozen
         Guard.disturb()
         return self

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any, Final, Generic, overload
 
+from .._devices.dtypes import DType, f32
 from .._ops import products
 from .._shapes import modules as rules
 from .._tensor.core import NoTape, apply, integers, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.ranks import A, B, C, Tensor1D, Tensor2D, Tensor3D, Tensor4D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
+from ._initializers import LAYER_DEFAULT, Initializer, chosen
 from ._module import Module
 from ._settings import need_flag
 from ._types import In, Lead, Out
-from .init import LAYER_DEFAULT, Initializer, chosen
 
 _LINEAR: Final = products.Linear()
 
@@ -43,6 +44,7 @@ class Linear(Module, Generic[In, Out]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -51,7 +53,9 @@ class Linear(Module, Generic[In, Out]):
 
         def make(given: Initializer | None, *sizes: int) -> Any:
             init = chosen(given, LAYER_DEFAULT)
-            return init.init_with(*sizes, fan_in=inputs, fan_out=outputs, device=device, rng=rng)
+            return init.init_with(
+                *sizes, fan_in=inputs, fan_out=outputs, dtype=dtype, device=device, rng=rng
+            )
 
         self.weight = make(weight_init, outputs, inputs)
         self.bias = make(bias_init, outputs) if need_flag("Linear", "bias", bias) else None

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from .._errors import TapeError
 from .._errors.explaining import explains_attributes, is_unfit_call
 from .._errors.training_advice import NN_METHODS
 from .._shapes.spec import RULES, Spec
+from .._state import copying, places
+from .._state.reach import is_ours
+from .._state.tags import is_variable, tag_of
+from .._state.variables import distinct, need_eager
+from .._state.walk import contents, held_directly
 from .._tensor.cell import CUT, HISTORY
 from .._tensor.core import Core, need_tensor
 from .._tensor.staging.recording import RECORDER, WATCHERS, Guard
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
+from ._assignments import need_effect
 from ._display import CALLS, default_label, describe, observed_call, summarize
-from ._holder import Holder, need_eager
+from ._holder import Holder
+from ._hooks import Hook, HookHandle, hooked_call, register
 from ._html import tree_html
 from ._spellings import ARGUMENTS
 from ._types import Lead
-from ._variables import TAGS, buffer, distinct, is_variable, tag_of, walk
+from ._variables import tagged
 from ._watching import ReadWatcher, watch
 
 Forward = TypeVar("Forward", covariant=True)
@@ -45,7 +53,7 @@ class Layer(Protocol[In, Out]):
 class Module(Holder):
     """Subclass it, assign layers and variables to attributes, and write `forward`.
 
-    Lists, tuples and dicts of them count too. There is no `super().__init__()` to call.
+    Containers and closures of them count too. There is no `super().__init__()` to call.
 
     >>> import typedtensor as tt
     >>> class Gain(Module):
@@ -58,6 +66,7 @@ class Module(Holder):
     """
 
     _mode: Literal["eval", "tape", "always"] = "tape"
+    _hooks: tuple[Hook, ...] = ()
     _keeps_shape: ClassVar[bool] = False
     _sizes: tuple[Any, ...]  # what the rule of the library's own layer gave for its arguments
 
@@ -75,17 +84,21 @@ class Module(Holder):
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
             if CALLS.get() is not None:
                 return observed_call(self, args, kwargs)
+            if self._hooks:
+                return hooked_call(self, args, kwargs)
             try:
                 return self.forward(*args, **kwargs)
             except TypeError as error:
-                if not is_unfit_call(error) or not _is_ours(self.forward):
+                if not is_unfit_call(error) or not is_ours(self.forward):
                     raise
                 raise ARGUMENTS.refusal(type(self).__name__, self.forward, error) from None
 
         def __init_subclass__(cls, **options: Any) -> None:
             super().__init_subclass__(**options)
-            if _is_ours(cls) and "__init__" in vars(cls):
+            if is_ours(cls) and "__init__" in vars(cls):
                 cls.__init__ = ARGUMENTS.explained(cls.__init__)
+            for name in vars(cls).keys() & {"__init__", "__post_init__"}:
+                setattr(cls, name, _constructor(vars(cls)[name]))
 
         def __setattr__(self, name: str, value: object) -> None:
             object.__setattr__(self, name, self._admit(name, value))
@@ -101,24 +114,33 @@ class Module(Holder):
         old = _attribute(self, "__dict__").get(name)
         if old is value and value is not None:
             return value
-        if isinstance(value, Core) and isinstance(old, Core) and is_variable(old):
-            value = _successor(f"{type(self).__name__}.{name}", old, value)
-        path = "" if name == "_members" else name
-        distinct(pair for pair in walk(value, path, above=(id(self),)) if is_variable(pair[1]))
+        if isinstance(value, int | float):
+            need_effect(self, name, value)
+        elif value is not None:
+            if isinstance(value, Core) and isinstance(old, Core) and is_variable(old):
+                value = _successor(f"{type(self).__name__}.{name}", old, value)
+            self._take_in("" if name == "_members" else name, value)
         Guard.disturb()
         return value
+
+    def _take_in(self, path: str, value: object) -> None:
+        inside = held_directly(value, path, above=self)
+        distinct((found.name, found.item) for found in inside if is_variable(found.item))
+        own = [found for found in inside if found.owner is None and isinstance(found.item, Core)]
+        if own and not is_variable(value) and places.is_building():
+            places.note(self, own)
 
     def _children(self) -> Iterator[tuple[str, object]]:
         for name, value in vars(self).items():
             if name == "_members":  # named without an attribute in between: "0.weight"
                 yield from value.items()
-            else:
+            elif name not in ("_places", "_sizes"):
                 yield name, value
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, under the empty name, and each module inside it once."""
         first: dict[int, tuple[str, Module]] = {}
-        for name, found in walk(self):
+        for name, found, *_ in contents(self):
             if isinstance(found, Module):
                 first.setdefault(id(found), (name, found))
         return list(first.values())
@@ -146,6 +168,30 @@ class Module(Holder):
         owns_tape = need_tensor(type(self).__name__, x)._owns_tape
         return self._mode == "always" or (owns_tape and self._mode == "tape")
 
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args, result)` after `forward`. It may return another result.
+
+        With `with_kwargs` it is `hook(module, args, kwargs, result)`.
+
+        >>> import typedtensor as tt
+        >>> layer = tt.nn.ReLU()
+        >>> with layer.register_forward_hook(lambda module, args, result: result + 1):
+        ...     layer(tt.tensor([-3.0, 2.0])).tolist()
+        [1.0, 3.0]
+        """
+        return register(self, Hook(hook, False, with_kwargs), prepend)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and may return the pair of them.
+        """
+        return register(self, Hook(hook, True, with_kwargs), prepend)
+
     def summary(self, *inputs: Any, **options: Any) -> str:
         """A table of the layers that `forward(*inputs)` calls: their shapes and parameter counts.
 
@@ -164,9 +210,9 @@ class Module(Holder):
     def _infer(self, x: Spec) -> Spec | None:
         """What `forward` would give for `x`, where a rule can tell without running it."""
         author = next(cls for cls in type(self).__mro__ if "forward" in vars(cls))
-        if not _is_ours(author):
+        if not is_ours(author):
             return None
-        names = [f"{cls.__name__}.forward" for cls in type(self).__mro__ if _is_ours(cls)]
+        names = [f"{cls.__name__}.forward" for cls in type(self).__mro__ if is_ours(cls)]
         rule = next((RULES[name] for name in names if name in RULES), None)
         if rule is None or not hasattr(self, "_sizes"):
             return x if self._keeps_shape else None
@@ -183,20 +229,31 @@ class Module(Holder):
         return tree_html(repr(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A tensor's copy does not know that it was a buffer, so the module's copy is told."""
-        tensors = [found for _, found in walk(self, deep=False) if isinstance(found, Tensor)]
-        return vars(self) | {"_tags": [(x, TAGS[x._cell]) for x in tensors if x._cell in TAGS]}
+        return copying.state_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        TAGS.update({variable._cell: tag for variable, tag in vars(self).pop("_tags", ())})
+        copying.restore_state(self, state)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        twin: Self = copying.deep_copy(self, memo)
+        return twin
 
 
 WATCHERS.append(ReadWatcher(Module).active)
 
 
-def _is_ours(defined: object) -> bool:
-    return str(getattr(defined, "__module__", "")).startswith(f"{__package__}.")
+def _constructor(init: Callable[..., None]) -> Callable[..., None]:
+    """`init`, after which the module notes what it was built with."""
+
+    @wraps(init)
+    def construct(self: Module, /, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if is_ours(init):
+            vars(self)["_is_built"] = type(self).__init__ is construct
+        if (not is_ours(init) or "_members" in vars(self)) and places.is_building():
+            places.finish_building(self)
+
+    return construct
 
 
 def _successor(name: str, old: Core, new: Any) -> object:
@@ -204,11 +261,8 @@ def _successor(name: str, old: Core, new: Any) -> object:
     if is_variable(new):
         return new
     if old._cell.is_parameter:
-        raise TapeError(
-            f"`{name}` is a parameter, and a plain tensor in its place would not be trained; "
-            "overwrite it with `.assign(value)`, or wrap the value in `nn.parameter`"
-        )
+        raise places.replaced_parameter(name)
     need_eager(f"replace the buffer `{name}`, though it can `.assign` to it")
     if new._owns_tape or new._cell.role in (HISTORY, CUT):
         raise TapeError(f"`{name}` is a buffer and passes no gradient on; `.detach()` the value")
-    return buffer(new, persistent=tag_of(old).saved)
+    return tagged(new, tag_of(old))

@@ -8,9 +8,13 @@ import numpy as np
 
 from .._ops import normalisation as ops
 from .._ops.arithmetic import Cast
+from .._ops.base import Value
 from .._shapes import normalisation as rules
 from .._shapes.dtypes import HALVES
+from .._state.masters import accumulate
 from .._tensor.core import Core, apply, need_tensor
+from .._tensor.interrupts import Uninterrupted
+from .._tensor.staging.recording import RECORDER, read
 from .._tensor.tensor import AnyTensor
 from ._arguments import need_range, plain, setting, specs, tensors
 from ._types import Size
@@ -81,7 +85,7 @@ def batch_norm(
     """Normalise each channel of `[N, C, ...]`; then scale and shift.
 
     With `training` it uses the batch's statistics, and moves the running ones towards them by
-    `momentum`, in place. Without, it uses the running ones.
+    `momentum`, in place. Without, it uses the running ones. They may be f32 for a half input.
     """
     op, flags = "batch_norm", (weight is not None, bias is not None)
     given = specs(op, need_tensor(op, input), running_mean, running_var, weight, bias)
@@ -92,19 +96,33 @@ def batch_norm(
     variables = tensors(op, weight, bias)
     if not training:
         statistics = tensors(op, running_mean, running_var)
-        return apply(ops.FixedNormalisation(*flags), input, *statistics, epsilon, *variables)
+        fixed = ops.FixedNormalisation(*flags)
+        if statistics[0]._spec.dtype == dtype:
+            return apply(fixed, input, *statistics, epsilon, *variables)
+        wide = apply(fixed, _widened(input), *statistics, epsilon, *map(_widened, variables))
+        return apply(Cast(dtype), wide)
 
     axes = ops.batch_axes(len(input.shape))
     centre = apply(ops.Centre(axes), _widened(input))
     spread = apply(ops.MeanSquare(axes), centre)
     result = apply(ops.BatchNormalisation(*flags), centre, spread, epsilon, *variables)
     if running_mean is not None and running_var is not None:
-        average, batch = ops.RunningAverage(), input.detach()
-        mean = apply(average, running_mean.detach(), share, batch)
-        variance = apply(average, running_var.detach(), share, batch, spread.detach())
-        running_mean.assign(mean)
-        running_var.assign(variance)
+        batch = _widened(input.detach())
+        with Uninterrupted():
+            _move(running_mean, share, batch)
+            _move(running_var, share, batch, spread.detach())
     return apply(Cast(dtype), result) if dtype in HALVES else result
+
+
+def _move(running: Core, share: Value, *batch: Core) -> None:
+    """Move a running statistic towards the batch's."""
+
+    def moved(old: Value) -> Value:
+        return ops.RunningAverage()(old, share, *(read(x._cell) for x in batch))
+
+    if RECORDER.get() is None:
+        batch[0]._cell.concrete("moving the running statistics")
+    accumulate(running._cell, moved)
 
 
 def _widened(x: Core) -> Any:

@@ -6,9 +6,10 @@ from typing import Any, Generic, overload
 
 from typing_extensions import TypeVar
 
-from .._devices.dtypes import i64
+from .._devices.dtypes import DType, f32, f64, i64
 from .._ops.live import as_float
 from .._shapes import normalisation as rules
+from .._state.tags import Tag
 from .._tensor.core import NoTape, need_tensor
 from .._tensor.creation import Rng, ones, zeros
 from .._tensor.ranks import A, B, C, D, Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, Tensor5D
@@ -16,12 +17,12 @@ from .._tensor.staging.recording import read
 from .._tensor.tensor import DT, Tensor, Tp
 from .._tensor.variables import is_trainable
 from ._arguments import known, label, plain
+from ._initializers import Initializer, Ones, Zeros, chosen
 from ._module import Module
 from ._normalisation import batch_norm, group_norm, layer_norm, rms_norm
 from ._settings import need_flag, need_number
 from ._types import Lead, Size, X
-from ._variables import buffer
-from .init import Initializer, Ones, Zeros, chosen
+from ._variables import buffer, tagged
 
 N = TypeVar("N", bound=int, default=Any)
 Groups = TypeVar("Groups", bound=int, default=Any)
@@ -29,20 +30,21 @@ Groups = TypeVar("Groups", bound=int, default=Any)
 
 class _Norm(Module, Generic[N]):
     weight: Tensor1D[N, NoTape, Any] | Any
-    bias: Tensor1D[N, NoTape, Any] | Any
 
     def _build(
         self,
         shape: tuple[int, ...],
-        wanted: tuple[bool, bool],
-        inits: tuple[Initializer | None, Initializer | None],
+        wanted: tuple[bool, ...],
+        inits: tuple[Initializer | None, ...],
         **place: Any,
     ) -> None:
-        def make(given: Initializer | None, default: Initializer) -> Any:
-            return chosen(given, default).init_with(*shape, fan_in=1, fan_out=1, **place)
-
-        self.weight = make(inits[0], Ones()) if wanted[0] else None
-        self.bias = make(inits[1], Zeros()) if all(wanted) else None
+        """Make the weight and, for a layer that can have one, the bias."""
+        defaults = {"weight": Ones(), "bias": Zeros()}
+        for name, is_wanted, given in zip(defaults, wanted, inits, strict=False):
+            made = None
+            if is_wanted and wanted[0]:
+                made = chosen(given, defaults[name]).init_with(*shape, fan_in=1, fan_out=1, **place)
+            setattr(self, name, made)
 
 
 class _LastAxesNorm(_Norm[N]):
@@ -81,6 +83,8 @@ class LayerNorm(_LastAxesNorm[N]):
     [[-1.0, 1.0]]
     """
 
+    bias: Tensor1D[N, NoTape, Any] | Any
+
     def __init__(
         self,
         normalized_shape: Size,
@@ -90,6 +94,7 @@ class LayerNorm(_LastAxesNorm[N]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -97,7 +102,14 @@ class LayerNorm(_LastAxesNorm[N]):
         self.eps = need_number("LayerNorm", "eps", eps, 0)
         self.elementwise_affine = need_flag("LayerNorm", "elementwise_affine", elementwise_affine)
         wanted = elementwise_affine, need_flag("LayerNorm", "bias", bias)
-        self._build(self.normalized_shape, wanted, (weight_init, bias_init), device=device, rng=rng)
+        self._build(
+            self.normalized_shape,
+            wanted,
+            (weight_init, bias_init),
+            dtype=dtype,
+            device=device,
+            rng=rng,
+        )
 
     def _apply(self, x: Any) -> Any:
         return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -116,14 +128,17 @@ class RMSNorm(_LastAxesNorm[N]):
         elementwise_affine: bool = True,
         *,
         weight_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
         self._configure("RMSNorm", normalized_shape)
         self.eps = None if eps is None else need_number("RMSNorm", "eps", eps, 0)
         self.elementwise_affine = need_flag("RMSNorm", "elementwise_affine", elementwise_affine)
-        wanted = elementwise_affine, False
-        self._build(self.normalized_shape, wanted, (weight_init, None), device=device, rng=rng)
+        wanted = (elementwise_affine,)
+        self._build(
+            self.normalized_shape, wanted, (weight_init,), dtype=dtype, device=device, rng=rng
+        )
 
     def _apply(self, x: Any) -> Any:
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
@@ -135,6 +150,8 @@ class RMSNorm(_LastAxesNorm[N]):
 class GroupNorm(_Norm[N], Generic[Groups, N]):
     """Normalise each group of channels of each sample, then scale and shift each channel."""
 
+    bias: Tensor1D[N, NoTape, Any] | Any
+
     def __init__(
         self,
         num_groups: int,
@@ -144,6 +161,7 @@ class GroupNorm(_Norm[N], Generic[Groups, N]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -153,7 +171,12 @@ class GroupNorm(_Norm[N], Generic[Groups, N]):
         self.eps = need_number("GroupNorm", "eps", eps, 0)
         self.affine = need_flag("GroupNorm", "affine", affine)
         self._build(
-            self._sizes[1:], (affine, True), (weight_init, bias_init), device=device, rng=rng
+            self._sizes[1:],
+            (affine, True),
+            (weight_init, bias_init),
+            dtype=dtype,
+            device=device,
+            rng=rng,
         )
 
     def forward(self, x: X) -> X:
@@ -168,6 +191,7 @@ class GroupNorm(_Norm[N], Generic[Groups, N]):
 class _BatchNorm(_Norm[N]):
     _kind: str
 
+    bias: Tensor1D[N, NoTape, Any] | Any
     running_mean: Tensor1D[N, NoTape, Any] | Any
     running_var: Tensor1D[N, NoTape, Any] | Any
     num_batches_tracked: Tensor0D[NoTape, i64] | Any
@@ -182,6 +206,7 @@ class _BatchNorm(_Norm[N]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -192,11 +217,19 @@ class _BatchNorm(_Norm[N]):
         self.momentum = None if momentum is None else need_number(kind, "momentum", momentum, 0, 1)
         self.affine = need_flag(kind, "affine", affine)
         self.track_running_stats = need_flag(kind, "track_running_stats", track_running_stats)
-        self._build(self._sizes, (affine, True), (weight_init, bias_init), device=device, rng=rng)
+        self._build(
+            self._sizes,
+            (affine, True),
+            (weight_init, bias_init),
+            dtype=dtype,
+            device=device,
+            rng=rng,
+        )
         self.running_mean = self.running_var = self.num_batches_tracked = None
         if track_running_stats:
-            self.running_mean = buffer(zeros(*self._sizes, device=device))
-            self.running_var = buffer(ones(*self._sizes, device=device))
+            wide, tag = f64 if dtype is f64 else f32, Tag(accumulates=True)
+            self.running_mean = tagged(zeros(*self._sizes, dtype=wide, device=device), tag)
+            self.running_var = tagged(ones(*self._sizes, dtype=wide, device=device), tag)
             self.num_batches_tracked = buffer(zeros(dtype=i64, device=device))
 
     def _is_frozen(self) -> bool:

@@ -12,27 +12,20 @@ from .._errors import ShapeError, VarStoreError
 from .._shapes import modules as rules
 from .._shapes.dims import show
 from .._shapes.dtypes import need_float
+from .._state.reach import is_ours
+from .._state.tags import TAGS, is_variable, tag_of
+from .._state.variables import Variable, all_variables, distinct, need_eager
+from .._state.walk import children, join
 from .._tensor import creation
 from .._tensor.core import integers, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.staging.recording import Guard, recording
 from .._tensor.tensor import AnyTensor
-from ._holder import Castable, convert, need_eager
+from ._holder import Castable, convert
+from ._initializers import Initializer, KaimingUniform, Normal, Ones, Uniform, Zeros, chosen
 from ._module import Module
 from ._settings import need_count
-from ._variables import (
-    TAGS,
-    Variable,
-    all_variables,
-    buffer,
-    children,
-    distinct,
-    is_variable,
-    join,
-    parameter,
-    tag_of,
-)
-from .init import Initializer, KaimingUniform, Normal, Ones, Uniform, Zeros, chosen
+from ._variables import buffer, parameter
 
 if TYPE_CHECKING:
     from ._store import VarStore
@@ -86,23 +79,28 @@ class Path(Castable):
     def set_kind(self, dtype: type[DType]) -> Self:
         """Convert every variable under this path in place, integer buffers too."""
         variables, kind = self._tree(), name_of(dtype)
-        if any(variable._cell.is_parameter for variable in variables):
+        if any(variable._cell.is_parameter for _, variable in variables):
             need_float("a parameter", kind, "a float dtype")
-        convert(variables, kind)
+        convert([(name, variable, kind) for name, variable in variables])
         return self
 
-    def _tree(self) -> list[Variable]:
+    def _tree(self) -> list[tuple[str, Variable]]:
         depth = len(self._components)
         named = all_variables(self._store)
-        return [x for name, x in named if tuple(name.split(".")[:depth]) == self._components]
+        return [x for x in named if tuple(x[0].split(".")[:depth]) == self._components]
 
     def _full_name(self, name: object) -> str:
         return ".".join([*self._components, _component(name)])
 
     def get(self, name: str) -> Variable | None:
         """The variable with exactly this name under this path, if there is one."""
-        found = _along(self._store, self._full_name(name))
-        return next((node for rest, node in found if not rest and is_variable(node)), None)
+        full = self._full_name(name)
+        on_the_way = list(_along(self._store, full))
+        found = next((node for rest, node in on_the_way if not rest and is_variable(node)), None)
+        # One that is held in another way, as by a closure, takes the whole walk to find.
+        if found is None and not all(is_ours(type(x)) for _, x in on_the_way if x is not None):
+            return dict(all_variables(self._store)).get(full)
+        return found
 
     def entry(self, name: str) -> Entry:
         """A name whose variable may or may not exist yet."""

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from .._devices.dtypes import DType, f32
 from .._devices.random import stream
 from .._errors import GraphError
 from .._ops.gathering import InRange
@@ -18,10 +19,10 @@ from .._tensor.methods.joining import concat, stack
 from .._tensor.ranks import A
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, need_batch_first, plain, specs, together
+from ._initializers import Initializer
 from ._recurrent_cells import GRU_RECIPE, LSTM_RECIPE, Hidden, Recurrent, parts_of
 from ._settings import need_flag, need_number
 from ._types import In, Lead
-from .init import Initializer
 
 Layers = TypeVar("Layers", bound=int, default=Any)
 Directions = TypeVar("Directions", bound=int, default=Any)
@@ -45,6 +46,7 @@ class _Sequence(Recurrent[In, Hidden]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -62,7 +64,9 @@ class _Sequence(Recurrent[In, Hidden]):
         for layer in range(layers):
             for suffix in self._suffixes(layer):
                 width = directions * hidden if layer else inputs
-                self._add_parameters(suffix, width, bias, inits, device=device, rng=rng)
+                self._add_parameters(
+                    suffix, width, bias, inits, dtype=dtype, device=device, rng=rng
+                )
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: self._sizes[3]]

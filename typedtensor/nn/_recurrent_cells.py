@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple
 
 from typing_extensions import TypeVar
 
+from .._devices.dtypes import DType, f32
 from .._ops.recurrence import GruSweep, LstmSweep, Sweep
 from .._shapes import recurrence as rules
 from .._tensor.core import NoTape, apply_all, need_tensor
@@ -14,11 +15,11 @@ from .._tensor.creation import Rng, zeros_like
 from .._tensor.ranks import Tensor2D
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, plain, specs, tensors, together
+from ._initializers import Initializer, Uniform, chosen
 from ._linear import linear
 from ._module import Module
 from ._settings import need_flag
 from ._types import In, Lead
-from .init import Initializer, Uniform, chosen
 
 Hidden = TypeVar("Hidden", bound=int, default=Any)
 
@@ -101,13 +102,14 @@ class _Cell(Recurrent[In, Hidden]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
         self._sizes = known(rules.cell_sizes(self._kind, plain(input_size), plain(hidden_size)))
         self.bias = need_flag(self._kind, "bias", bias)
         inits = weight_init, bias_init
-        self._add_parameters("", self._sizes[0], bias, inits, device=device, rng=rng)
+        self._add_parameters("", self._sizes[0], bias, inits, dtype=dtype, device=device, rng=rng)
 
     def _step(self, x: Any, state: Any) -> Sequence[Any]:
         given = need_tensor(self._kind, x)._spec, self._state_spec(state)

@@ -5,17 +5,15 @@ from __future__ import annotations
 import os
 from typing import Self
 
+from .._checkpoint.models import load_into, save
 from .._devices.device import get_device
 from .._devices.dtypes import DType
 from .._errors import VarStoreError
+from .._state.saved import Saved
+from .._state.variables import Variable, all_variables, by_name, need_eager
 from ._holder import Holder
 from ._module import Module
 from ._paths import Path
-from ._variables import (
-    Variable,
-    all_variables,
-    by_name,
-)
 
 
 class VarStore(Holder):
@@ -79,7 +77,8 @@ class VarStore(Holder):
         """Take each variable's value from `source`, which may have more: all of them, or none."""
         if not isinstance(source, Holder):
             raise VarStoreError(f"copy needs a store or a module, not a {type(source).__name__}")
-        staged = self._stage(source.state_dict(), strict=False)
+        need_eager("load a state")
+        staged = Saved(self).stage(source.state_dict())
         if staged.missing:
             raise VarStoreError(
                 f"the source has no {', '.join(staged.missing)}, so nothing was copied; "
@@ -89,8 +88,6 @@ class VarStore(Holder):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """`tt.save(path, store)`."""
-        from .._checkpoint import save
-
         save(path, self)
 
     def load(self, path: str | os.PathLike[str]) -> None:
@@ -102,12 +99,10 @@ class VarStore(Holder):
         return self._load(path, partial=True)
 
     def _load(self, path: str | os.PathLike[str], partial: bool) -> list[str]:
-        from .._checkpoint import load_tensors
-
-        staged = self._stage(load_tensors(path), strict=False)
+        staged = load_into(path, self)
         if not partial:
             staged.problems += [
-                f"`{name}` is absent; see `load_partial`" for name in staged.missing
+                f"`{name}` is absent; see `load_partial`" for name in staged.needed()
             ]
         return staged.finish(os.fspath(path)).missing
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeAlias
 
+from .._devices.dtypes import DType, f32
 from .._errors import ConfigError
 from .._shapes import attention as rules
 from .._tensor.core import need_tensor
@@ -13,13 +14,13 @@ from .._tensor.ranks import A
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import label, need_batch_first, plain, specs, together
 from ._attention import Heads, MultiheadAttention, Width
+from ._initializers import Initializer
 from ._linear import Linear
 from ._module import Module
 from ._normalisation_layers import LayerNorm
 from ._settings import need_flag, need_number
 from ._simple import Dropout
 from ._types import Lead
-from .init import Initializer
 
 Activation: TypeAlias = Literal["relu", "gelu"] | Callable[[Any], Any] | Module
 
@@ -47,6 +48,7 @@ class _TransformerLayer(Module, Generic[Width, Heads]):
         *,
         weight_init: Initializer | None = None,
         bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
         device: str | None = None,
         rng: Rng = None,
     ) -> None:
@@ -59,7 +61,11 @@ class _TransformerLayer(Module, Generic[Width, Heads]):
             raise ConfigError(
                 f'{kind} takes as activation "relu", "gelu" or a function, not {activation!r}'
             )
-        options: dict[str, Any] = {"bias": need_flag(kind, "bias", bias), "device": device}
+        options: dict[str, Any] = {
+            "bias": need_flag(kind, "bias", bias),
+            "dtype": dtype,
+            "device": device,
+        }
         drawn = {**options, "weight_init": weight_init, "bias_init": bias_init, "rng": rng}
 
         self.self_attn = MultiheadAttention(d_model, nhead, dropout, **drawn)
@@ -101,6 +107,7 @@ class TransformerEncoderLayer(_TransformerLayer[Width, Heads]):
     def forward(
         self,
         x: Tensor[tuple[*Lead, A, Width], Tp, DT],
+        *,
         mask: AnyTensor | None = None,
         key_mask: AnyTensor | None = None,
         causal: bool = False,
@@ -124,6 +131,7 @@ class TransformerDecoderLayer(_TransformerLayer[Width, Heads]):
         self,
         x: Tensor[tuple[*Lead, A, Width], Tp, DT],
         memory: AnyTensor,
+        *,
         mask: AnyTensor | None = None,
         memory_mask: AnyTensor | None = None,
         key_mask: AnyTensor | None = None,

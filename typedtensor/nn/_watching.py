@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Final
 
-from .._tensor.staging.recording import RECORDER, Guard, Recorder
-from ._variables import Branch, is_variable, walk
+from .._state.tags import is_variable
+from .._state.walk import Branch, contents
+from .._tensor.staging.recording import RECORDER, Guard, Recorder, recording
 
 _DEFAULTS: Final = {"_mode": "tape", "_frozen": False}
 _ABSENT: Final = object()
@@ -91,7 +92,8 @@ def _guard(module: Branch, name: str) -> Guard:
     def look() -> Any:
         if name != "__dict__":
             return picture(attributes.get(name, default))
-        inside = walk(attributes, above=(id(module),), deep=False)
+        with recording(None):
+            inside = [found[:2] for found in contents(module, deep=False)]
         return [(path, Same(x)) for path, x in inside if isinstance(x, Branch) or is_variable(x)]
 
     seen, owner = look(), type(module).__name__

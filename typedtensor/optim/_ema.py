@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
-from weakref import WeakKeyDictionary
+from functools import partial
+from typing import Any
 
 from .._errors import DTypeError, ShapeError, VarStoreError
 from .._ops.base import Value, mixed_devices
 from .._ops.live import is_live
-from .._shapes.dtypes import FLOATS, HALVES
-from .._tensor.cell import CONSTANT, Cell
+from .._shapes.dtypes import FLOATS
+from .._state.masters import accumulate
+from .._state.saved import SNAPSHOTS, Saved
+from .._state.variables import Model, need_model, unwrapped
+from .._tensor.cell import Cell
+from .._tensor.interrupts import Uninterrupted
 from .._tensor.staging.recording import read, write
-from .._tensor.tensor import Tensor
 from ..nn._arguments import need_range
-from ..nn._holder import Holder
-from ..nn._variables import by_name, saved_variables, walk
-from ._optimizer import Model, need_model
-from ._slot import reconciled
-
-_MASTERS: Final[WeakKeyDictionary[Cell, Cell]] = WeakKeyDictionary()
-"""The f32 averages behind half-precision targets, which would round small steps away."""
 
 
 def ema_update(target: Model, source: Model, decay: float = 0.999) -> None:
@@ -34,20 +30,14 @@ def ema_update(target: Model, source: Model, decay: float = 0.999) -> None:
     [0.25]
     """
     weight = 1 - need_range("ema_update", "decay", decay, 0, 1)
-    for cell, value in _pair(_tensors(target), _tensors(source)).items():
-        dtype = cell.value.dtype
-        if dtype not in FLOATS or (not is_live(weight) and weight == 1):
-            write(cell, value.astype(dtype))
-        elif dtype in HALVES:
-            if cell not in _MASTERS:
-                _MASTERS[cell] = Cell(cell.read().astype("f32"), CONSTANT)
-            master = _MASTERS[cell]
-            if master.value.device is not cell.value.device:
-                master.write(master.read().to(cell.value.device))
-            write(master, _blend(reconciled(read(master), read(cell)), value, weight))
-            write(cell, read(master).astype(dtype))
-        else:
-            write(cell, _blend(read(cell), value, weight))
+    pairs = _pair(_tensors(target), _tensors(source))
+    with Uninterrupted():
+        for cell, value in pairs.items():
+            dtype = cell.value.dtype
+            if dtype not in FLOATS or (not is_live(weight) and weight == 1):
+                write(cell, value.astype(dtype))
+            else:
+                accumulate(cell, partial(_blend, value=value, weight=weight))
 
 
 def _blend(average: Value, value: Value, weight: float) -> Value:
@@ -58,15 +48,7 @@ def _blend(average: Value, value: Value, weight: float) -> Value:
 
 def _tensors(model: Model) -> dict[str, Any]:
     need_model("ema_update", model)
-    if isinstance(model, Holder):
-        return saved_variables(model)
-    found = []
-    for name, item in walk(model, deep=False):
-        if isinstance(item, Holder):
-            found += [(f"{name}.{inner}", tensor) for inner, tensor in _tensors(item).items()]
-        elif isinstance(item, Tensor):
-            found.append((name, item))
-    return by_name(found)
+    return Saved(unwrapped(model)).variables
 
 
 def _pair(targets: dict[str, Any], sources: dict[str, Any]) -> dict[Cell, Value]:
@@ -76,6 +58,11 @@ def _pair(targets: dict[str, Any], sources: dict[str, Any]) -> dict[Cell, Value]
             "make the target with `copy.deepcopy(model)`"
         )
     for name, target in targets.items():
+        if target._cell in SNAPSHOTS:
+            raise VarStoreError(
+                "ema_update gets a `state_dict()` as its target, which is a snapshot, so its model "
+                "would not change; pass the model itself, such as a `copy.deepcopy(model)`"
+            )
         ours, theirs = target._spec, sources[name]._spec
         if ours.shape != theirs.shape:
             raise ShapeError(

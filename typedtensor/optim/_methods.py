@@ -12,11 +12,13 @@ from typing import Any, ClassVar, Final
 from .._errors import ConfigError
 from .._ops.base import Value
 from .._ops.functions import Abs
+from .._state.variables import Model
 from .._tensor.variables import Formula
 from ..nn._settings import need_flag, need_number
-from ._optimizer import Model, Optimizer, Rate, Setting, non_negative
+from ._optimizer import Optimizer, constructor
+from ._rate import Rate
+from ._settings import Setting, non_negative
 from ._slot import Settings
-from ._spellings import ARGUMENTS
 
 _TINY: Final[dict[str | None, tuple[float, float]]] = {
     "f32": (1e-20, 1e-35),
@@ -92,7 +94,7 @@ class SGD(Optimizer):
     momentum = Setting(non_negative)
     nesterov = Setting(need_flag)
 
-    @ARGUMENTS.explained
+    @constructor
     def __init__(
         self,
         model: Model,
@@ -139,7 +141,7 @@ class Adam(Optimizer):
     eps = Setting(non_negative)
     _decoupled: ClassVar[bool] = False
 
-    @ARGUMENTS.explained
+    @constructor
     def __init__(
         self,
         model: Model,
@@ -189,7 +191,7 @@ class AdamW(Adam):
 
     _decoupled = True
 
-    @ARGUMENTS.explained
+    @constructor
     def __init__(
         self,
         model: Model,
@@ -215,7 +217,7 @@ class RMSprop(Optimizer):
     momentum = Setting(non_negative)
     centered = Setting(need_flag)
 
-    @ARGUMENTS.explained
+    @constructor
     def __init__(
         self,
         model: Model,

@@ -3,92 +3,106 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Collection, Iterable, Mapping
+from difflib import get_close_matches
+from functools import partial, wraps
+from inspect import signature
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
-from .._errors import ConfigError, DeviceError, DTypeError, TapeError
+from .._errors import ConfigError, DeviceError, DTypeError, TapeError, brief
 from .._errors.explaining import explains_attributes
-from .._errors.training_advice import GROUPS, OPTIM_METHODS
+from .._errors.training_advice import OPTIM_METHODS
 from .._ops.base import Value
 from .._ops.monitoring import MONITORS
+from .._state.loading import LoadReport, Resumable, Staged, need_state
+from .._state.places import need_trained
+from .._state.reach import is_ours
+from .._state.saved import StateDict
+from .._state.tags import is_variable
+from .._state.variables import (
+    Model,
+    Variable,
+    by_name,
+    distinct,
+    need_eager,
+    need_model,
+    unwrapped,
+    variables_in,
+)
+from .._state.walk import Route, contents
 from .._tensor.autodiff.gradients import Gradients, is_wide_sum
-from .._tensor.cell import DATA, HISTORY
+from .._tensor.cell import DATA, HISTORY, Cell
 from .._tensor.core import Core, new
-from .._tensor.staging.recording import RECORDER, Guard, Recorder, Register, live_float, read
+from .._tensor.interrupts import Uninterrupted
+from .._tensor.staging.recording import RECORDER, Guard, Recorder, Register, read
 from .._tensor.variables import Formula
-from ..nn._arguments import need_range
-from ..nn._holder import Holder
-from ..nn._module import Layer
-from ..nn._settings import need_count, need_number
-from ..nn._state import LoadReport, Staged, need_state
-from ..nn._variables import Variable, all_variables, by_name, distinct, is_variable, tag_of, walk
-from ..nn._watching import Same
+from ..nn._settings import need_count
 from ._packing import Pack, plan
+from ._rate import LearningRate, Rate
+from ._settings import ALL, Choices, Setting, Where, non_negative, read_choices, selects
 from ._slot import SCALAR, Settings, Slot, stage_count
 from ._spellings import ARGUMENTS
 
-Model: TypeAlias = Holder | Layer[Any, Any] | Mapping[str, Any]
-Rate: TypeAlias = float | Callable[[int], float]
-Where: TypeAlias = int | Callable[[str, Variable], bool]
-Kind = TypeVar("Kind")
+Init = TypeVar("Init", bound=Callable[..., None])
+
+_OTHER_NAMES: Final = {"learning_rate": "lr", "rate": "lr", "wd": "weight_decay", "epsilon": "eps"}
 
 
-def non_negative(owner: str, name: str, value: object) -> float:
-    return need_number(owner, name, value, low=0)
+def constructor(init: Init) -> Init:
+    """An `__init__` that notes which settings it was given. A load supplies the others."""
+    explained, parameters = ARGUMENTS.explained(init), signature(init)
 
+    @wraps(init)
+    def construct(self: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        explained(self, *args, **kwargs)
+        given, choices = parameters.bind(self, *args, **kwargs).arguments, self._choices
+        choices.given[ALL] = {name: x for name, x in choices.own.items() if name in given}
 
-class Setting(Generic[Kind]):
-    """A writable attribute that is checked, and that compiled steps follow."""
-
-    def __init__(self, check: Callable[[str, str, Any], Kind]) -> None:
-        self.check = check
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, optimizer: Optimizer, owner: type) -> Kind:
-        return cast(Kind, self if optimizer is None else optimizer._settings[self.name])
-
-    def __set__(self, optimizer: Optimizer, value: Kind) -> None:
-        optimizer._settings[self.name] = self.check(type(optimizer).__name__, self.name, value)
-        Guard.disturb()
-
-
-def need_model(op: str, model: object) -> None:
-    if not isinstance(model, Holder | Mapping):
-        grouped = isinstance(model, list) and any(isinstance(item, Mapping) for item in model)
-        several = GROUPS if grouped else 'a mapping such as `{"net": net, "w": w}` joins several'
-        raise ConfigError(
-            f"{op} needs a module, a store or a mapping of names to parameters but gets a "
-            f"{type(model).__name__}; pass the model itself, not its `parameters()`; {several}"
-        )
+    return cast(Init, construct)
 
 
 @explains_attributes("an optimizer", OPTIM_METHODS)
-class Optimizer:
+class Optimizer(Resumable):
     """The base of the optimizers. Parameters that the model gains later join at the next step."""
 
     weight_decay = Setting(non_negative)
 
     def __init__(self, model: Model, lr: Rate, weight_decay: float, allow_unused: bool) -> None:
         need_model(type(self).__name__, model)
-        if isinstance(model, Mapping):
-            _need_variables(type(self).__name__, model)
-        self._model = model
-        self._settings: Settings = {"lr_scale": 1.0}
-        self._groups: dict[tuple[Where, str], float] = {}
+        need_eager("make an optimizer")
+        self._model = unwrapped(model)
+        self._choices = Choices()
         self._slots: list[Slot] = []
-        self._steps, self._rate = Register(0), Register(0)
-        self._schedule: Callable[[int], float] | None = None
+        self._steps = Register(0)
+        self._rate = LearningRate(type(self).__name__, self._steps)
+        self._has_loaded = False
         self._listed_at = -1
         self._layout: object = None  # what the eager plan was made for
         self._plan: tuple[list[Slot], list[Slot], list[Pack]] | None = None
-        self._met: set[object] = set()  # the parameters of any model whose gradients came here
+        self._leaves: set[object] = set()
         self._allow_unused = allow_unused
         self.lr = lr
         self.weight_decay = weight_decay
-        distinct(all_variables(model))
+        self._parameters()
+
+    if not TYPE_CHECKING:  # A checker that saw it would let any misspelt name pass.
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name[0] != "_" and name not in vars(self) and not hasattr(type(self), name):
+                self._need_new_attribute(name)
+            object.__setattr__(self, name, value)
+
+    def _need_new_attribute(self, name: str) -> None:
+        """Only a subclass's own code could read it."""
+        if is_ours(type(self)):
+            known = ["lr", *self._choices.own.keys() - {"lr_scale"}]
+            close = [_OTHER_NAMES.get(name), *get_close_matches(name, known)]
+            meant = next((f"`{x}`" for x in close if x in known), ", ".join(sorted(known)))
+            raise brief(AttributeError, f"{type(self).__name__} has no `{name}`; it has {meant}")
+
+    def _chose(self, names: Iterable[str], settings: Settings) -> None:
+        if not self._has_loaded and RECORDER.get() is None and not self._steps.peek():
+            self._choices.note_initial(names, settings)
 
     def _state_names(self, settings: Settings) -> tuple[str, ...]:
         """The tensors that the formula keeps for a parameter."""
@@ -103,25 +117,15 @@ class Optimizer:
 
     @property
     def lr(self) -> float:
-        """The next step's learning rate. Assign a number, or a function of the step."""
-        recorder, schedule = RECORDER.get(), self._schedule
-        earlier = 0 if recorder is None else self._watch(recorder)
-        if schedule is None:
-            return self._rate.get()
+        """The next step's learning rate. Assign a number, or a function of the step.
 
-        def scheduled() -> float:
-            step = int(self._steps.peek()) + earlier
-            return non_negative(f"{type(self).__name__} at step {step}", "lr", schedule(step))
-
-        return live_float(scheduled)
+        `opt.lr *= 0.5` halves a schedule from here on.
+        """
+        return self._rate.shown(self._recorded_steps())
 
     @lr.setter
     def lr(self, lr: Rate) -> None:
-        if not callable(lr):
-            self._rate.set(need_range(type(self).__name__, "lr", lr))
-        if self._schedule is not (schedule := lr if callable(lr) else None):
-            self._schedule = schedule
-            Guard.disturb()
+        self._rate.set(lr)
 
     @property
     def steps(self) -> int:
@@ -143,17 +147,25 @@ class Optimizer:
         """
         if not callable(where):
             where = need_count("group", "where", where)
-        given = {"lr_scale": lr_scale, "weight_decay": weight_decay}
-        settings = {k: non_negative("group", k, v) for k, v in given.items() if v is not None}
-        if momentum is not None:
-            settings |= self._momentum_setting(momentum)
-        names = [slot.name for slot in self._list() if _selects(where, slot)]
+        settings = self._group_settings(lr_scale, weight_decay, momentum)
+        names = [slot.name for slot in self._list() if selects(where, slot)]
         # Those given go last, so that they win.
         for name, value in settings.items():
-            self._groups.pop((where, name), None)
-            self._groups[where, name] = value
+            self._choices.groups.pop((where, name), None)
+            self._choices.groups[where, name] = value
+        self._chose(names, settings)
         Guard.disturb()
         return names
+
+    def _group_settings(
+        self,
+        lr_scale: float | None = None,
+        weight_decay: float | None = None,
+        momentum: float | None = None,
+    ) -> Settings:
+        given = {"lr_scale": lr_scale, "weight_decay": weight_decay}
+        settings = {k: non_negative("group", k, v) for k, v in given.items() if v is not None}
+        return settings if momentum is None else settings | self._momentum_setting(momentum)
 
     @ARGUMENTS.explained
     def step(self, grads: Gradients, *, allow_unused: bool | None = None) -> None:
@@ -170,7 +182,7 @@ class Optimizer:
             MONITORS[0].run_update(self, grads, lambda: self.step(grads, allow_unused=allow_unused))
             return
         work = self._pair(grads, self._allow_unused if allow_unused is None else allow_unused)
-        lr = self.lr
+        lr = self._rate.get(self._recorded_steps())
         alone = list(work)
         packs: list[Pack] = []
         if (recorder := RECORDER.get()) is not None:
@@ -179,18 +191,19 @@ class Optimizer:
             if self._plan is None or self._plan[0] != alone:
                 self._plan = alone, *plan(alone)
             _, alone, packs = self._plan
-        for slot in alone:
-            slot.step(self._formula, work[slot], lr)
-        for pack in packs:
-            pack.step(self._formula, work, lr)
-        self._steps.set(self._steps.get() + 1)
+        with Uninterrupted():
+            for slot in alone:
+                slot.step(self._formula, work[slot], lr)
+            for pack in packs:
+                pack.step(self._formula, work, lr)
+            self._steps.set(self._steps.get() + 1)
 
     def _pair(self, grads: Gradients, allow_unused: bool) -> dict[Slot, Value]:
         """Each parameter that is to change, with its gradient."""
         found = grads._parameters
-        if self._listed_at != Guard.epoch or not self._met.issuperset(found):
+        # A list or a dict does not say when it gains or loses a layer, but the gradients show it.
+        if self._listed_at != Guard.epoch or found.keys() != self._leaves:
             self._list()
-            self._met.update(found)
         work: dict[Slot, Value] = {}
         unused = []
         recorder = RECORDER.get()
@@ -221,33 +234,54 @@ class Optimizer:
                 f"{type(self).__name__} has no parameters to update; make them with `nn.parameter` "
                 "and keep them in attributes, lists, tuples or dicts"
             )
+        if not work and not allow_unused:
+            raise TapeError(
+                f"every parameter of {type(self).__name__} is frozen, so a step would change "
+                "nothing; `unfreeze()` some, or pass `allow_unused=True`"
+            )
         return work
+
+    def _parameters(self) -> dict[str, Variable]:
+        everything = contents(self._model)
+        variables = variables_in(everything)
+        need_trained(everything)
+        for name, item, route, owner, _ in everything:
+            is_listed = owner is None and route is Route.DIRECT
+            if is_listed and isinstance(item, Core) and not is_variable(item):
+                raise ConfigError(
+                    f"{type(self).__name__} cannot train `{name}`, which is not a parameter; "
+                    "make it with `nn.parameter`"
+                )
+        return by_name(distinct((x.name, x.item) for x in variables if x.item._cell.is_parameter))
 
     def _list(self) -> list[Slot]:
         """The model's parameters as they are now. Those seen before keep their state."""
         known = {slot.parameter._cell: slot for slot in self._slots}
-        parameters = distinct(x for x in all_variables(self._model) if x[1]._cell.is_parameter)
         slots = []
-        for name, parameter in by_name(parameters).items():
+        for name, parameter in self._parameters().items():
             slot = known.get(parameter._cell) or Slot(parameter)
-            slot.name, settings = name, dict(self._settings)
-            for (where, setting), value in self._groups.items():
-                if _selects(where, slot):
-                    settings[setting] = value
-            slot.settings, slot.state_names = settings, self._state_names(settings)
+            slot.name = name
+            slot.settings = self._choices.own | self._choices.grouped(slot)
+            slot.state_names = self._state_names(slot.settings)
             slots.append(slot)
-        self._slots, self._listed_at, self._met = slots, Guard.epoch, set()
+        cells = [slot.parameter._cell for slot in slots]
+        self._leaves = {cell.origin for cell in cells if cell.role == HISTORY}
+        self._slots, self._listed_at = slots, Guard.epoch
         layout = [(x, x.settings, x.parameter._spec, x.parameter.device) for x in slots]
         if layout != self._layout:
             self._layout, self._plan = layout, None
         return slots
+
+    def _recorded_steps(self) -> int:
+        recorder = RECORDER.get()
+        return 0 if recorder is None else self._watch(recorder)
 
     def _watch(self, recorder: Recorder) -> int:
         """Guard what a recorded step relies on, and say how many the recording has so far."""
 
         def look() -> object:
             slots = [(slot, slot.settings, slot.parameter._cell.role) for slot in self._list()]
-            return slots, Same(self._schedule)
+            return slots, self._rate.schedule, self._rate.awaits_schedule
 
         if self not in recorder.notes:
             seen, what = look(), f"a setting or a parameter of {type(self).__name__} changed"
@@ -258,56 +292,73 @@ class Optimizer:
     def state_dict(self) -> dict[str, Variable]:
         """The step counts, a learning rate that is a number, and each parameter's state."""
         cells = {"step": self._steps._cell}
-        if self._schedule is None:
-            cells["lr"] = self._rate._cell
+        if self._rate.schedule is None and not self._rate.awaits_schedule:
+            cells["lr"] = self._rate.number._cell
         for slot in self._list():
             cells |= slot.cells()
-        return {name: new(read(cell), DATA) for name, cell in cells.items()}
+        state = StateDict({name: new(read(cell), DATA) for name, cell in cells.items()})
+        state.description = self._description()
+        return state
+
+    def _description(self) -> dict[str, Any]:
+        return self._choices.description(self._list()) | {"lr_factor": self._rate.factor}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LoadReport:
-        """Take over a `state_dict()`: all of it, or on any problem none. Settings are not in it."""
-        return self._stage(state, strict).finish(f"this state into {type(self).__name__}")
-
-    def _stage(self, state: Mapping[str, Any], strict: bool) -> Staged:
+        """Take over a `state_dict()`, with its settings: all of it, or on any problem none."""
         need_state(state)
-        staged, left = Staged(), dict(state)
-        stage_count(staged, left, "step", self._steps)
-        # A schedule may take over from a number, and a number from a schedule.
-        if "lr" in left and (lr := staged.convert("lr", left.pop("lr"), SCALAR)) is not None:
-            if 0 <= lr.array < math.inf:
-                staged.changes.append(partial(self._rate.set, float(lr.array)))
-            else:
-                staged.problems.append(f"`lr`: needs a rate of 0 or more but gets {lr.array}")
-        for slot in self._list():
-            slot.stage(staged, left)
+        staged = self._stage(state, state.description if isinstance(state, StateDict) else None)
+        return staged.finish(f"this state into {type(self).__name__}", strict)
+
+    def _stage(
+        self, state: Mapping[str, Any], description: Any, fresh: Collection[Cell] = ()
+    ) -> Staged:
+        staged, left, slots = Staged(), dict(state), self._list()
+        choices, factor = self._choices, 1.0
+        if description is not None:
+            names = [slot.name for slot in slots if f"{slot.name}.step" in left]
+            try:
+                saved = read_choices(description, names, self._checked, self._group_settings)
+                factor = non_negative("a schedule", "lr_factor", description["lr_factor"])
+                staged.problems += choices.conflicts(saved)
+                saved.earlier_groups = choices.earlier_groups | choices.groups
+                choices = saved
+            except (ConfigError, LookupError, TypeError, AttributeError) as error:
+                staged.problems.append(f"its settings are corrupt, or another kind's ({error})")
+        self._stage_rate(staged, left, factor)
+        for slot in slots:
+            if slot.parameter._cell in fresh:
+                left.setdefault(f"{slot.name}.step", 0.0)
+            slot.stage(staged, left, self._state_names(choices.own | choices.grouped(slot)))
         staged.unexpected = list(left)
-        if strict:
-            staged.need_all()
+        staged.changes.append(partial(self._take_choices, choices))
         return staged
 
+    def _checked(self, saved: Settings) -> Settings:
+        kind, names = type(self), self._choices.own.keys() - {"lr_scale"}
+        checked = {x: getattr(kind, x).check(kind.__name__, x, saved[x]) for x in names}
+        return self._choices.own | checked
+
+    def _take_choices(self, choices: Choices) -> None:
+        self._choices, self._has_loaded = choices, True
+        Guard.disturb()
+
+    def _stage_rate(self, staged: Staged, left: dict[str, Any], factor: float) -> None:
+        steps = stage_count(staged, left, "step", self._steps)
+        if "lr" not in left:
+            staged.changes += [partial(self._rate.resume, None, factor)] * (steps is not None)
+        elif (lr := staged.convert("lr", left.pop("lr"), SCALAR)) is not None:
+            if 0 <= lr.array < math.inf:
+                staged.changes.append(partial(self._rate.resume, float(lr.array), factor))
+            else:
+                staged.problems.append(f"`lr`: needs a rate of 0 or more but gets {lr.array}")
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_listed_at": -1, "_met": set(), "_plan": None}
+        return vars(self) | {"_listed_at": -1, "_leaves": set(), "_plan": None}
 
     def __repr__(self) -> str:
-        settings = {"lr": self._schedule or self._rate.peek(), **self._settings}
+        settings = {"lr": self._rate.schedule or self._rate.number.peek(), **self._choices.own}
         del settings["lr_scale"]
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})"
-
-
-def _selects(where: Where, slot: Slot) -> bool:
-    if callable(where):
-        return bool(where(slot.name, slot.parameter))
-    return tag_of(slot.parameter).group == where
-
-
-def _need_variables(owner: str, model: Mapping[str, Any]) -> None:
-    for key, value in model.items():
-        for name, found in walk(value, str(key), above=(id(model),), deep=False):
-            if isinstance(found, Core) and not is_variable(found):
-                raise ConfigError(
-                    f"{owner} cannot train `{name}`, which is not a parameter; "
-                    "make it with `nn.parameter`"
-                )
 
 
 def _no_gradient(names: list[str]) -> str:

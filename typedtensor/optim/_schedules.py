@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 
 from ..nn._settings import need_count
-from ._optimizer import Rate, non_negative
+from ._rate import Rate
+from ._settings import non_negative
 
 
 def warmup(lr: Rate, steps: int) -> Callable[[int], float]:

@@ -8,16 +8,16 @@ from typing import Any, Final, TypeAlias
 
 from .._devices.device import CPU
 from .._devices.dtypes import TO_NUMPY
-from .._ops.arithmetic import Where
 from .._ops.base import Concrete, Value
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
+from .._state.loading import Staged
+from .._state.masters import reconciled
+from .._state.variables import Variable
 from .._tensor.cell import CONSTANT, Cell
 from .._tensor.core import Core, wrap
 from .._tensor.staging.recording import FLOAT, Register, read, write
 from .._tensor.variables import Formula, update
-from ..nn._state import Staged
-from ..nn._variables import Variable
 
 Settings: TypeAlias = dict[str, Any]
 Method: TypeAlias = Callable[[Settings, str | None, float, float], Formula]
@@ -86,10 +86,11 @@ class Slot:
             cells |= {f"{self.name}.{name}": self._tensor(name, spec)._cell for name in names}
         return cells
 
-    def stage(self, staged: Staged, left: dict[str, Any]) -> None:
-        """Move what is this parameter's from `left` to `staged`."""
+    def stage(self, staged: Staged, left: dict[str, Any], names: tuple[str, ...]) -> None:
+        """Move what is this parameter's from `left` to `staged`. It is to have these `names`."""
         count = stage_count(staged, left, f"{self.name}.step", self.count)
-        spec, names = self._layout()
+        spec, own = self._layout()
+        names += (MASTER,) * (MASTER in own)
         like = Value(spec, self.parameter._cell.value.device)
         for name in names:
             key = f"{self.name}.{name}"
@@ -109,11 +110,6 @@ class Slot:
             cell.write(value or self._zeros(cell.value.spec))
         elif value is not None:
             self.state[name] = wrap(Cell(value, CONSTANT))
-
-
-def reconciled(master: Value, weights: Value) -> Value:
-    """`master`, but for the elements that someone has since overwritten in `weights`."""
-    return Where()(master.astype(weights.dtype).equals(weights), master, weights.astype("f32"))
 
 
 def stage_count(staged: Staged, left: dict[str, Any], key: str, register: Register) -> float | None:

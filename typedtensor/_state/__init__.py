@@ -1,0 +1,1 @@
+"""What a model holds: finding its variables and streams, copying them, and loading into them."""
