@@ -34,6 +34,8 @@ def test_products_of_any_size_and_layout():
         (150, 600, 200),
         (31, 600, 200),
         (200, 300, 29),
+        (3, 70, 2100),
+        (11, 300, 37),
         (3, 0, 4),
         (0, 3, 4),
     ]
@@ -52,14 +54,45 @@ def test_products_of_any_size_and_layout():
     check_compiled(jobs)
 
 
+@pytest.mark.parametrize(("first", "second"), [(tt.bf16, tt.bf16), (tt.f16, tt.f32)])
+def test_products_read_half_precision_where_it_lies(first, second):
+    def products(a, b, image, filters):
+        a, b, image, filters = (x.astype(tt.f32) for x in (a, b, image, filters))
+        parts = [a @ b.T, a.T @ a, a.T[:, :1] @ b[:1], a[:, 1:] @ b[:, :-1].T, a[:, :70] @ b]
+        parts += [a[:3] @ b.T, a[:9] @ b.T, a[:2, :70] @ b, a[::-1, ::2] @ b[:, ::-2].T]
+        return [*parts, nn.conv2d(nn.conv2d(image, filters, padding=1), filters, stride=2)]
+
+    inputs = [tt.randn(53, 401), tt.randn(70, 401), tt.randn(2, 40, 6, 6), tt.randn(40, 40, 3, 3)]
+    inputs = [x.astype(dtype) for x, dtype in zip(inputs, [first, second] * 2, strict=True)]
+    compiled = tt.compile(products)
+    for pair in zip(compiled(*inputs), products(*inputs), strict=True):
+        assert_close(*pair)
+    linear = tt.compile(lambda a, b: a.astype(tt.f32) @ b.astype(tt.f32).T)
+    linear(*inputs[:2])
+    assert "1 native kernels" in linear.explain()
+
+
+def test_deep_convolutions():
+    def twice(stride):
+        return lambda x, w: nn.conv2d(nn.conv2d(x, w, padding=1).tanh(), w, None, stride, 1)
+
+    inputs = [tt.randn(2, 83, 5, 5), tt.randn(83, 83, 3, 3) / 30]
+    check_compiled([(f"stride {stride}", twice(stride), inputs) for stride in (1, 2)])
+
+
 @pytest.mark.parametrize("width", [16, 64])
 def test_products_with_the_tiles_of_other_processors(width, monkeypatch):
     """Arm's and AVX-512's tile shapes, in portable vectors."""
-    source = toolchain.runtime_source().replace("defined(__FMA__)", "0")
-    shape = f"VECTOR_BYTES = {width}, VECTORS = 4"
-    source, count = re.subn(r"VECTOR_BYTES = \d+, VECTORS = \d", shape, source)
-    assert count
-    monkeypatch.setattr(toolchain, "runtime_source", lambda: source)
+    plain = toolchain.Routine.source
+
+    def portable(routine):
+        source = re.sub(r"defined\(__(FMA|F16C|AVX512BF16|aarch64)__\)", "0", plain(routine))
+        source = re.sub(r"define VECTORS \d", "define VECTORS 4", source).replace("__AVX2__", "NO")
+        source, count = re.subn(r"define VECTOR_BYTES \d+", f"define VECTOR_BYTES {width}", source)
+        assert count
+        return source
+
+    monkeypatch.setattr(toolchain.Routine, "source", portable)
     test_products_of_any_size_and_layout()
 
 

@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import typedtensor as tt
@@ -40,12 +39,6 @@ def test_repeated_dead_and_constant_work_is_removed():
 def test_transposes_are_folded_into_products():
     found = kernels(lambda a, b: a.T @ b.T, tt.randn(20, 30), tt.randn(40, 20))
     assert found == ["matmul [30, 20] @ [20, 40]"]
-
-
-def test_large_products_are_in_blas():
-    if "openblas" not in np.show_config("dicts")["Build Dependencies"]["blas"]["name"]:
-        pytest.skip("needs a NumPy with OpenBLAS")
-    assert kernels(lambda a: a @ a.T, tt.randn(300, 300))[0].endswith("in BLAS")
 
 
 def test_adam_updates_a_parameter_and_its_moments_in_one_pass():

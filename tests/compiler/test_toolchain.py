@@ -53,7 +53,7 @@ def test_the_cache_is_shared_private_reused_and_rebuilt_when_corrupt(tmp_path, c
     for path in folder.iterdir():
         path.write_bytes(path.read_bytes()[:5000])
     assert "native kernels" in finish(start(tmp_path, CC=compiler))
-    assert runs() == before + 2
+    assert runs() == before + 3
 
 
 def test_the_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
@@ -112,7 +112,9 @@ def _sources(monkeypatch):
         return (model(x.trace()) * model.telltale).softmax().log().sum().backward()
 
     tt.compile(telltale)(tt.randn(2, 2, 8, 8), "telltale")
-    return toolchain.kernel_source(bodies), toolchain.runtime_source()
+    routines = [x.source() for x in set(bodies) if isinstance(x, toolchain.Routine)]
+    kernels = toolchain.kernel_source([x for x in bodies if isinstance(x, str)])
+    return kernels, toolchain.runtime_source(), *routines
 
 
 def test_no_text_of_the_users_reaches_the_source(monkeypatch):
@@ -123,11 +125,10 @@ def test_no_text_of_the_users_reaches_the_source(monkeypatch):
 def test_the_sources_build_with_clang_and_for_arm(compiler, monkeypatch, tmp_path):
     if not shutil.which(compiler):
         pytest.skip(f"needs {compiler}")
-    flags = toolchain.KERNEL_FLAGS, toolchain.RUNTIME_FLAGS
-    for source, options in zip(_sources(monkeypatch), flags, strict=True):
+    for source in _sources(monkeypatch):
         command = [
             compiler,
-            *options,
+            *toolchain.RUNTIME_FLAGS,
             "-Werror=implicit",
             "-c",
             "-xc",

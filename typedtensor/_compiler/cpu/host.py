@@ -17,13 +17,14 @@ from ..._ops.tuples import unpack
 from ..._shapes.gathering import out_of_range
 from ..executable import Executable, with_shares
 from ..ir.expressions import Term
-from ..ir.kernels import Check, Definition, Kernel, Nest, Product
+from ..ir.kernels import Check, Definition, Kernel, Nest
 from ..ir.views import Buffer
 from ..passes import memory
+from ..passes.narrowing import with_narrow_operands
 from ..program import Program
 from . import toolchain
 from .emit import emit
-from .products import plan_product
+from .routines import call_for
 
 _RUN: Final = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 _POINTER_AT: Final = ctypes.c_size_t.from_address
@@ -47,7 +48,7 @@ class Native(Executable):
     """Every buffer is an offset into a slot: an input, an output, a constant or the temporaries."""
 
     def __init__(self, program: Program) -> None:
-        kernels, self._homes = program.scheduled()
+        kernels, self._homes = program.scheduled(with_narrow_operands)
         self._outputs = [(node.shape, TO_NUMPY[node.dtype]) for node in program.outputs]
         self._first_output = len(program.inputs)
         self._owned: list[Array] = []
@@ -83,7 +84,10 @@ class Native(Executable):
 
     def _link(self, kernels: Sequence[Kernel]) -> Iterator[_Step]:
         codes = {kernel: emit(kernel) for kernel in kernels if isinstance(kernel, Nest)}
-        runtime, functions = toolchain.build([code.body for code in codes.values()])
+        calls = {kernel: call for kernel in kernels if (call := call_for(kernel))}
+        runtime, functions = toolchain.build(
+            [*(call.routine for call in calls.values()), *(code.body for code in codes.values())]
+        )
         self._run = _RUN(toolchain.address(runtime, "tt_run"))
         self._threads = toolchain.thread_count()
         descriptions: dict[bytes, int] = {}
@@ -94,13 +98,11 @@ class Native(Executable):
             return [function, tasks, shared, len(homes), *(n for home in homes for n in home)]
 
         for kernel in kernels:
-            if isinstance(kernel, Product):
-                call = plan_product(kernel, runtime.tt_vector_bytes(), self._threads)
+            if call := calls.get(kernel):
                 if (key := call.description.tobytes()) not in descriptions:
                     descriptions[key] = self._own(call.description)
                 homes = [(descriptions[key], 0), *(self._home(*place) for place in call.arguments)]
-                function = toolchain.address(runtime, call.function)
-                yield _Step(kernel, words(function, call.tasks, call.shared, homes), call.uses_blas)
+                yield _Step(kernel, words(functions[call.routine], 1, False, homes), call.uses_blas)
             elif isinstance(kernel, Nest):
                 code = codes[kernel]
                 homes = [self._home(*place) for place in code.arguments]
@@ -178,7 +180,7 @@ class Native(Executable):
             f"{len(self._steps) - defined} native kernels and {defined} ops by definition, with "
             f"{self._temporary_bytes / 2**20:.2f} MiB of temporaries and {self._threads} thread(s)"
         )
-        lines = [step.kernel.describe() + " in BLAS" * step.uses_blas for step in self._steps]
+        lines = [step.kernel.describe() for step in self._steps]
         if arrays is None:
             return [heading, *lines]
         return with_shares(heading, lines, self._time(arrays))

@@ -6,6 +6,7 @@ import ctypes
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from ..._ops.functions import ERF_LIMIT, ERF_SERIES
 from ..._ops.noise import NOISE_MULTIPLIERS
@@ -32,7 +33,7 @@ _FLAGS: Final = (
     "-w",
 )
 KERNEL_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=off", "-fno-strict-aliasing")
-RUNTIME_FLAGS: Final = ("-ffp-contract=fast", "-pthread")
+RUNTIME_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=fast", "-fno-strict-aliasing", "-pthread")
 _KERNELS_PER_LIBRARY: Final = 24
 
 _loaded: Final[dict[str, ctypes.CDLL]] = {}
@@ -40,6 +41,17 @@ _loaded: Final[dict[str, ctypes.CDLL]] = {}
 
 class NoToolchain(Exception):
     """C cannot be built here. The message says why."""
+
+
+class Routine(NamedTuple):
+    """The function `tt_NAME` of `native/NAME.c`, built with these macros."""
+
+    name: str
+    macros: tuple[str, ...]
+
+    def source(self) -> str:
+        macros = [f"#define {macro}" for macro in self.macros]
+        return "\n".join([*macros, _elements(), _native(f"{self.name}.c")])
 
 
 def thread_count() -> int:
@@ -50,35 +62,46 @@ def thread_count() -> int:
     return min(int(asked) if asked.isdecimal() and int(asked) else 16, cores, 64)
 
 
+@cache
 def _native(name: str) -> str:
-    return (Path(__file__).parent / "native" / name).read_text()
+    """A file of C, with those of ours that it includes."""
+    text = (Path(__file__).parent / "native" / name).read_text()
+    return re.sub(r'#include "(.+)"', lambda match: _native(match[1]), text)
 
 
-def runtime_source() -> str:
-    return _native("runtime.c").replace('#include "product.h"', _native("product.h"))
-
-
-def kernel_source(bodies: Sequence[str]) -> str:
-    """A library with the functions `k0`, `k1` and so on."""
+def _elements() -> str:
     constants = [
         f"#define ERF_LIMIT {ERF_LIMIT!r}f",
         f"#define ERF_SERIES {{{', '.join(map(repr, ERF_SERIES))}}}",
         f"#define NOISE_MULTIPLIERS {{{', '.join(f'{n}u' for n in NOISE_MULTIPLIERS)}}}",
     ]
+    return "\n".join([*constants, _native("elements.h")])
+
+
+def runtime_source() -> str:
+    return _native("runtime.c")
+
+
+def kernel_source(bodies: Sequence[str]) -> str:
+    """A library with the functions `k0`, `k1` and so on."""
     functions = [
         f"int k{i}(char *const *args, i64 begin, i64 end) {{\n{body}\n}}"
         for i, body in enumerate(bodies)
     ]
-    return "\n".join([*constants, _native("elements.h"), *functions])
+    return "\n".join([_elements(), *functions])
 
 
-def build(bodies: Sequence[str]) -> tuple[ctypes.CDLL, dict[str, int]]:
-    """The runtime, and the address of the function for each body."""
+def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, dict[str | Routine, int]]:
+    """The runtime, and the address of the function for each routine and each body of a kernel."""
     command, where = _compiler(), library_cache.folder()
-    distinct = list(dict.fromkeys(bodies))
+    routines = [code for code in dict.fromkeys(codes) if isinstance(code, Routine)]
+    bodies = [code for code in dict.fromkeys(codes) if isinstance(code, str)]
     size = _KERNELS_PER_LIBRARY
-    groups = [distinct[start : start + size] for start in range(0, len(distinct), size)]
-    jobs = [(runtime_source(), RUNTIME_FLAGS), *((kernel_source(g), KERNEL_FLAGS) for g in groups)]
+    groups = [bodies[start : start + size] for start in range(0, len(bodies), size)]
+    jobs = [
+        (source, RUNTIME_FLAGS) for source in [runtime_source(), *map(Routine.source, routines)]
+    ]
+    jobs += [(kernel_source(group), KERNEL_FLAGS) for group in groups]
     with ThreadPoolExecutor(thread_count()) as pool:
         runtime, *libraries = pool.map(lambda job: _library(command, where, *job), jobs)
     found = blas.find()
@@ -86,11 +109,13 @@ def build(bodies: Sequence[str]) -> tuple[ctypes.CDLL, dict[str, int]]:
     ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
         address(runtime, "tt_start")
     )(thread_count(), *controls)
-    return runtime, {
-        body: address(library, f"k{i}")
-        for group, library in zip(groups, libraries, strict=True)
-        for i, body in enumerate(group)
-    }
+    addresses: dict[str | Routine, int] = {}
+    for routine, library in zip(routines, libraries, strict=False):
+        ctypes.c_void_p.in_dll(library, "tt_runtime").value = address(runtime, "tt_services")
+        addresses[routine] = address(library, f"tt_{routine.name}")
+    for group, library in zip(groups, libraries[len(routines) :], strict=True):
+        addresses |= {body: address(library, f"k{i}") for i, body in enumerate(group)}
+    return runtime, addresses
 
 
 def address(library: ctypes.CDLL, name: str) -> int:

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
-from ..._shapes.dtypes import HALVES
-from ..ir.elementwise import widening
 from ..ir.expressions import load, stored
 from ..ir.kernels import Definition, Kernel, Map, Product, Reduce, Store
 from ..ir.views import Buffer, View
+from ..passes.narrowing import narrowed, whole_copies
 
 _SERIAL: Final = 64
 """The most elements that one thread combines when a reduction has few results."""
@@ -66,7 +65,7 @@ class Gemm(Kernel):
 
 
 def adapt(kernels: Sequence[Kernel]) -> list[Kernel]:
-    copies = {k.stores[0].buffer: k.stores[0] for k in kernels if isinstance(k, Map) and k.whole}
+    copies = whole_copies(kernels)
     adapted: list[Kernel] = []
     for kernel in kernels:
         match kernel:
@@ -116,7 +115,7 @@ def _in_lanes(kernel: Reduce) -> Iterator[Kernel]:
 def _in_cublas(product: Product, copies: dict[Buffer, Store]) -> Iterator[Kernel]:
     """An operand that is no plain matrix, such as a convolution's windows, is copied to one."""
     first: list[Kernel] = []
-    a, b = (_narrowed(*place, copies, first) for place in (product.a, product.b))
+    a, b = (narrowed(*place, copies, first) for place in (product.a, product.b))
     if a is not None and b is not None and a[0].dtype == b[0].dtype:
         yield from first
     else:
@@ -142,28 +141,6 @@ def _in_cublas(product: Product, copies: dict[Buffer, Store]) -> Iterator[Kernel
         matrices.append(matrix)
     yield Gemm(matrices[0], matrices[1], matrices[2], product)
     yield from last
-
-
-def _narrowed(
-    buffer: Buffer, offset: int, copies: dict[Buffer, Store], kernels: list[Kernel]
-) -> tuple[Buffer, int] | None:
-    """The same place in half precision, if the buffer only holds such numbers made wider."""
-    if buffer not in copies:
-        return None
-    _, view, value = copies[buffer]
-    if any(value.code == widening(half) for half in HALVES):
-        narrow = value.args[0]
-    elif value.is_load and value.buffer is not None and value.view is not None:
-        if (source := _narrowed(value.buffer, value.view.offset, copies, kernels)) is None:
-            return None
-        narrow = load(source[0], value.view._replace(offset=source[1]))
-    else:
-        return None
-    if narrow.is_load and narrow.buffer and narrow.view and narrow.view.strides == view.strides:
-        return narrow.buffer, offset + narrow.view.offset - view.offset
-    copy = Buffer(buffer.count, narrow.dtype)
-    kernels.append(Map(view.shape, [Store(copy, view, narrow)], whole=True))
-    return copy, offset
 
 
 def _step(view: View) -> int | None:

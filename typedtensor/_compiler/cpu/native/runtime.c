@@ -1,26 +1,28 @@
-/* What every compiled plan shares: the loop over its steps, a thread pool, and matrix products. */
+/* What every compiled plan shares: the loop over its steps, and a thread pool. */
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-/* A kernel does the tasks from `begin` up to `end`, and returns nonzero to stop the plan. */
-typedef int (*Kernel)(char *const *args, int64_t begin, int64_t end);
+#include "runtime.h"
 
-enum { MAX_THREADS = 64, MAX_ARGUMENTS = 256, SCRATCH_BYTES = 1 << 19, OUT_OF_MEMORY = -1 };
+enum { MAX_THREADS = 64, MAX_ARGUMENTS = 256, PAGE_BYTES = 4096 };
 
-/* ---- Each thread's memory for packed operands ---- */
+/* ---- Each thread's memory for routines ---- */
 
 static pthread_key_t scratch_key;
+static _Thread_local size_t scratch_bytes;
 
-static void *scratch(void) {
+static char *scratch(size_t bytes) {
     void *memory = pthread_getspecific(scratch_key);
-    if (!memory && posix_memalign(&memory, 4096, SCRATCH_BYTES) == 0)
-        pthread_setspecific(scratch_key, memory);
+    if (memory && bytes <= scratch_bytes) return memory;
+    free(memory);
+    scratch_bytes = (size_t)rounded((int64_t)bytes + 1, PAGE_BYTES);
+    if (posix_memalign(&memory, PAGE_BYTES, scratch_bytes)) memory = NULL;
+    pthread_setspecific(scratch_key, memory);
     return memory;
 }
 
@@ -87,11 +89,16 @@ static unsigned long long next_job(unsigned long long last) {
 }
 
 static void *work(void *self) {
-    if (!scratch()) return NULL;
     for (unsigned long long job = 0;;) take_parts((int)(intptr_t)self, job = next_job(job));
 }
 
+static _Thread_local int owns_pool;
+
 static void share(Kernel kernel, char *const *args, int64_t tasks) {
+    if (!owns_pool || tasks < 2) {
+        kernel(args, 0, tasks);
+        return;
+    }
     for (; pool.started < pool.threads; pool.started++) {
         pthread_t thread;
         if (pthread_create(&thread, NULL, work, (void *)(intptr_t)pool.started) == 0)
@@ -119,58 +126,6 @@ static void reset_pool(void) {
     pthread_cond_init(&pool.wake, NULL);
 }
 
-/* ---- Products ---- */
-
-#if defined(__AVX512F__)
-enum { VECTOR_BYTES = 64, VECTORS = 4 };
-#elif defined(__AVX__)
-enum { VECTOR_BYTES = 32, VECTORS = 2 };
-#elif defined(__aarch64__)
-enum { VECTOR_BYTES = 16, VECTORS = 4 };
-#else
-enum { VECTOR_BYTES = 16, VECTORS = 2 };
-#endif
-
-/* sum += a * b. With sixteen registers a tile only just fits, and gcc spills it unless it is told
- * the instruction. */
-#if defined(__x86_64__) && defined(__FMA__)
-#define ADD_PRODUCT(sum, a, b) \
-    __asm__ volatile("vfmadd231" SUFFIX " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#else
-#define ADD_PRODUCT(sum, a, b) ((sum) += (a) * (b))
-#endif
-
-/* A tile of ROWS by VECTORS accumulators fills the registers; a block of B stays in the L2 cache. */
-enum { ROWS = 6, ROW_BLOCK = 48, COLUMN_BLOCK = 128, DEPTH_BLOCK = 256 };
-
-/* C[i][j] = sum over k of A[i][k] B[k][j], for each item of a batch. An element's place is the sum
- * of one entry from each of its operand's tables, so transposes and the windows of a convolution
- * need no copy. The tables follow the header, in the order in which `multiply` names them. */
-typedef struct {
-    int64_t batch, rows, columns, depth, row_block, column_block, pack_a, dense_b, dense_c;
-    int64_t tables[];
-} Product;
-
-/* The same for plain matrices, through the BLAS that NumPy has loaded. */
-typedef struct {
-    int64_t gemm, wide, rows, columns, depth, row_block, column_block;
-    int64_t a_row, a_depth, b_depth, b_column, c_row;
-} BlasProduct;
-
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-#define REAL float
-#define SUFFIX "ps"
-#define NAMED(name) name##_f32
-#include "product.h"
-#undef REAL
-#undef NAMED
-#undef SUFFIX
-#define REAL double
-#define SUFFIX "pd"
-#define NAMED(name) name##_f64
-#include "product.h"
-
 /* While a plan's threads call BLAS, BLAS must not start threads of its own. */
 static struct {
     int (*get)(void);
@@ -189,11 +144,11 @@ static void hold_blas(int change) {
 
 /* ---- The interface ---- */
 
-int tt_vector_bytes(void) { return VECTOR_BYTES; }
+Runtime tt_services = {.share = share, .scratch = scratch};
 
 void tt_start(int threads, int (*get_blas_threads)(void), void (*set_blas_threads)(int)) {
     if (pool.threads) return;
-    pool.threads = (int)least(threads, MAX_THREADS);
+    pool.threads = tt_services.threads = (int)least(threads, MAX_THREADS);
     blas.get = get_blas_threads, blas.set = set_blas_threads;
     reset_pool();
     pthread_key_create(&scratch_key, free);
@@ -206,18 +161,18 @@ void tt_start(int threads, int (*get_blas_threads)(void), void (*set_blas_thread
  * The result is 0, OUT_OF_MEMORY, or the number, from 1, of the step that stopped the plan. */
 int64_t tt_run(const int64_t *program, char *const *slots) {
     int64_t steps = *program++, holds_blas = *program++ && blas.set, stopped = 0;
-    if (!scratch()) return OUT_OF_MEMORY;
     int parallel = pool.threads > 1 && pthread_mutex_trylock(&pool.owner) == 0;
+    if (parallel) owns_pool = 1;
     if (holds_blas) hold_blas(1);
     for (int64_t step = 1; step <= steps && !stopped; step++) {
         char *args[MAX_ARGUMENTS];
         Kernel kernel = (Kernel)(intptr_t)*program++;
         int64_t tasks = *program++, shared = *program++, count = *program++;
         for (int64_t i = 0; i < count; i++, program += 2) args[i] = slots[program[0]] + program[1];
-        if (parallel && shared && tasks > 1) share(kernel, args, tasks);
-        else if (kernel(args, 0, tasks)) stopped = step;
+        if (shared && tasks > 1) share(kernel, args, tasks);
+        else if ((stopped = kernel(args, 0, tasks)) > 0) stopped = step;
     }
     if (holds_blas) hold_blas(-1);
-    if (parallel) pthread_mutex_unlock(&pool.owner);
+    if (parallel) owns_pool = 0, pthread_mutex_unlock(&pool.owner);
     return stopped;
 }

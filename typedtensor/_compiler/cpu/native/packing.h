@@ -1,0 +1,118 @@
+/* Copying a block of an operand, in any layout and dtype, to rows of REAL. */
+
+enum { LONGEST_SIDE = 1024 }; /* of a block that is transposed */
+
+/* Element `[o][i]` is at `outer[o] + inner[i]` bytes in the source. It goes to row `row[o]`, or else
+ * `o`. Rows are `pitch` apart, each WIDTH of a row is `panel` after the one before, and zeros fill a
+ * row's last vector. */
+typedef struct {
+    REAL *to;
+    i64 pitch, panel;
+    Source source;
+    const i64 *outer, *inner;
+    i64 outers, inners;
+    const i32 *row;
+} Block;
+
+INLINE REAL *destination(const Block *b, i64 o, i64 i) {
+    return b->to + (b->row ? b->row[o] : o) * b->pitch + (size_t)i / WIDTH * b->panel + (size_t)i % WIDTH;
+}
+
+INLINE int are_evenly_spaced(const i64 *offsets, i64 count, i64 step) {
+    i64 differences = 0;
+    _Pragma("omp simd reduction(|:differences)")
+    for (i64 i = 1; i < count; i++) differences |= offsets[i] - offsets[i - 1] - step;
+    return !differences;
+}
+
+/* One vector of each of some rows, an element at a time. */
+SEPARATE void pack_singly(const Block *b, i64 first, i64 stop, i64 i) {
+    const i64 count = least(LANES, b->inners - i), *inner = b->inner + i, gap = b->source.gap;
+    const int kind = b->source.kind, same = count == LANES && are_evenly_spaced(inner, LANES, 0);
+    for (i64 o = first; o < stop; o++) {
+        const char *from = b->source.start + b->outer[o];
+        REAL *to = destination(b, o, i);
+        AT(to) = repeated(same ? element(from + inner[0], kind, gap) : 0);
+        if (same) continue;
+        if (kind == PLAIN) for (i64 j = 0; j < count; j++) to[j] = *(const Unaligned *)(from + inner[j]);
+        else for (i64 j = 0; j < count; j++) to[j] = element(from + inner[j], kind, gap);
+    }
+}
+
+/* The vectors from `first` up to `stop` of each row, whose elements are neighbours in the source. */
+SEPARATE void pack_runs(const Block *block, i64 first, i64 stop) {
+    const Block b = *block;
+    for (i64 o = 0; o < b.outers; o++) {
+        const char *from = b.source.start + b.outer[o];
+        const char *later = b.source.start + b.outer[least(o + 6, b.outers - 1)];
+        REAL *to = destination(&b, o, 0);
+        for (size_t i = first; i < stop; i += LANES) {
+            __builtin_prefetch(later + b.inner[i]);
+            if (b.source.kind == PAIR) __builtin_prefetch(later + b.inner[i] + b.source.gap);
+            AT(to + i / WIDTH * b.panel + i % WIDTH) = elements(from + b.inner[i], b.source.kind, b.source.gap);
+        }
+    }
+}
+
+/* The rows from `first` up to `stop`, whose elements are all within the vector at `start`. */
+typedef struct { i64 start; i32 first, stop; } Window;
+
+INLINE void pack_window(const Block *b, Window window, i64 i, i64 later) {
+    const i64 last = b->inners - i - 1, shift = __builtin_ctz(bytes_of(b->source.kind));
+    const char *from = b->source.start + window.start;
+    Vector square[LANES];
+    for (int j = 0; j < LANES; j++) {
+        const char *p = from + b->inner[i + least(j, last)];
+        __builtin_prefetch(p + later);
+        square[j] = j <= last ? elements(p, b->source.kind, b->source.gap) : (Vector){0};
+    }
+    transpose(square);
+    for (i64 o = window.first; o < window.stop; o++)
+        AT(destination(b, o, i)) = square[(b->outer[o] - window.start) >> shift];
+}
+
+/* Where it is the rows that are neighbours in the source, squares are transposed in registers.
+ * The result is 0 if they lie too far apart for that. */
+SEPARATE int pack_transposed(const Block *block) {
+    const Block b = *block;
+    const i64 size = bytes_of(b.source.kind), reach = (LANES - 1) * size;
+    const i64 low = b.outer[0], high = b.outer[b.outers - 1];
+    if (high - low < reach || b.outers > LONGEST_SIDE) return 0;
+    Window windows[LONGEST_SIDE];
+    i64 count = 0;
+    for (i32 o = 0; o < b.outers; count++) {
+        if (b.outer[o] < low || b.outer[o] > high) return 0;
+        Window window = {least(b.outer[o], high - reach), o, o};
+        for (; o < b.outers; o++) {
+            i64 distance = b.outer[o] - window.start;
+            if (distance < 0 || distance > reach || distance & (size - 1)) break;
+        }
+        if (o == window.first) return 0;
+        window.stop = o, windows[count] = window;
+    }
+    if (count * LANES > 4 * b.outers + 2 * LANES) return 0;
+    /* The inner loop goes the way in which the source's elements are closer. */
+    const i64 vectors = blocks(b.inners, LANES), apart = b.inner[b.inners > 1] - b.inner[0];
+    const int across = magnitude(apart) < magnitude(windows[count > 1].start - low);
+    const i64 later = across ? windows[count > 1].start - low : LANES * apart;
+    for (i64 slow = 0; slow < (across ? count : vectors); slow++)
+        for (i64 fast = 0; fast < (across ? vectors : count); fast++)
+            pack_window(&b, windows[across ? slow : fast], (across ? fast : slow) * LANES, later);
+    return 1;
+}
+
+SEPARATE void pack(const Block *b) {
+    if (!b->outers) return;
+    const i64 size = bytes_of(b->source.kind);
+    for (i64 i = 0, stop; i < b->inners; i = stop) {
+        for (stop = i; stop + LANES <= b->inners && are_evenly_spaced(b->inner + stop, LANES, size);)
+            stop += LANES;
+        if (stop > i) {
+            pack_runs(b, i, stop);
+            continue;
+        }
+        if (!i && b->inners > 2 && pack_transposed(b)) return;
+        pack_singly(b, 0, b->outers, i);
+        stop += LANES;
+    }
+}

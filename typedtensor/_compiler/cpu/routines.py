@@ -1,0 +1,45 @@
+"""Calls of routines: C functions that take their sizes as arguments, and so are built once."""
+
+from __future__ import annotations
+
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from ..._shapes.dtypes import BOOL, HALVES
+from ..ir.kernels import Kernel, Product
+from ..ir.views import Buffer
+from . import blas
+from .toolchain import Routine
+
+_KINDS: Final = {"f32": 0, "f64": 0, "bf16": 1, "f16": 2, BOOL: 3}  # as in vectors.h
+
+
+class Call(NamedTuple):
+    """A routine, the numbers that it takes first, and its other arguments."""
+
+    routine: Routine
+    description: np.ndarray[Any, Any]
+    arguments: list[tuple[Buffer, int]]
+    uses_blas: bool = False
+
+
+def call_for(kernel: Kernel) -> Call | None:
+    """How to run a kernel that has a routine. Which routine it is does not depend on any size."""
+    return _product(kernel) if isinstance(kernel, Product) else None
+
+
+def _routine(name: str, result: Buffer, operands: list[Buffer], *more: str) -> Routine:
+    halves = ["HALVES"] if any(x.dtype in HALVES for x in operands) else []
+    return Routine(name, (f"REAL_BYTES {result.itemsize}", *halves, *more))
+
+
+def _product(p: Product) -> Call:
+    a, b, c = p.a[0], p.b[0], p.c[0]
+    library = blas.find()
+    numbers = [library.gemm[c.dtype], library.wide] if library else [0, 0]
+    numbers += _KINDS[a.dtype], _KINDS[b.dtype]
+    for group in p.batch, p.rows, p.columns, p.depth:
+        numbers += len(group.shape), *(n for axis in zip(*group, strict=True) for n in axis)
+    routine = _routine("product", c, [a, b], *["BOTH_BF16"] * (a.dtype == b.dtype == "bf16"))
+    return Call(routine, np.array(numbers, np.int64), [p.a, p.b, p.c], library is not None)
