@@ -44,18 +44,18 @@ def test_the_whole_can_be_asked_for(tmp_path):
     assert "core.py" in files(run(tmp_path, SCRIPT + "test_it()", TYPEDTENSOR_TRACEBACK="full"))
 
 
-def test_other_errors_and_the_users_own_hook_are_left_alone(tmp_path):
+def test_other_errors_and_pythons_hook_are_left_alone(tmp_path):
     ending = """
 import sys
-sys.excepthook = lambda *error: print("mine") or sys.__excepthook__(*error)
 try:
     test_it()
 except tt.ShapeError:
+    print("untouched" if sys.excepthook is sys.__excepthook__ else "replaced")
     Net.forward = lambda self, x: 1 / 0
 test_it()
 """
     said = run(tmp_path, SCRIPT + ending)
-    assert "mine" in said and "_module.py" in files(said)
+    assert "untouched" in said and "_module.py" in files(said)
 
 
 def test_pytest_shows_only_the_users_frames(tmp_path):

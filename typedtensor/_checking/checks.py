@@ -51,6 +51,7 @@ from .._tensor.typing.patterns import (
 )
 from . import instances
 from .foreign import Check, by_beartype, by_jaxtyping, is_jaxtyping, wrong_type
+from .unions import PICKS
 
 _WRAPPERS: Final = (ClassVar, Final, Required, NotRequired)
 _COLLECTIONS: Final = (
@@ -131,13 +132,20 @@ class Checks:
         def check(value: Any, bound: Bindings, where: str) -> TypedTensorError | None:
             if value is None and optional:
                 return None
-            errors = []
+            errors: list[TypedTensorError] = []
+            fits: list[Bindings] = []
+            picks = PICKS.get()
             for member in checks:
                 trial = bound.copy()
-                if (error := member(value, trial, where)) is None:
-                    bound.update(trial)
-                    return None
-                errors.append(error)
+                if error := member(value, trial, where):
+                    errors.append(error)
+                elif trial not in fits:
+                    fits.append(trial)
+                if fits and picks is None:
+                    break
+            if fits:
+                bound.update(picks.pick(fits) if picks else fits[0])
+                return None
             # A member of the value's own kind has more to say than "it is none of these".
             near = [e for e, m in zip(errors, members, strict=True) if _resembles(value, m)]
             if len(near) > 1:

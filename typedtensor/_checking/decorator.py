@@ -6,13 +6,16 @@ import inspect
 import os
 from collections.abc import Callable, Generator, Mapping
 from functools import cached_property, partial, update_wrapper, wraps
+from itertools import count
 from typing import Any, Final, TypeVar
 
-from .._errors import ConfigError
-from .._tensor.typing.annotations import local_names
+from .._errors import ConfigError, TypedTensorError
+from .._errors.tracebacks import shorten
+from .._tensor.typing.annotations import is_annotated, local_names
 from .._tensor.typing.patterns import Bindings
 from . import instances
 from .signature import Signature
+from .unions import other_way
 
 Target = TypeVar("Target")
 
@@ -74,7 +77,7 @@ def _checked_member(member: Any, names: Mapping[str, Any]) -> Any:
     if isinstance(member, cached_property):
         member.func = _checked_member(member.func, names)
         return member
-    if not getattr(member, "__annotations__", None) or getattr(member, _MARK, False):
+    if not is_annotated(member) or getattr(member, _MARK, False):
         return member
     if inspect.isfunction(member) or inspect.ismethod(member):
         return _checked_function(member, member, names)
@@ -95,21 +98,25 @@ def _checked_function(call: Any, function: Any, names: Mapping[str, Any]) -> Any
     def plain(*args: Any, **kwargs: Any) -> Any:
         if not _enabled:
             return call(*args, **kwargs)
-        return (signature or prepare(args)).call(call, args, kwargs)
+        try:
+            return (signature or prepare(args)).call(call, args, kwargs)
+        except TypedTensorError as error:
+            shorten(error)
+            raise
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         if not _enabled:
             return await call(*args, **kwargs)
         checks = signature or prepare(args)
         bound = checks.enter(args, kwargs)
-        return checks.leave(await call(*args, **kwargs), bound, args)
+        return checks.leave(await call(*args, **kwargs), bound, args, kwargs)
 
     def yielding(*args: Any, **kwargs: Any) -> Any:
         if not _enabled:
             return (yield from call(*args, **kwargs))
         checks = signature or prepare(args)
         bound = checks.enter(args, kwargs)
-        return (yield from _watched(call(*args, **kwargs), checks, bound))
+        return (yield from _watched(call(*args, **kwargs), checks, bound, (args, kwargs)))
 
     wrapper: Any = plain
     if inspect.iscoroutinefunction(function):
@@ -122,18 +129,21 @@ def _checked_function(call: Any, function: Any, names: Mapping[str, Any]) -> Any
 
 
 def _watched(
-    items: Generator[Any, Any, Any], checks: Signature, bound: Bindings
+    items: Generator[Any, Any, Any], checks: Signature, bound: Bindings, call: tuple[Any, Any]
 ) -> Generator[Any, Any, Any]:
     """`yield from items`, checking each."""
     resume: Callable[[Any], Any] = items.send
     sent: Any = None
     try:
-        while True:
+        for position in count():
             try:
                 item = resume(sent)
             except StopIteration as stop:
                 return stop.value
-            checks.yielded(item, bound)
+            if position:
+                checks.yielded(item, bound)
+            else:
+                bound = checks.yielded_first(item, bound, *call)
             try:
                 resume, sent = items.send, (yield item)
             except Exception as error:
@@ -178,6 +188,8 @@ def _checked_class(cls: Any, names: Mapping[str, Any]) -> Any:
     instances.LOCAL_NAMES[cls] = names
     generated = "__dataclass_fields__" in vars(cls) or instances.is_named_tuple(cls)
     for name, member in list(vars(cls).items()):
+        if name in ("__annotate__", "__annotate_func__"):  # Python 3.14 makes them.
+            continue
         if name == "__new__" and instances.is_named_tuple(cls):
             continue
         if name == "__init__" and generated and member.__code__.co_filename == "<string>":
@@ -188,7 +200,7 @@ def _checked_class(cls: Any, names: Mapping[str, Any]) -> Any:
         cls.__init__ = _then_fields(lambda self, *args, **kwargs: None)
     elif generated:
         cls.__init__ = _then_fields(cls.__init__)
-    elif "__init__" not in vars(cls) and inspect.get_annotations(cls):
+    elif "__init__" not in vars(cls) and is_annotated(cls):
         # `@dataclass` may be applied after this decorator, and will call this.
         cls.__post_init__ = _then_fields(getattr(cls, "__post_init__", lambda self, *args: None))
     return cls
@@ -198,7 +210,15 @@ def _then_fields(method: Callable[..., None]) -> Callable[..., None]:
     @wraps(method)
     def initialise(self: Any, /, *args: Any, **kwargs: Any) -> None:
         method(self, *args, **kwargs)
-        if _enabled and (error := instances.check_attributes(self)):
-            raise type(error)(f"{type(self).__name__}: {error}")
+        if _enabled:
+            try:
+                _need_fields(self)
+            except TypedTensorError as error:
+                other_way(lambda: _need_fields(self), error)
 
     return initialise
+
+
+def _need_fields(instance: object) -> None:
+    if error := instances.check_attributes(instance):
+        raise type(error)(f"{type(instance).__name__}: {error}")

@@ -13,6 +13,7 @@ from .._tensor.typing.annotations import parts, resolve
 from .._tensor.typing.patterns import UNPACKS, Bindings, settle
 from . import checks, instances
 from .foreign import ARGUMENTS, Check, is_jaxtyping
+from .unions import other_way
 
 _STREAMS: Final = (abc.Iterator, abc.Iterable, abc.Generator)
 _PLAIN: Final = frozenset({int, bool, str, type(None)})
@@ -87,7 +88,7 @@ class Signature:
         key = self._key(args, kwargs) if self.repeatable else None
         if key is None:
             bound = self.enter(args, kwargs)
-            return self.leave(function(*args, **kwargs), bound, args)
+            return self.leave(function(*args, **kwargs), bound, args, kwargs)
         known = self.passed.get(key)
         if known is None:
             if len(self.passed) >= _REMEMBERED_CALLS:
@@ -96,9 +97,9 @@ class Signature:
         bound, results = known
         result = function(*args, **kwargs)
         if not isinstance(result, Core):
-            return self.leave(result, bound.copy(), args)
+            return self.leave(result, bound.copy(), args, kwargs)
         if (kind := (result._cell.value.spec, result._owns_tape)) not in results:
-            self.leave(result, bound.copy(), args)
+            self.leave(result, bound.copy(), args, kwargs)
             if len(results) < _REMEMBERED_CALLS:
                 results.add(kind)
         return result
@@ -127,6 +128,12 @@ class Signature:
 
     def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bindings:
         """Check the arguments, and return what they say of the variables."""
+        try:
+            return self._enter(args, kwargs)
+        except TypedTensorError as error:
+            return other_way(lambda: self._enter(args, kwargs), error)
+
+    def _enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bindings:
         bound = self._inherited(args[0]) if self.inherits and args else {}
         if self.quotes:
             call = self.declared.bind(*args, **kwargs)
@@ -159,8 +166,14 @@ class Signature:
             if error := check(value, bound, where):
                 self.fail(error)
 
-    def leave(self, result: Any, bound: Bindings, args: tuple[Any, ...]) -> Any:
+    def leave(self, result: Any, bound: Bindings, args: Any, kwargs: dict[str, Any]) -> Any:
         """`result`, once it is checked."""
+        try:
+            return self._leave(result, bound, args)
+        except TypedTensorError as error:
+            return other_way(lambda: self._leave(result, self._enter(args, kwargs), args), error)
+
+    def _leave(self, result: Any, bound: Bindings, args: tuple[Any, ...]) -> Any:
         error = self.result(result, bound, "the result")
         if error and result is not NotImplemented:
             self.fail(error)
@@ -170,10 +183,17 @@ class Signature:
             self.fail(error)
         return result
 
-    def yielded(self, item: Any, bound: Bindings) -> Any:
+    def yielded_first(self, item: Any, bound: Bindings, args: Any, kwargs: Any) -> Bindings:
+        """Like a result, the first item may tell which member of a union an argument is."""
+        try:
+            return self.yielded(item, bound)
+        except TypedTensorError as error:
+            return other_way(lambda: self.yielded(item, self._enter(args, kwargs)), error)
+
+    def yielded(self, item: Any, bound: Bindings) -> Bindings:
         if self.item and (error := self.item(item, bound, "a yielded value")):
             self.fail(error)
-        return item
+        return bound
 
     def fail(self, error: TypedTensorError) -> NoReturn:
         raise type(error)(f"{self.name}: {error}")

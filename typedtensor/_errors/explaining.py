@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from . import brief
 from .advice import Advice
+from .tracebacks import Brief, shorten
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
@@ -30,13 +31,17 @@ class Calls(NamedTuple):
         @wraps(function)
         def explained(*args: Any, **kwargs: Any) -> Any:
             try:
-                return function(*args, **kwargs)
-            except TypeError as error:
-                if not is_unfit_call(error):
-                    raise
-                name = function.__name__
-                name = type(args[0]).__name__ if name == "__init__" and args else name
-                raise self.refusal(name, function, error) from None
+                try:
+                    return function(*args, **kwargs)
+                except TypeError as error:
+                    if not is_unfit_call(error):
+                        raise
+                    name = function.__name__
+                    name = type(args[0]).__name__ if name == "__init__" and args else name
+                    raise self.refusal(name, function, error) from None
+            except Brief as error:
+                shorten(error)
+                raise
 
         return cast(F, explained)
 

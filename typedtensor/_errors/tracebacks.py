@@ -1,7 +1,7 @@
 """Showing an error without the library's own frames.
 
-Nothing wraps the library's functions: all of this is set up when an error is made, and the
-frames are left out only where it is shown.
+Python has no way for an error to choose how it is shown, so the functions that users call most
+`shorten` an error as it leaves them. IPython and pytest have such a way, which covers all the rest.
 """
 
 from __future__ import annotations
@@ -9,8 +9,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from functools import wraps
 from types import FrameType, TracebackType
-from typing import Any, Final
+from typing import Any, Final, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _PACKAGE: Final = __name__.partition(".")[0]
 
@@ -22,12 +25,10 @@ def is_ours(frame: FrameType) -> bool:
 
 
 class Brief(Exception):
-    """An error that Python, IPython and pytest show with the user's frames only."""
+    """An error that is shown with the user's frames only."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
-        if not _Hook.installed:
-            sys.excepthook, _Hook.installed = _Hook(sys.excepthook), True
         if "pytest" in sys.modules:
             _hide_from_pytest(sys._getframe(1))
 
@@ -35,21 +36,41 @@ class Brief(Exception):
         """IPython's hook."""
         shown = _shortened(self.__traceback__) if _is_brief(self) else self.__traceback__
         formatter = sys.modules["IPython"].get_ipython().InteractiveTB
-        return formatter.structured_traceback(type(self), self, shown)
+        return formatter.structured_traceback(type(self), self, shown or self.__traceback__)
 
 
-class _Hook:
-    """Hands the `sys.excepthook` that was there before a shorter traceback."""
+def shorten(error: BaseException) -> None:
+    """Take the library's frames out of the traceback. A bare `raise` then adds none back."""
+    if _is_brief(error):
+        error.__traceback__ = _shortened(error.__traceback__)
 
-    installed = False
 
-    def __init__(self, show: Callable[..., object]) -> None:
-        self.show = show
+def shortens(function: F) -> F:
+    """`function`, whose errors leave it shortened."""
 
-    def __call__(self, kind: type, error: BaseException, traceback: TracebackType | None) -> None:
-        if _is_brief(error):
-            error.__traceback__ = traceback = _shortened(traceback)
-        self.show(kind, error, traceback)
+    @wraps(function)
+    def shortening(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Brief as error:
+            shorten(error)
+            raise
+
+    return cast(F, shortening)
+
+
+def operator_shortens(method: F) -> F:
+    """`shortens` for a method of one argument, at a fraction of the cost."""
+
+    @wraps(method)
+    def shortening(self: Any, other: Any) -> Any:
+        try:
+            return method(self, other)
+        except Brief as error:
+            shorten(error)
+            raise
+
+    return cast(F, shortening)
 
 
 def _is_brief(error: BaseException) -> bool:
@@ -64,7 +85,7 @@ def _shortened(whole: TracebackType | None) -> TracebackType | None:
         entry = entry.tb_next
     for entry in reversed(kept):
         short = TracebackType(short, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return short or whole
+    return short
 
 
 def _hide_from_pytest(frame: FrameType | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import partial
 from inspect import isfunction
@@ -10,19 +11,24 @@ from typing import Any, Final, NoReturn
 from .._errors import brief
 from .._errors.advice import ATTRIBUTES, KEYWORDS, USAGE
 from .._errors.explaining import C, Calls
+from .._errors.tracebacks import operator_shortens
 from .._errors.training_advice import for_name
 from .core import CLASSES
+
+_OPERATOR: Final = re.compile(
+    r"__(r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor)|eq|ne|[lg][te]|getitem)__"
+)
 
 explains_keywords: Final = Calls(KEYWORDS, USAGE).explained
 
 
 def methods_explain_keywords(cls: C) -> C:
-    """`explains_keywords` on each public method that has an optional argument, or a usage."""
+    """`explains_keywords` on each public method. Errors leave the operators shortened too."""
     for name, method in list(vars(cls).items()):
         if isfunction(method) and not name.startswith("_"):
-            optional = method.__defaults__ or method.__kwdefaults__
-            if optional or name in USAGE or name == "unsqueeze":
-                setattr(cls, name, explains_keywords(method))
+            setattr(cls, name, explains_keywords(method))
+        elif isfunction(method) and _OPERATOR.fullmatch(name):
+            setattr(cls, name, operator_shortens(method))
     return cls
 
 

@@ -10,10 +10,12 @@ from ..._ops.base import Op
 from ..._ops.division import FloorDivide, Remainder
 from ..._ops.products import Product
 from ..core import Core, apply, operand
+from ..spellings import methods_explain_keywords
 from .numbers import in_single_precision, is_half_with_number
 from .updating import augmented
 
 
+@methods_explain_keywords
 class Operators(Core):
     __slots__ = ()
     __array_priority__ = 1e6  # A NumPy value on the left defers to these methods.

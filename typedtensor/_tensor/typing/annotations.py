@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints
 
+from typing_extensions import Format, get_annotations
+
 from ..._errors import ConfigError
 from .patterns import aliased
 
@@ -17,7 +19,7 @@ def local_names(target: Any) -> dict[str, Any]:
     """What the annotations of a function or class that is being decorated take from the functions
     and classes around it. Those scopes may be gone by the time of the first call."""
     members = [target, *vars(target).values()] if isinstance(target, type) else [target]
-    texts = (repr(hint) for member in members for hint in _written(member).values())
+    texts = (text for member in members for text in _written(member, Format.STRING).values())
     wanted = {name for text in texts for name in re.findall(r"\w+", text)}
     found: dict[str, Any] = {}
     frame = inspect.currentframe()
@@ -32,12 +34,19 @@ def local_names(target: Any) -> dict[str, Any]:
     return found
 
 
-def _written(member: Any) -> Mapping[str, Any]:
+def is_annotated(member: Any) -> bool:
+    return bool(_written(member, Format.STRING))
+
+
+def _written(member: Any, form: Format) -> Mapping[str, Any]:
+    """From Python 3.14 on, reading annotations evaluates them, unless `form` asks for text. A
+    wrapper such as `functools.cache` has none of its own there."""
     for attribute in ("__func__", "fget", "func"):
         member = getattr(member, attribute, member)
     if isinstance(member, type):
-        return inspect.get_annotations(member)
-    return getattr(member, "__annotations__", {}) if callable(member) else {}
+        return get_annotations(member, format=form)
+    member = inspect.unwrap(member) if callable(member) else member
+    return get_annotations(member, format=form) if inspect.isfunction(member) else {}
 
 
 def resolve(target: Any, names: Mapping[str, Any], owner: type | None = None) -> dict[str, Any]:
@@ -54,7 +63,7 @@ def resolve(target: Any, names: Mapping[str, Any], owner: type | None = None) ->
     for generic in (owner, target):
         scope |= {p.__name__: p for p in getattr(generic, "__type_params__", ())}
     hints: dict[str, Any] = {}
-    for name, written in _written(target).items():
+    for name, written in _written(target, Format.FORWARDREF).items():
         # `get_type_hints` allows `ClassVar` and `Final` only where it is given a class.
         holder = {"__annotations__": {name: written}}
         carrier = type("", (), holder) if target is owner else SimpleNamespace(**holder)
