@@ -10,6 +10,9 @@ collect_ignore = ["typedtensor/_compiler/cuda/executable.py"]
 # The files that run mypy. One worker takes them all, so that they share its caches.
 _RUN_MYPY = "plugin/", "cli/test_demo", "/test_types", "/test_typed", "tensor/test_spellings"
 
+# Parts of the reasons for the only skips that `--no-skips` allows. CI cannot supply these.
+_NOT_IN_CI = "needs a card", "needs nvcc", "downloads published weights", "is new in Python"
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
@@ -43,8 +46,29 @@ def pytest_addoption(parser):
     parser.addoption(
         "--pretrained", action="store_true", help="also run the tests that download weights"
     )
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail a test that lacks something that CI installs"
+    )
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("pretrained") and not item.config.getoption("--pretrained"):
         pytest.skip("downloads published weights; run `make test-pretrained`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _refusing_skips((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _refusing_skips((yield), collector.config)
+
+
+def _refusing_skips(report, config):
+    if report.skipped and not hasattr(report, "wasxfail") and config.getoption("--no-skips"):
+        reason = report.longrepr[2]
+        if not any(excuse in reason for excuse in _NOT_IN_CI):
+            report.outcome, report.longrepr = "failed", f"{reason}, and `--no-skips` is set"
+    return report

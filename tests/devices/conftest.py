@@ -21,7 +21,8 @@ def gpu(monkeypatch):
     try:
         return tt.zeros(device="cuda").device
     except tt.DeviceError as error:
-        (pytest.fail if os.environ.get("TYPEDTENSOR_NEED_GPU") else pytest.skip)(str(error))
+        give_up = pytest.fail if os.environ.get("TYPEDTENSOR_NEED_GPU") else pytest.skip
+        give_up(f"needs a card: {error}")
 
 
 @pytest.fixture(params=["strict", "gpu"])

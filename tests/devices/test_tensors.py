@@ -126,7 +126,7 @@ def test_dlpack_stays_on_the_card(device, log, dtype):
 def test_dlpack_with_pytorch(gpu):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
+        pytest.skip("needs a card, and a PyTorch with CUDA")
     x = tt.tensor(torch.arange(3, device=gpu, dtype=torch.bfloat16))
     assert (x.device, x.dtype) == (gpu, tt.bf16)
     torch.from_dlpack(x).add_(1)
@@ -178,7 +178,7 @@ def test_a_card_that_is_not_there(strict):
 
 def test_the_stand_in_is_strict(strict):
     cupy = strict_cupy.cupy
-    x = cupy.ones(3)
+    x, elsewhere = cupy.ones(3), tt.ones(3, device=strict)
     for error, mistake in [
         (TypeError, lambda: x + np.ones(3)),
         (TypeError, lambda: np.asarray(x)),
@@ -186,7 +186,7 @@ def test_the_stand_in_is_strict(strict):
         (TypeError, lambda: cupy.add(x, x, where=x > 0)),
         (NotImplementedError, lambda: cupy.maximum.reduce(x)),
         (AssertionError, lambda: x[cupy.arange(5)]),
-        (ValueError, lambda: tt.ones(3, device=strict).mut_data() + 1),
+        (ValueError, lambda: elsewhere.mut_data() + 1),
     ]:
         with pytest.raises(error):
             mistake()

@@ -45,22 +45,8 @@ def shorten(error: BaseException) -> None:
         error.__traceback__ = _shortened(error.__traceback__)
 
 
-def shortens(function: F) -> F:
-    """`function`, whose errors leave it shortened."""
-
-    @wraps(function)
-    def shortening(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except Brief as error:
-            shorten(error)
-            raise
-
-    return cast(F, shortening)
-
-
 def operator_shortens(method: F) -> F:
-    """`shortens` for a method of one argument, at a fraction of the cost."""
+    """`method`, which has one argument, with its errors shortened."""
 
     @wraps(method)
     def shortening(self: Any, other: Any) -> Any:

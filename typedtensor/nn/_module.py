@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVa
 
 from .._errors import TapeError
 from .._errors.explaining import explains_attributes, is_unfit_call
+from .._errors.tracebacks import Brief, shorten
 from .._errors.training_advice import NN_METHODS
 from .._shapes.spec import RULES, Spec
 from .._state import copying, places
@@ -82,12 +83,15 @@ class Module(Holder):
     else:  # A checker that saw these would let any misspelt attribute pass.
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-            if CALLS.get() is not None:
-                return observed_call(self, args, kwargs)
-            if self._hooks:
-                return hooked_call(self, args, kwargs)
             try:
+                if CALLS.get() is not None:
+                    return observed_call(self, args, kwargs)
+                if self._hooks:
+                    return hooked_call(self, args, kwargs)
                 return self.forward(*args, **kwargs)
+            except Brief as error:
+                shorten(error)
+                raise
             except TypeError as error:
                 if not is_unfit_call(error) or not is_ours(self.forward):
                     raise
