@@ -15,6 +15,7 @@ from typedtensor._ops.arithmetic import Power
 from typedtensor._ops.base import Op
 from typedtensor._ops.gathering import InRange
 from typedtensor._ops.indexing import NonZero
+from typedtensor._ops.lapack import OnMatrices
 
 SHOWS_ITS_INPUT = ("raw_hook",)
 
@@ -27,7 +28,9 @@ def waits(log, monkeypatch):
     def watched(op, spec, inputs):
         before = log["read"]
         result = compute(op, spec, inputs)
-        must = isinstance(op, InRange | NonZero) or (isinstance(op, Power) and "i" in spec.dtype)
+        must = isinstance(op, InRange | NonZero | OnMatrices) or (
+            isinstance(op, Power) and "i" in spec.dtype
+        )
         if log["read"] > before and not must:
             found.add(type(op).__name__)
         return result

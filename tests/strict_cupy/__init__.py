@@ -12,7 +12,7 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from . import arrays, blas, kernels, runtime
+from . import arrays, blas, kernels, lapack, runtime
 from .runtime import LOG
 
 __all__ = ["LOG", "cupy", "installed"]
@@ -38,14 +38,17 @@ cuda = _module(
     ),
 )
 cupy = _module("cupy", __version__="14.0.0", cuda=cuda, RawModule=kernels.RawModule, **arrays.NAMES)
-_special = _module("cupyx.scipy.special", erf=arrays.erf)
+vars(cupy).update(lapack.NAMES, linalg=SimpleNamespace(**lapack.LINALG))
+_special = _module("cupyx.scipy.special", **lapack.SPECIAL)
+_linalg = _module("cupyx.scipy.linalg", **lapack.SCIPY_LINALG)
+_cupyx = _module("cupyx", errstate=lapack.errstate)
 
 
 @contextmanager
 def installed():
     """Inside this, "cuda:0" and "cuda:1" are the stand-in's cards. No other test sees it."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (cupy, cuda, _special):
+        for module in (cupy, cuda, _cupyx, _linalg, _special):
             patch.setitem(sys.modules, module.__name__, module)
         from typedtensor._compiler.cuda import cublas, executable
 

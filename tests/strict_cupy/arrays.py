@@ -1,6 +1,5 @@
 """CuPy's arrays and functions, with CuPy's signatures, over NumPy arrays that are kept hidden."""
 
-import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -188,6 +187,9 @@ class ndarray:
     def swapaxes(self, first, second):
         return self._view(self._host.swapaxes(first, second))
 
+    def diagonal(self, offset=0, axis1=0, axis2=1):
+        return self._view(self._host.diagonal(offset, axis1, axis2))
+
     def take(self, indices, axis=None):
         return _new(_indexing(_moved(self).take, _moved(indices), axis))
 
@@ -211,7 +213,7 @@ def _reduction(name):
     return lambda self, axis=None, *, keepdims=False: self._along(name, axis, keepdims=keepdims)
 
 
-for _name in ("max", "min", "argmax", "argmin", "any", "all"):
+for _name in ("max", "min", "prod", "argmax", "argmin", "any", "all"):
     setattr(ndarray, _name, _reduction(_name))
 
 
@@ -315,8 +317,6 @@ def nonzero(a):
 def ravel_multi_index(multi_index, dims):
     return _new(np.ravel_multi_index(tuple(map(_moved, multi_index)), dims))
 
-
-erf = ufunc(lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x))
 
 _UFUNCS = """exp expm1 log log1p tanh sin cos sqrt maximum minimum isnan
 floor ceil rint fmod floor_divide"""

@@ -9,7 +9,7 @@ import inspect
 from pathlib import Path
 
 PINNED = Path(__file__).parents[1] / "public_api.txt"
-MODULES = ["", ".nn", ".nn.init", ".optim", ".data", ".distributed", ".testing"]
+MODULES = ["", ".nn", ".nn.init", ".optim", ".linalg", ".data", ".distributed", ".testing"]
 # Python's own machinery, and what `dataclass` adds. Other special methods are operators.
 PLUMBING = {
     f"__{name}__"

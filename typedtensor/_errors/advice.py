@@ -16,6 +16,7 @@ def for_each_name(advice: Advice) -> dict[str, str]:
 
 _TRACE: Final = "`x = x.trace()` asks for a gradient, and `nn.parameter(x)` makes a parameter"
 _FREEZE: Final = "`layer.freeze()` stops a layer's training"
+_LINALG: Final = "cholesky cholesky_solve det matrix_exp matrix_power qr slogdet svd"
 _NUMPY: Final = "use NumPy's on `x.numpy()`, or a `tt.custom_op` if it needs a gradient"
 _DTYPES: Final = {
     "float": "f32",
@@ -119,7 +120,12 @@ ATTRIBUTES: Final = for_each_name(
         "copy": "use `.clone()`",
         "copy_ fill_ zero_ add_ sub_ mul_ div_": "`.assign(value)` overwrites a tensor in place",
         "normal_ uniform_": "use `.randomize(tt.Distribution.Normal(mean, std))` or `Uniform`",
-        "unique inverse det svd atan atan2 asin acos sinh cosh lgamma": _NUMPY,
+        "unique atan atan2 asin acos sinh cosh": _NUMPY,
+        "inverse": "use `tt.linalg.inv(x)`",
+        "pinverse": "use `tt.linalg.pinv(x)`",
+        "logdet": "use `tt.linalg.slogdet(x).logabsdet`",
+        "triangular_solve": "use `tt.linalg.solve_triangular(a, b, upper=)`",
+        **{name: f"use `tt.linalg.{name}`" for name in _LINALG.split()},
         **{
             f"{name}_": f"`x = x.{name}(...)` gives a new tensor, and `.assign` overwrites one"
             for name in ("clamp", "detach", "masked_fill", "relu", "scatter_add", "unsqueeze")
@@ -144,7 +150,8 @@ FUNCTIONS: Final = for_each_name(
         "distributions": "draw with `tt.randn` or `tt.categorical`, and write `log_prob` out",
         "meshgrid": "use `a[:, None]` and `b[None]`, which broadcast",
         "cdist": "use `(a[:, None] - b[None]).norm(axis=-1)`",
-        "linalg fft special": f"`x.norm(axis=)` is a method; for the rest {_NUMPY}",
+        "fft": _NUMPY,
+        "special": "such functions are methods, as in `x.lgamma()`",
         "allclose equal": "use `typedtensor.testing.assert_close`, or `(a == b).all()`",
         "is_tensor": "use `isinstance(x, tt.Tensor)`",
         "Size": "a shape is a tuple",

@@ -8,6 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from .._devices.device import Array, Backend
+from .._devices.scientific import special
 from .._shapes.spec import RULES, Spec
 from .along import SMALL
 from .base import Op, Value
@@ -186,12 +187,8 @@ class Erf(Function):
     name = "erf"
 
     def forward(self, xp: Backend, x: Array) -> Array:
-        if xp is not np:
-            from cupyx.scipy.special import erf
-
-            return erf(x)
-        if x.itemsize == 8:
-            return xp.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+        if xp is not np or x.itemsize == 8:
+            return special(xp).erf(x)
         return in_blocks(xp, lambda xp, x: xp.tanh(odd_series(x, ERF_SERIES)), x)
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:

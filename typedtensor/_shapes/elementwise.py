@@ -135,6 +135,7 @@ def numeric(op: str, x: Spec) -> Spec:
     *("sin", "cos", "ln", "log", "exp", "sigmoid", "tanh", "sqrt", "rsqrt", "erf"),
     *("gelu", "silu", "softplus", "leaky_relu", "nans_to", "dropout"),
     *("log1p", "expm1", "floor", "ceil", "round"),
+    *("lgamma", "digamma", "polygamma", "erfinv"),
 )
 def floating(op: str, x: Spec) -> Spec:
     dtypes.need_float(op, x.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from ..._devices.device import CPU
 from ..._devices.random import stream
 from ..._errors import ConfigError
-from ..._ops import functions, pointwise
+from ..._ops import functions, pointwise, special
 from ..._ops.arithmetic import Extremum, Where
 from ..._ops.base import Concrete, Op, Value, from_host, scalar
 from ..._ops.live import LiveFloat, is_live
@@ -83,6 +83,25 @@ class Elementwise(Core):
     def tanh(self) -> Self:
         """The hyperbolic tangent."""
         return self._map(functions.Tanh())
+
+    def lgamma(self) -> Self:
+        """The logarithm of the size of the gamma function."""
+        return self._map(special.Lgamma())
+
+    def digamma(self) -> Self:
+        """The derivative of `lgamma`."""
+        rules.floating("digamma", self._spec)
+        return self.polygamma(0)
+
+    def polygamma(self, n: int) -> Self:
+        """Derivative number `n` of `digamma`."""
+        if type(n) is not int or not 0 <= n <= 170:
+            raise ConfigError(f"polygamma needs an integer order from 0 to 170 but gets {n!r}")
+        return self._map(special.Polygamma(n))
+
+    def erfinv(self) -> Self:
+        """The inverse of `erf`."""
+        return self._map(special.Erfinv())
 
     def square(self) -> Self:
         """`x * x`."""
