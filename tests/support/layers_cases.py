@@ -5,7 +5,7 @@ import numpy as np
 import typedtensor as tt
 from support.op_case import Case
 from typedtensor import nn
-from typedtensor._ops.attention import Hide, MergeHeads, SplitHeads
+from typedtensor._ops.attention import Attend, AttentionWeights, Hide, MergeHeads, SplitHeads
 from typedtensor._ops.normalisation import RunningAverage
 from typedtensor._ops.recurrence import GruSweep, LstmSweep
 from typedtensor._tensor.core import apply, apply_all
@@ -157,6 +157,17 @@ CASES = [
         lambda q, k, v, bias: nn.attention(q, k, v, bias=bias),
         [(2, 3, 2), (1, 4, 2), (1, 4, 2), (3, 4)],
         lambda torch, *x: torch.nn.functional.scaled_dot_product_attention(*x),
+    ),
+    Case(
+        "attention in blocks",
+        lambda *x: apply_all(Attend(AttentionWeights(True, ("bias", "mask"))), *x)[0],
+        [(2, 3, 2), (1, 4, 2), (1, 4, 3), (3, 4), MASK],
+    ),
+    Case(
+        "attention with groups of heads",
+        lambda *x: nn.attention(*x, enable_gqa=True),
+        [(4, 2, 2), (2, 3, 2), (2, 3, 1)],
+        lambda torch, *x: torch.nn.functional.scaled_dot_product_attention(*x, enable_gqa=True),
     ),
     Case("masked scores", lambda x, mask: apply(Hide(), x, mask).exp(), [(2, 3, 4), MASK]),
     Case("running average", lambda *x: apply(RunningAverage(), *x), [(2,), (), (3, 2)]),

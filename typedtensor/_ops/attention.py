@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Final
 
 import numpy as np
 
-from .._devices.device import Array, Backend
+from .._devices.device import CPU, Array, Backend
 from .._shapes import attention as rules
+from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
 from .arithmetic import StopGradient, Where
 from .base import Composite, Value, from_host
 from .gathering import InRange, Take
+from .joining import Concat
+from .noise import Dropout
 from .normalisation import Inner
-from .statistics import Softmax
+from .statistics import Softmax, softmax_terms
+from .tuples import MultiComposite, Pack, tuple_spec
+
+_IN_BLOCKS_FROM: Final = 1 << 15  # multiplications
 
 
 class Embed(Composite):
@@ -68,9 +75,9 @@ class AttentionWeights(Composite):
     """How much each query takes from each key. The `options` name the inputs after those two."""
 
     causal: bool
-    options: tuple[str, ...]  # out of "mask", "bias" and "scale"
+    options: tuple[str, ...]  # out of "mask", "bias", "scale", and dropout's "rate" and "key"
 
-    def named(self, given: tuple[Any, ...]) -> dict[str, Any]:
+    def named(self, given: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.options, given, strict=True))
 
     def infer(self, q: Spec, k: Spec, *given: Spec) -> Spec:
@@ -78,16 +85,32 @@ class AttentionWeights(Composite):
         return rules.attention_weights(q, k, options.get("mask"), options.get("bias"))
 
     def expand(self, q: Value, k: Value, *given: Value) -> Value:
+        return self.dropped(self.undropped(q, k, given), given)
+
+    def scaled(self, x: Value, given: Sequence[Value]) -> Value:
+        """`x`, which is as wide as the queries, times the scale."""
+        scale = self.named(given).get("scale")
+        return x * (max(x.shape[-1], 1) ** -0.5 if scale is None else scale.astype(x.dtype))
+
+    def scores(self, q: Value, k: Value, given: Sequence[Value]) -> tuple[Value, Value | None]:
+        """The scores, and which of them count."""
         options = self.named(given)
-        scale = options["scale"].astype(q.dtype) if "scale" in options else None
-        scores = (q * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)) @ k.mT
+        scores = self.scaled(q, given) @ k.mT
         if "bias" in options:
             scores = scores + options["bias"]
         mask, (queries, keys) = options.get("mask"), scores.shape[-2:]
         if self.causal and queries > 1:
             earlier = from_host(np.tri(queries, keys, keys - queries, dtype=bool), q.device)
             mask = earlier if mask is None else both(mask, earlier)
+        return scores, mask
+
+    def undropped(self, q: Value, k: Value, given: Sequence[Value]) -> Value:
+        scores, mask = self.scores(q, k, given)
         return Softmax(-1)(scores) if mask is None else MaskedSoftmax()(scores, mask)
+
+    def dropped(self, x: Value, given: Sequence[Value]) -> Value:
+        options = self.named(given)
+        return Dropout()(x, options["rate"], options["key"]) if "key" in options else x
 
 
 def both(a: Value, b: Value) -> Value:
@@ -105,7 +128,94 @@ class Attention(Composite):
         return rules.attention(q, k, v, options.get("mask"), options.get("bias"))
 
     def expand(self, q: Value, k: Value, v: Value, *given: Value) -> Value:
+        shape = self.result_shape(q, k, v, *given)
+        work = math.prod(shape) * k.shape[-2] if q.shape[-1] else 0
+        if q.device is CPU and work >= _IN_BLOCKS_FROM:
+            return Attend(self.weights).results(q, k, v, *given)[0]
         return self.weights(q, k, *given) @ v
+
+
+class Attend(MultiComposite):
+    """Attention that keeps no weights, which native code computes a block at a time.
+
+    Its second result has two numbers for each query, with which the gradients' kernel finds the
+    weights again: the highest score, and one over the sum of the exponentials.
+    """
+
+    weights: AttentionWeights
+    reads_output = True
+    native_from = 1
+
+    def infer(self, *inputs: Spec) -> Spec:
+        out = Attention(self.weights).infer(*inputs)
+        wide = "f32" if out.dtype in HALVES else out.dtype
+        return tuple_spec([out, Spec((*out.shape[:-1], 2), wide)])
+
+    def expand(self, q: Value, k: Value, v: Value, *given: Value) -> Value:
+        scores, mask = self.weights.scores(q, k, given)
+        visible = scores if mask is None else Hide()(scores, mask)
+        peak, terms, share = softmax_terms(visible, (len(scores.shape) - 1,))
+        out = self.weights.dropped(terms * share, given) @ v
+        return Pack()(out, Concat(-1)(peak, share).broadcast_to(*out.shape[:-1], 2))
+
+    def vjp(
+        self, wanted: Sequence[int], grad: Any, out: Any, inputs: Sequence[Value]
+    ) -> Sequence[Value | None]:
+        names = [("q", "k", "v", *self.weights.options)[which] for which in wanted]
+        op = AttendGradients(self.weights, "bias" in names)
+        residuals = map(StopGradient(), out)
+        found = dict(
+            zip(("q", "k", "v", "bias"), op.results(grad[0], *residuals, *inputs), strict=False)
+        )
+        return list(map(found.get, names))
+
+
+class AttendGradients(MultiComposite):
+    """The gradients of the queries, keys and values, and perhaps of the bias, under the result's
+    leading axes. The inputs are the result's gradient, the results of `Attend`, and its inputs."""
+
+    weights: AttentionWeights
+    of_bias: bool
+    native_from = 1
+
+    def infer(self, grad: Spec, out: Spec, statistics: Spec, *inputs: Spec) -> Spec:
+        shapes = [x.shape[-2:] for x in inputs[:3]]
+        shapes += [(shapes[0][0], shapes[1][0])] * self.of_bias
+        return tuple_spec(Spec((*grad.shape[:-2], *shape), grad.dtype) for shape in shapes)
+
+    def expand(self, grad: Value, out: Value, statistics: Value, *inputs: Value) -> Value:
+        (q, k, v, *given), weigh = inputs, self.weights
+        weights = weigh.undropped(q, k, given)
+        slopes = grad @ v.mT
+        if "key" in weigh.options:
+            slopes = slopes * weigh.dropped(weights.full_like(1), given)
+        slopes = weights * (slopes - (weights * slopes).sum((-1,), keepdims=True))
+        of_q, of_k = weigh.scaled(slopes @ k, given), slopes.mT @ weigh.scaled(q, given)
+        return Pack()(of_q, of_k, weigh.dropped(weights, given).mT @ grad, *[slopes] * self.of_bias)
+
+
+class GroupedAttention(Composite):
+    """Attention in which each head of the keys and values serves a run of the queries' heads."""
+
+    weights: AttentionWeights
+
+    def infer(self, q: Spec, k: Spec, v: Spec, *given: Spec) -> Spec:
+        options = self.weights.named(given)
+        return rules.attention(q, k, v, options.get("mask"), options.get("bias"), enable_gqa=True)
+
+    def expand(self, q: Value, k: Value, v: Value, *given: Value) -> Value:
+        heads, groups = q.shape[-3], k.shape[-3]
+
+        def grouped(x: Value) -> Value:
+            if len(x.shape) < 3:
+                return x
+            count = x.shape[-3]
+            split = (groups, heads // groups) if count == heads and groups else (count, 1)
+            return x.reshape(*x.shape[:-3], *split, *x.shape[-2:])
+
+        shape = self.result_shape(q, k, v, *given)
+        q = q.broadcast_to(*shape[:-1], q.shape[-1])
+        return Attention(self.weights)(*map(grouped, (q, k, v, *given))).reshape(*shape)
 
 
 class SplitHeads(Composite):

@@ -19,6 +19,7 @@ from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import DeviceError
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
+from . import native
 from .monitoring import MONITORS
 
 VJP: TypeAlias = Callable[[Sequence[int], Any], Sequence[Array]]
@@ -65,6 +66,9 @@ class Op:
 
     must_run: bool = False
     """Whether a plan runs the op even if nothing uses its result, as it does a check."""
+
+    native_from: ClassVar[int] = 0
+    """If not 0, eager code runs the op as native code once an input has this many elements."""
 
     shortcut: ClassVar[Any] = None
     """A host kernel for both directions, for the few ops in which dispatch is most of the cost.
@@ -124,9 +128,17 @@ class Op:
             if value.device is not top.device:
                 raise mixed_devices(self, top.device, value.device)
         spec = self.infer(*specs)
+        if self.native_from and not top.level and self.is_large(inputs):
+            result: Value | None = native.kernels().run(self, spec, inputs)
+            if result is not None:
+                return result
         if half and self.widens:
             return self.narrowed(self(*map(widened, inputs)), spec)
         return top.interpret(self, spec, inputs) if top.level else self.compute(spec, inputs)
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        """Whether these `Concrete` inputs are worth native code."""
+        return inputs[0].device is CPU and max([x.array.size for x in inputs]) >= self.native_from
 
     def narrowed(self, result: Value, spec: Spec) -> Value:
         """A result that was computed in f32, in the dtype of `spec`."""

@@ -135,6 +135,13 @@ def _total(terms: Value, axes: tuple[int, ...]) -> Value:
     return terms.sum(axes, keepdims=True).or_one()
 
 
+def softmax_terms(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:
+    """The peak, the exponentials of `x` less that, and what makes those add up to one."""
+    peak = _peak(x, axes)
+    terms = Exp()(x - peak)
+    return peak, terms, 1 / _total(terms, axes)
+
+
 class LogSumExp(Reduction, Composite):
     def infer(self, x: Spec) -> Spec:
         return rules.logsumexp(x, self.axis, self.keepdims)
@@ -159,9 +166,8 @@ class Softmax(Composite):
         return rules.normalised("softmax", x, self.axis)
 
     def expand(self, x: Value) -> Value:
-        axes = _softmax_axes(x, self.axis)
-        terms = Exp()(x - _peak(x, axes))
-        return terms * (1 / _total(terms, axes))
+        _, terms, share = softmax_terms(x, _softmax_axes(x, self.axis))
+        return terms * share
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         return out * (grad - (grad * out).sum(_softmax_axes(x, self.axis), keepdims=True))

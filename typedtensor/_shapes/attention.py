@@ -33,8 +33,12 @@ def _leading(op: str, what: str, given: Shape, other: Spec) -> Shape:
     try:
         return broadcast(op, given, other.shape[:-2])
     except ShapeError:
+        heads, groups = given[-1], other.shape[-3]
+        fewer = isinstance(heads, int) and isinstance(groups, int) and 1 < groups < heads
+        cure = "; to share them, pass `enable_gqa=True`" if fewer and len(given) > 1 else ""
         raise ShapeError(
             f"{op} needs {what} whose leading axes broadcast with {show(given)} but gets {other}"
+            + cure
         ) from None
 
 
@@ -66,10 +70,31 @@ def attention_weights(q: Spec, k: Spec, mask: Spec | None = None, bias: Spec | N
     return Spec(scores, dtypes.common(op, q, k, bias))
 
 
+def _for_each_head(q: Spec, k: Spec, v: Spec) -> tuple[Spec, Spec]:
+    """The keys and the values, as if repeated for each head of the queries that shares them."""
+    op = "attention with enable_gqa=True"
+    for name, x in ("queries", q), ("keys", k), ("values", v):
+        if len(x.shape) < 3:
+            raise ShapeError(f"{op} needs {name} of shape [..., heads, length, width] but gets {x}")
+    if differ(k.shape[-3], v.shape[-3]):
+        raise ShapeError(f"{op} needs values with as many heads as the keys {k} but gets {v}")
+    need_size(op, "heads of keys", k.shape[-3])
+    need_multiple(op, q.shape[-3], "heads of queries", k.shape[-3], "heads of keys")
+    k, v = (Spec((*x.shape[:-3], q.shape[-3], *x.shape[-2:]), x.dtype) for x in (k, v))
+    return k, v
+
+
 @rule()
 def attention(
-    q: Spec, k: Spec, v: Spec, mask: Spec | None = None, bias: Spec | None = None
+    q: Spec,
+    k: Spec,
+    v: Spec,
+    mask: Spec | None = None,
+    bias: Spec | None = None,
+    enable_gqa: bool = False,
 ) -> Spec:
+    if enable_gqa:
+        k, v = _for_each_head(q, k, v)
     op, weights = "attention", attention_weights(q, k, mask, bias)
     if len(v.shape) < 2 or differ(v.shape[-2], k.shape[-2]):
         raise ShapeError(f"{op} needs one row of values for each of the keys {k} but gets {v}")
@@ -85,9 +110,16 @@ def _heads(op: str, width: Dim, width_name: str, heads: Dim, heads_name: str) ->
 
 @rule("MultiheadAttention.__init__")
 def multihead_sizes(
-    embed_dim: Dim, num_heads: Dim, kdim: Dim | None = None, vdim: Dim | None = None
+    embed_dim: Dim,
+    num_heads: Dim,
+    kdim: Dim | None = None,
+    vdim: Dim | None = None,
+    num_kv_heads: Dim | None = None,
 ) -> Shape:
     op = "MultiheadAttention"
+    if num_kv_heads is not None:
+        groups = need_size(op, "num_kv_heads", num_kv_heads)
+        need_multiple(op, need_size(op, "num_heads", num_heads), "heads", groups, "heads of keys")
     return (
         *_heads(op, embed_dim, "embed_dim", num_heads, "num_heads"),
         embed_dim if kdim is None else need_size(op, "kdim", kdim),

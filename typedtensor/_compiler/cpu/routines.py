@@ -7,12 +7,14 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from ..._shapes.dtypes import BOOL, HALVES
+from ..ir.attention import OPERANDS, BlockAttention
 from ..ir.kernels import Kernel, Product
 from ..ir.views import Buffer
 from . import blas
 from .toolchain import Routine
 
-_KINDS: Final = {"f32": 0, "f64": 0, "bf16": 1, "f16": 2, BOOL: 3}  # as in vectors.h
+_KINDS: Final = {"f32": 0, "f64": 0, "bf16": 1, "f16": 2, BOOL: 3, "i64": 0}  # as in vectors.h
+_ABSENT: Final = -1
 
 
 class Call(NamedTuple):
@@ -26,6 +28,8 @@ class Call(NamedTuple):
 
 def call_for(kernel: Kernel) -> Call | None:
     """How to run a kernel that has a routine. Which routine it is does not depend on any size."""
+    if isinstance(kernel, BlockAttention):
+        return _attention(kernel)
     return _product(kernel) if isinstance(kernel, Product) else None
 
 
@@ -43,3 +47,16 @@ def _product(p: Product) -> Call:
         numbers += len(group.shape), *(n for axis in zip(*group, strict=True) for n in axis)
     routine = _routine("product", c, [a, b], *["BOTH_BF16"] * (a.dtype == b.dtype == "bf16"))
     return Call(routine, np.array(numbers, np.int64), [p.a, p.b, p.c], library is not None)
+
+
+def _attention(kernel: BlockAttention) -> Call:
+    places = {name: term.place for name, term in zip(kernel.names, kernel.terms, strict=True)}
+    (*lead, queries, width), values = places["q"][1].shape, places["v"][1].shape
+    numbers = [queries, values[-2], width, values[-1], kernel.causal, len(lead), *lead]
+    arguments = []
+    for name in OPERANDS:
+        buffer, view = places.get(name, places["q"])
+        numbers += _KINDS[buffer.dtype] if name in places else _ABSENT, *view.strides
+        arguments.append((buffer, view.offset))
+    routine = _routine("attention", places["out"][0], kernel.reads())
+    return Call(routine, np.array(numbers, np.int64), arguments)

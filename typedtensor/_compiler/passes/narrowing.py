@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..._shapes.dtypes import HALVES
+from ..ir.attention import BlockAttention
 from ..ir.elementwise import widening
-from ..ir.expressions import load
+from ..ir.expressions import Term, load, stored
 from ..ir.kernels import Kernel, Map, Product, Store
 from ..ir.views import Buffer
 
@@ -46,9 +47,21 @@ def with_narrow_operands(kernels: list[Kernel]) -> list[Kernel]:
     """For the host, whose routines widen each operand in registers."""
     copies = whole_copies(kernels)
     adapted: list[Kernel] = []
+
+    def narrow(term: Term) -> Term:
+        buffer, view = term.place
+        place = narrowed(buffer, view.offset, copies, adapted)
+        return term if place is None else stored(place[0], view._replace(offset=place[1]))
+
     for kernel in kernels:
         if isinstance(kernel, Product):
             a, b = (narrowed(*place, copies, adapted) or place for place in (kernel.a, kernel.b))
             kernel = replace(kernel, a=a, b=b)
+        elif isinstance(kernel, BlockAttention):
+            pairs = zip(kernel.names, kernel.terms, strict=True)
+            terms = [
+                narrow(x) if name in ("q", "k", "v", "bias", "grad") else x for name, x in pairs
+            ]
+            kernel = replace(kernel, terms=tuple(terms))
         adapted.append(kernel)
     return adapted

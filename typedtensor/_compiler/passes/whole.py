@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
+from ..._ops.attention import Attend, AttendGradients
 from ..._ops.base import Op, Value
 from ..._shapes.spec import Spec
 from ..ir.expressions import Term
+from . import attention
 from .builder import Builder
 
 
@@ -22,7 +24,10 @@ class Whole(NamedTuple):
     """Adds kernels for the op on its inputs, and returns a term for each of the results' specs."""
 
 
-KEPT: Final[dict[type[Op], Whole]] = {}
+KEPT: Final[dict[type[Op], Whole]] = {
+    Attend: Whole(attention.on_host, attention.attend),
+    AttendGradients: Whole(attention.on_host, attention.differentiate),
+}
 
 
 def kept_whole(op: Op, inputs: Sequence[Value]) -> Whole | None:
