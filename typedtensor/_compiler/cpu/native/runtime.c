@@ -9,7 +9,7 @@
 
 #include "runtime.h"
 
-enum { MAX_THREADS = 64, MAX_ARGUMENTS = 256, PAGE_BYTES = 4096 };
+enum { MAX_THREADS = 64, PAGE_BYTES = 4096 };
 
 /* ---- Each thread's memory for routines ---- */
 
@@ -158,21 +158,22 @@ void tt_start(int threads, int (*get_blas_threads)(void), void (*set_blas_thread
 /* A program is the number of steps, whether any calls BLAS, and then for each step its kernel, its
  * number of tasks, whether threads share them, its number of arguments, and a slot and a byte
  * offset for each of those.
+ * A step that threads do not share may run a program itself, and the pool serves that too.
  * The result is 0, OUT_OF_MEMORY, or the number, from 1, of the step that stopped the plan. */
 int64_t tt_run(const int64_t *program, char *const *slots) {
     int64_t steps = *program++, holds_blas = *program++ && blas.set, stopped = 0;
-    int parallel = pool.threads > 1 && pthread_mutex_trylock(&pool.owner) == 0;
-    if (parallel) owns_pool = 1;
+    int takes_pool = !owns_pool && pool.threads > 1 && pthread_mutex_trylock(&pool.owner) == 0;
+    if (takes_pool) owns_pool = 1;
     if (holds_blas) hold_blas(1);
     for (int64_t step = 1; step <= steps && !stopped; step++) {
-        char *args[MAX_ARGUMENTS];
         Kernel kernel = (Kernel)(intptr_t)*program++;
         int64_t tasks = *program++, shared = *program++, count = *program++;
+        char *args[count + 1];
         for (int64_t i = 0; i < count; i++, program += 2) args[i] = slots[program[0]] + program[1];
         if (shared && tasks > 1) share(kernel, args, tasks);
         else if ((stopped = kernel(args, 0, tasks)) > 0) stopped = step;
     }
     if (holds_blas) hold_blas(-1);
-    if (parallel) owns_pool = 0, pthread_mutex_unlock(&pool.owner);
+    if (takes_pool) owns_pool = 0, pthread_mutex_unlock(&pool.owner);
     return stopped;
 }
