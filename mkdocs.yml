@@ -54,6 +54,8 @@ nav:
       - tensors.md
       - tape.md
       - graph.md
+      - linalg.md
+      - distributions.md
   - Training:
       - modules.md
       - layers.md
@@ -74,6 +76,8 @@ nav:
       - api/typedtensor.nn.md
       - api/typedtensor.nn.init.md
       - api/typedtensor.optim.md
+      - api/typedtensor.linalg.md
+      - api/typedtensor.distributions.md
       - api/typedtensor.data.md
       - api/typedtensor.distributed.md
       - api/typedtensor.testing.md

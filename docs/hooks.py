@@ -12,7 +12,17 @@ from mkdocs.structure.files import File, Files, InclusionLevel
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).parents[1]
-MODULES = ["", ".nn", ".nn.init", ".optim", ".linalg", ".data", ".distributed", ".testing"]
+MODULES = [
+    "",
+    ".nn",
+    ".nn.init",
+    ".optim",
+    ".linalg",
+    ".distributions",
+    ".data",
+    ".distributed",
+    ".testing",
+]
 OUTSIDE = re.compile(r"\]\(\.\./([^)#\s]+)\)")
 EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
 

@@ -3,6 +3,7 @@
 
 from . import data as data
 from . import distributed as distributed
+from . import distributions as distributions
 from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim

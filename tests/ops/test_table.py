@@ -84,16 +84,20 @@ def is_abstract(op):
 
 
 NOTHING_TO_CHECK = {
+    "Blank": "it gives a mask",
     "Categorical": "it gives integers",
     "DrawLike": "it reads only a shape",
     "FillLike": "it reads only a shape",
     "IsFinite": "it gives a mask",
     "IsNan": "it gives a mask",
+    "NeedSymmetric": "it is a check",
+    "Rank": "it gives integers",
     "RunningAverage": "its result is assigned to a buffer",
     "Stepwise": "it is the base of Sign and the roundings",
     "Sweep": "it is the base of LstmSweep and GruSweep",
     "UserOp": "its derivative is the user's",
     "UserMultiOp": "its derivative is the user's",
+    "Validate": "it is a check",
 }
 
 

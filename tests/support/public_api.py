@@ -9,7 +9,17 @@ import inspect
 from pathlib import Path
 
 PINNED = Path(__file__).parents[1] / "public_api.txt"
-MODULES = ["", ".nn", ".nn.init", ".optim", ".linalg", ".data", ".distributed", ".testing"]
+MODULES = [
+    "",
+    ".nn",
+    ".nn.init",
+    ".optim",
+    ".linalg",
+    ".distributions",
+    ".data",
+    ".distributed",
+    ".testing",
+]
 # Python's own machinery, and what `dataclass` adds. Other special methods are operators.
 PLUMBING = {
     f"__{name}__"

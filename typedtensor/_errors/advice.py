@@ -147,7 +147,6 @@ FUNCTIONS: Final = for_each_name(
         ),
         "empty empty_like": "use `tt.zeros` or `tt.zeros_like`",
         "normal": "use `mean + std * tt.randn(*sizes)`",
-        "distributions": "draw with `tt.randn` or `tt.categorical`, and write `log_prob` out",
         "meshgrid": "use `a[:, None]` and `b[None]`, which broadcast",
         "cdist": "use `(a[:, None] - b[None]).norm(axis=-1)`",
         "fft": _NUMPY,

@@ -10,7 +10,7 @@ from .._shapes import linalg as rules
 from .._shapes.spec import Spec
 from .arithmetic import Where
 from .base import Composite, Value
-from .diagonals import DiagonalMatrix, on_diagonal
+from .diagonals import DiagonalMatrix, identity, on_diagonal
 from .joining import Concat
 from .lapack import INDEFINITE, OnMatrices
 from .layout import part
@@ -73,6 +73,24 @@ class Cholesky(OnMatrices):
         solve = SolveTriangular(f"the gradient of {self.name}", True)
         middle = _mirrored(out.mT @ lower(grad)) * 0.5
         return solve(out.mT, solve(out.mT, middle).mT)
+
+
+class CholeskyOfInverse(Composite):
+    """With the rows and columns in reverse order, it is the inverse of the factor's transpose."""
+
+    name: str
+
+    def infer(self, x: Spec) -> Spec:
+        return rules.same_squares(self.name, x)
+
+    def expand(self, x: Value) -> Value:
+        backwards = range(x.shape[-1])[::-1]
+
+        def turned(x: Value) -> Value:
+            return part(part(x, -1, backwards), -2, backwards)
+
+        one = identity(x.shape[-1], x).broadcast_to(*x.shape)
+        return SolveTriangular(self.name, False)(turned(Cholesky(self.name)(turned(x))).mT, one)
 
 
 class QR(MultiOp, OnMatrices):
