@@ -25,18 +25,23 @@ INLINE int are_evenly_spaced(const i64 *offsets, i64 count, i64 step) {
     return !differences;
 }
 
-/* One vector of each of some rows, an element at a time. */
-SEPARATE void pack_singly(const Block *b, i64 first, i64 stop, i64 i) {
-    const i64 count = least(LANES, b->inners - i), *inner = b->inner + i, gap = b->source.gap;
-    const int kind = b->source.kind, same = count == LANES && are_evenly_spaced(inner, LANES, 0);
-    for (i64 o = first; o < stop; o++) {
-        const char *from = b->source.start + b->outer[o];
-        REAL *to = destination(b, o, i);
-        AT(to) = repeated(same ? element(from + inner[0], kind, gap) : 0);
-        if (same) continue;
-        if (kind == PLAIN) for (i64 j = 0; j < count; j++) to[j] = *(const Unaligned *)(from + inner[j]);
-        else for (i64 j = 0; j < count; j++) to[j] = element(from + inner[j], kind, gap);
-    }
+/* The elements from `first` up to `stop` of each row, one at a time. */
+SEPARATE void pack_singly(const Block *block, i64 first, i64 stop) {
+    const Block b = *block;
+    const int kind = b.source.kind, same = are_evenly_spaced(b.inner + first, stop - first, 0);
+    for (i64 o = 0; o < b.outers; o++)
+        for (i64 i = first; i < stop; i += LANES) {
+            const char *from = b.source.start + b.outer[o];
+            const i64 *inner = b.inner + i, count = least(LANES, stop - i);
+            REAL *to = destination(&b, o, i);
+            if (count == LANES && same) AT(to) = repeated(element(from + *inner, kind, b.source.gap));
+            else if (count == LANES && kind == PLAIN)
+                UNROLLED for (int j = 0; j < LANES; j++) to[j] = *(const Unaligned *)(from + inner[j]);
+            else {
+                AT(to) = (Vector){0};
+                for (i64 j = 0; j < count; j++) to[j] = element(from + inner[j], kind, b.source.gap);
+            }
+        }
 }
 
 /* The vectors from `first` up to `stop` of each row, whose elements are neighbours in the source. */
@@ -101,18 +106,16 @@ SEPARATE int pack_transposed(const Block *block) {
     return 1;
 }
 
+SEPARATE int is_run(const Block *b, i64 i) {
+    return i + LANES <= b->inners && are_evenly_spaced(b->inner + i, LANES, bytes_of(b->source.kind));
+}
+
 SEPARATE void pack(const Block *b) {
-    if (!b->outers) return;
-    const i64 size = bytes_of(b->source.kind);
-    for (i64 i = 0, stop; i < b->inners; i = stop) {
-        for (stop = i; stop + LANES <= b->inners && are_evenly_spaced(b->inner + stop, LANES, size);)
-            stop += LANES;
-        if (stop > i) {
-            pack_runs(b, i, stop);
-            continue;
-        }
-        if (!i && b->inners > 2 && pack_transposed(b)) return;
-        pack_singly(b, 0, b->outers, i);
-        stop += LANES;
+    for (i64 i = 0, stop; b->outers && i < b->inners; i = stop) {
+        const int run = is_run(b, i);
+        for (stop = i + LANES; stop < b->inners && is_run(b, stop) == run;) stop += LANES;
+        if (run) pack_runs(b, i, stop);
+        else if (!i && b->inners > 2 && pack_transposed(b)) return;
+        else pack_singly(b, i, least(stop, b->inners));
     }
 }

@@ -96,19 +96,25 @@ SEPARATE void swap_operands(Product *p) {
             *axis = (Axis){axis->size, {axis->stride[B], axis->stride[A], axis->stride[C]}};
 }
 
-/* Puts the depth in the order in which B lies in memory. */
-static void sort_depth(Product *p) {
-    Axis *axes = p->depth.axes;
-    for (i64 i = 0; i < p->depth.rank; i++) {
-        Axis axis = axes[i];
-        if (axis.stride[B] < 0) {
-            p->a.start += (axis.size - 1) * axis.stride[A], axis.stride[A] *= -1;
-            p->b.start += (axis.size - 1) * axis.stride[B], axis.stride[B] *= -1;
-        }
+/* Puts a group's axes in the order in which an operand lies in memory. */
+SEPARATE void sort_axes(Group *group, int operand) {
+    Axis *axes = group->axes;
+    for (i64 i = 1; i < group->rank; i++) {
+        const Axis axis = axes[i];
         i64 j = i;
-        for (; j && axes[j - 1].stride[B] < axis.stride[B]; j--) axes[j] = axes[j - 1];
+        for (; j && magnitude(axes[j - 1].stride[operand]) < magnitude(axis.stride[operand]); j--) axes[j] = axes[j - 1];
         axes[j] = axis;
     }
+}
+
+/* Has the depth go through B forwards. */
+static void sort_depth(Product *p) {
+    for (Axis *axis = p->depth.axes; axis < p->depth.axes + p->depth.rank; axis++)
+        if (axis->stride[B] < 0) {
+            p->a.start += (axis->size - 1) * axis->stride[A], axis->stride[A] *= -1;
+            p->b.start += (axis->size - 1) * axis->stride[B], axis->stride[B] *= -1;
+        }
+    sort_axes(&p->depth, B);
 }
 
 /* ---- One thread's share of one item ---- */
@@ -217,15 +223,16 @@ static int do_parts(char *const *args, int64_t begin, int64_t end) {
 
 /* ---- Choosing how ---- */
 
-/* Roughly, in cycles: the tiles, packing B, and storing C. */
-static double cost(const Product *p) {
+/* Roughly, in cycles: the tiles, packing B, and storing C, with the columns in the order of B or C. */
+SEPARATE double cost(Product *p, int order) {
+    sort_axes(&p->columns, order);
     const double rows = p->rows.size, columns = p->columns.size, depth = p->depth.size;
     const i64 size = bytes_of(p->b.kind);
     double packing = 1.2;
     for (i64 at = 0; at < p->depth.rank; at++)
         if (magnitude(p->depth.axes[at].stride[B]) == size) packing = 0.5;
     if (run_length(&p->columns, B, size) >= LANES) packing = 0.1;
-    double storing = is_dense(&p->columns, C, REAL_BYTES) ? 0.1 : 2;
+    double storing = is_dense(&p->columns, C, REAL_BYTES) ? 0.1 : rows * columns > B_ELEMENTS ? 5 : 2;
     double vectors = p->columns.size > LANES ? blocks(p->columns.size, LANES) : 1.3;
     return rounded(p->rows.size, 2) * depth * vectors * LANES / 16 + depth * columns * packing +
            rows * columns * blocks(p->depth.size, DEPTH_BLOCK) * storing;
@@ -261,11 +268,12 @@ static void choose_method(Product *p) {
     else if (rows <= FEW && p->columns.size >= LANES && is_dense(&p->columns, B, size))
         p->method = LINES;
     else {
-        double as_it_is = cost(p);
-        swap_operands(p);
-        if (as_it_is <= cost(p)) swap_operands(p);
+        double costs[2][2];
+        for (int way = 0; way < 2; way++, swap_operands(p)) costs[way][0] = cost(p, B), costs[way][1] = cost(p, C);
+        const int way = __builtin_fmin(costs[1][0], costs[1][1]) < __builtin_fmin(costs[0][0], costs[0][1]);
+        if (way) swap_operands(p);
+        sort_axes(&p->columns, costs[way][0] < costs[way][1] ? B : C), sort_axes(&p->rows, A), sort_depth(p);
         p->method = TILES;
-        sort_depth(p);
     }
 }
 
@@ -287,7 +295,7 @@ static void choose_blocks(Product *p, i64 taps) {
     const i64 widest = most(least(B_ELEMENTS / p->depth_block, LONGEST_SIDE) / WIDTH, 1) * WIDTH;
     p->column_block = rounded(blocks(columns, blocks(columns, widest)), WIDTH);
     /* A transposed A has far-apart depths, which would evict each other from cache. */
-    const int far = taps == 1 && magnitude(last_stride(&p->depth, A)) >= 512 && depth > 32;
+    const int far = taps == 1 && magnitude(last_stride(&p->depth, A)) >= 1024 && depth > 32;
     p->packs_a = p->a.kind != PLAIN || (far && last_stride(&p->rows, A) == REAL_BYTES);
 }
 
