@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from .._devices.device import Device
 from .._errors import GraphError
-from .._ops.base import Concrete, Op, Value
+from .._ops.base import BASIC, Concrete, Op, Value
 from .._ops.transfer import Transfer
 from .._shapes.spec import Spec
 
@@ -65,12 +65,24 @@ class Scope:
         if isinstance(value, Concrete):
             return self.source(Constant(value), value.spec, value.device)
         assert isinstance(value, Node)
+        if value.scope is _UNBOUND and self is not _UNBOUND:
+            if isinstance(value.op, Constant):
+                return self.lift(value.op.value)
+            assert isinstance(value.op, Op)
+            return self.add(value.op, value.spec, tuple(map(self.lift, value.inputs)))
         if value.scope is not self:
             raise GraphError(
                 value.scope.refusal
                 or "these lazy tensors belong to different graphs; `eval` one and use its value"
             )
         return value
+
+
+_UNBOUND: Final = Scope()
+"""For values that depend only on constants and on sizes that vary. Any other scope copies them."""
+
+_UNBOUND.depth = -1
+BASIC.unbound = _UNBOUND.lift
 
 
 class Node(Value):

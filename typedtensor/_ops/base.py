@@ -21,6 +21,7 @@ from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
 from . import native
 from .monitoring import MONITORS
+from .._shapes.varying import Size, identical
 
 VJP: TypeAlias = Callable[[Sequence[int], Any], Sequence[Array]]
 """A vector-Jacobian product on arrays: from the positions of some inputs and the gradient of the
@@ -167,7 +168,7 @@ class Op:
             shares = self.vjp(wanted, widened(grad), wide_out, wide_inputs)
         elif len(wanted) == 1 and not self.joint:  # the usual case, sooner
             share, x = self.backward(wanted[0], grad, out, *inputs), inputs[wanted[0]]
-            return (share if share is None or share.spec == x.spec else fitted(share, x),)
+            return (fitted(share, x),)
         else:
             shares = self.vjp(wanted, grad, out, inputs)
         return [fitted(share, inputs[which]) for which, share in zip(wanted, shares, strict=True)]
@@ -227,6 +228,9 @@ class _Basic:
     permute: Callable[[tuple[int, ...]], Op]
     broadcast_to: Callable[[tuple[int, ...]], Op]
     sum: Callable[[tuple[int, ...] | None, bool], Op]
+    size: Callable[[int, Device], Value]
+    unbound: Callable[[Value], Value]
+    """A constant as a node that any graph takes in, so that ops on it are recorded, not run."""
 
 
 BASIC: Final = _Basic()
@@ -272,6 +276,8 @@ class Value:
             return other
         if isinstance(other, LiveNumber):
             return other.value.astype(self.spec.dtype).to(self.device)
+        if isinstance(other, Size):
+            return BASIC.size(other, self.device).astype(self.spec.dtype)
         return scalar(other, self.spec.dtype, self.device)
 
     def full_like(self, number: float) -> Value:
@@ -284,10 +290,10 @@ class Value:
         return self if device is self.device else BASIC.transfer(device)(self)
 
     def reshape(self, *sizes: int) -> Value:
-        return self if sizes == self.spec.shape else BASIC.reshape(sizes)(self)
+        return self if identical(sizes, self.spec.shape) else BASIC.reshape(sizes)(self)
 
     def broadcast_to(self, *sizes: int) -> Value:
-        return self if sizes == self.spec.shape else BASIC.broadcast_to(sizes)(self)
+        return self if identical(sizes, self.spec.shape) else BASIC.broadcast_to(sizes)(self)
 
     def permute(self, *axes: int) -> Value:
         return BASIC.permute(axes)(self)
@@ -404,9 +410,11 @@ def widened(x: Value) -> Value:
 
 def fitted(grad: Value | None, x: Value) -> Value | None:
     """A gradient for `x`, summed over the axes along which `x` was broadcast, and in its dtype."""
-    if grad is None or grad.spec == x.spec:
+    if grad is None:
+        return None
+    lead = len(grad.spec.shape) - len(x.spec.shape)
+    if not lead and grad.spec == x.spec:
         return grad
-    lead = len(grad.shape) - len(x.shape)
     axes = [i for i, n in enumerate(grad.shape) if i < lead or n != x.shape[i - lead]]
     return (grad.sum(tuple(axes)).reshape(*x.shape) if axes else grad).astype(x.dtype)
 

@@ -14,6 +14,7 @@ from .._shapes.spec import Spec
 from .base import Composite, Concrete, Op, Value
 from .gathering import InRange, Take
 from .layout import Movement, Slice, Unslice
+from .._shapes.varying import extent, sliced, span
 
 TENSOR: Final = Spec((), "i64")
 """Stands in a key for the next of the op's index inputs."""
@@ -42,16 +43,16 @@ class Select(Movement, Composite):
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         ranges = self._ranges(x)
-        return Unslice(ranges, x.shape)(grad.reshape(*map(len, ranges)))
+        return Unslice(ranges, x.shape)(grad.reshape(*map(extent, ranges)))
 
     def _ranges(self, x: Value) -> tuple[range, ...]:
         ranges = []
         for axis, item in rules.spelt_out(x.spec, self.key):
             if isinstance(item, Span):
-                ranges.append(range(x.shape[axis])[item.slice])
+                ranges.append(sliced(span(x.shape[axis]), item.slice))
             elif isinstance(item, int):
-                position = item % x.shape[axis]
-                ranges.append(range(position, position + 1))
+                position = item + x.shape[axis] if item < 0 else item
+                ranges.append(span(position, position + 1))
         return tuple(ranges)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._devices.device import Array, Backend
+from .._devices.device import Array, Backend, Device
 from .._shapes import joining as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.spec import Spec
@@ -15,6 +15,10 @@ from .arithmetic import Where
 from .base import Composite, Op, Value, from_host
 from .gathering import InRange, take_along
 from .layout import Movement, Slice, Unslice, part
+from .._shapes.varying import extent, span
+from .counting import counted
+from .functions import Abs
+from .division import Remainder
 
 _FEW: Final = 64
 
@@ -30,7 +34,7 @@ class Concat(Movement):
 
     def backward(self, which: int, grad: Value, out: Value, *parts: Value) -> Value:
         start = sum([x.shape[self.axis] for x in parts[:which]])
-        return part(grad, self.axis, range(start, start + parts[which].shape[self.axis]))
+        return part(grad, self.axis, span(start, start + parts[which].shape[self.axis]))
 
 
 class Stack(Movement, Composite):
@@ -118,8 +122,8 @@ class WithSlice(Movement, Composite):
     def expand(self, x: Value, value: Value) -> Value:
         size = x.shape[self.axis]
         start = self.start + size if self.start < 0 else self.start
-        after = range(start + value.shape[self.axis], size)
-        return Concat(self.axis)(part(x, self.axis, range(start)), value, part(x, self.axis, after))
+        after = span(start + value.shape[self.axis], size)
+        return Concat(self.axis)(part(x, self.axis, span(start)), value, part(x, self.axis, after))
 
 
 class WithSliceAt(Movement, Composite):
@@ -156,21 +160,21 @@ class Pad(Movement, Composite):
         if self.mode != "constant":
             for axis, side in enumerate(sides):
                 if any(self.widths[axis]):
-                    x = take_along(x, from_host(self._sources(*side), x.device), axis)
+                    x = take_along(x, self._sources(*side, x.device), axis)
             return x
-        kept = tuple(range(max(-before, 0), n + min(after, 0)) for n, before, after in sides)
+        kept = tuple(span(max(-before, 0), n + min(after, 0)) for n, before, after in sides)
         starts = [max(before, 0) for before, _ in self.widths]
         place = Unslice(
-            tuple(range(start, start + len(r)) for start, r in zip(starts, kept, strict=True)),
+            tuple(span(start, start + extent(r)) for start, r in zip(starts, kept, strict=True)),
             tuple(map(sum, sides)),
         )
-        x = x if kept == tuple(map(range, x.shape)) else Slice(kept)(x)
+        x = x if kept == tuple(map(span, x.shape)) else Slice(kept)(x)
         if not value:
             return place(x)
         inside = place(from_host(np.array(True), x.device).broadcast_to(*x.shape))
         return Where()(inside, place(x), value[0])
 
-    def _sources(self, size: int, before: int, after: int) -> np.ndarray[Any, Any]:
+    def _sources(self, size: int, before: int, after: int, device: Device) -> Value:
         """The position that each element of a padded axis repeats."""
         if self.mode == "circular":  # It wraps what is left after cropping.
             kept = np.arange(max(-before, 0), size + min(after, 0), dtype=np.int64)
@@ -195,9 +199,14 @@ class Roll(Movement, Composite):
         shifts = self.shift if isinstance(self.shift, tuple) else (self.shift,) * len(axes)
         for axis, shift in zip(axes, shifts, strict=True):
             size = x.shape[axis]
-            if size and (cut := -shift % size):
-                x = Concat(axis)(part(x, axis, range(cut, size)), part(x, axis, range(cut)))
+            if size and (cut := _wrapped(-shift, size)):
+                x = Concat(axis)(part(x, axis, span(cut, size)), part(x, axis, span(cut)))
         return x
+
+
+def _wrapped(position: int, size: int) -> int:
+    """`position % size`, without a division where that can be spared."""
+    return position + size if -size <= position < 0 else position if 0 <= position < size else position % size
 
 
 class Flip(Movement, Composite):
@@ -208,7 +217,7 @@ class Flip(Movement, Composite):
 
     def expand(self, x: Value) -> Value:
         axes = resolve_axes("flip", x.shape, self.axis)
-        return Slice(tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(x.shape)))(x)
+        return Slice(tuple(span(n)[:: -1 if i in axes else 1] for i, n in enumerate(x.shape)))(x)
 
 
 class Triangle(Movement, Composite):
@@ -227,4 +236,4 @@ class Triangle(Movement, Composite):
 
 def positions(size: int, beside: Value) -> Value:
     """0 to `size - 1`, as i64 on the device of `beside`."""
-    return from_host(np.arange(size, dtype=np.int64), beside.device)
+    return counted(span(size), beside.device)

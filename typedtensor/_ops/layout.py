@@ -7,7 +7,9 @@ from typing import Any
 from .._devices.device import Array, Backend
 from .._shapes import layout as rules
 from .._shapes.spec import RULES, Spec
-from .base import Composite, Op, Value
+from .base import BASIC, Composite, Op, Value
+from .._shapes.varying import extent, span, varies
+from collections.abc import Sequence
 
 
 class Movement(Op):
@@ -67,6 +69,11 @@ class BroadcastTo(Movement):
     def forward(self, xp: Backend, x: Array) -> Array:
         return xp.broadcast_to(x, self.sizes)
 
+    def compute(self, spec: Spec, inputs: Sequence[Any]) -> Any:
+        if any(map(varies, self.sizes)):
+            return self(BASIC.unbound(inputs[0]))
+        return super().compute(spec, inputs)
+
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         return grad
 
@@ -77,7 +84,7 @@ class Slice(Movement):
     ranges: tuple[range, ...]
 
     def infer(self, x: Spec) -> Spec:
-        return Spec(tuple(map(len, self.ranges)), x.dtype)
+        return Spec(tuple(map(extent, self.ranges)), x.dtype)
 
     def forward(self, xp: Backend, x: Array) -> Array:
         return x[_slices(self.ranges)]
@@ -106,12 +113,12 @@ class Unslice(Movement):
 
 def along(shape: tuple[int, ...], axis: int, positions: range) -> tuple[range, ...]:
     """Ranges that take `positions` on one axis and the whole of the others."""
-    return tuple(positions if i == axis % len(shape) else range(n) for i, n in enumerate(shape))
+    return tuple(positions if i == axis % len(shape) else span(n) for i, n in enumerate(shape))
 
 
 def part(x: Value, axis: int, positions: range) -> Value:
     """The elements at `positions` on one axis."""
-    whole = positions == range(x.shape[axis])
+    whole = positions == span(x.shape[axis])
     return x if whole else Slice(along(x.shape, axis, positions))(x)
 
 

@@ -12,6 +12,7 @@ from .._shapes.spec import Spec
 from .arithmetic import Identity
 from .base import Composite, Concrete, Op, Value
 from .layout import Slice
+from .._shapes.varying import span
 
 
 class Opaque(Op):
@@ -51,8 +52,8 @@ class AccessElement(Composite):
         if not -count <= self.index < count:
             among = f"the {count} elements of {x.spec}"
             raise brief(IndexError, f"access_elem: index {self.index} is out of range for {among}")
-        at = self.index % count
-        return Slice((range(at, at + 1),))(x.reshape(count)).reshape()
+        at = self.index + count if self.index < 0 else self.index
+        return Slice((span(at, at + 1),))(x.reshape(count)).reshape()
 
 
 class FillLike(Composite):

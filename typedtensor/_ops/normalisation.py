@@ -13,6 +13,7 @@ from .base import Composite, Value
 from .pointwise import Rsqrt
 from .reductions import Sum
 from .statistics import Mean, centred
+from .._shapes.varying import varies
 
 
 class Along(Composite):
@@ -208,6 +209,13 @@ class RunningAverage(Composite):
         count = math.prod(x.shape[axis] for axis in axes)
         if not count:
             return running
-        seen = spread[0] * (count / (count - 1)) if spread else Mean(axes, False)(x)
+        seen = spread[0] * _ratio(count, count - 1, spread[0]) if spread else Mean(axes, False)(x)
         share = momentum.astype(running.dtype)
         return running * (1 - share) + seen.reshape(*running.shape) * share
+
+
+def _ratio(a: int, b: int, like: Value) -> Value | float:
+    if not varies(a):
+        return a / b
+    wide = Value(Spec((), "f64"), like.device)
+    return (wide.like(a) / b).astype(like.dtype)

@@ -3,7 +3,7 @@
 Ops are written with values, so `base` cannot import them. It declares `BASIC`, and this fills it.
 """
 
-from . import arithmetic, layout, products, reductions, transfer
+from . import arithmetic, counting, layout, products, reductions, transfer
 from .base import BASIC
 
 
@@ -18,3 +18,4 @@ def install() -> None:
     BASIC.reshape, BASIC.permute = layout.Reshape, layout.Permute
     BASIC.broadcast_to = layout.BroadcastTo
     BASIC.sum, BASIC.matmul = reductions.Sum, products.MatMul()
+    BASIC.size = counting.size_value

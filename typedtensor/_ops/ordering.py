@@ -18,6 +18,7 @@ from .layout import moved, part
 from .noise import Noise
 from .reductions import Cumsum
 from .statistics import Softmax
+from .._shapes.varying import sliced, span
 
 
 class ArgSort(Op):
@@ -55,10 +56,10 @@ class Ranking(Composite):
         x = moved(x, self.axis, -1)
         size = x.shape[-1]
         if not self.descending:
-            return moved(part(ArgSort()(x), -1, range(size)[: self.count]), -1, self.axis)
+            return moved(part(ArgSort()(x), -1, span(size if self.count is None else self.count)), -1, self.axis)
         # Reversing before and after keeps ties in order, and needs no negation, which u8 lacks.
-        backwards = range(size)[::-1]
-        order = part(ArgSort()(part(x, -1, backwards)), -1, backwards[: self.count])
+        backwards = span(size)[::-1]
+        order = part(ArgSort()(part(x, -1, backwards)), -1, sliced(backwards, slice(self.count)))
         return moved(size - 1 - order, -1, self.axis)
 
     def compute(self, spec: Spec, inputs: Sequence[Any]) -> Concrete:
@@ -96,6 +97,6 @@ class Categorical(Composite):
         # Two draws of 24 bits make one fine enough for the tail of a large vocabulary.
         noise = Noise((*rows, 2))(key).astype("f64")
         uniform = part(noise, -1, range(1)) + part(noise, -1, range(1, 2)) * 2.0**-24
-        threshold = uniform * part(running, -1, range(classes - 1, classes))
+        threshold = uniform * part(running, -1, span(classes - 1, classes))
         drawn = (~(running > threshold)).sum((-1,))
         return InRange(classes, rules.NO_CLASS)(drawn)

@@ -12,6 +12,7 @@ from .._shapes.patterns import Names
 from .._shapes.spec import Spec
 from .base import Composite, Value
 from .layout import Movement, part
+from .._shapes.varying import span, typical
 
 
 class Rearrange(Movement, Composite):
@@ -67,7 +68,7 @@ class _Term(NamedTuple):
             rest = [i for i in range(len(names)) if i not in pair]
             size = self.sizes[name]
             square = x.permute(*rest, *pair).reshape(*[x.shape[i] for i in rest], size * size)
-            x = part(square, -1, range(0, size * size, size + 1))
+            x = part(square, -1, span(0, size * size, size + 1))
             names = [*(names[i] for i in rest), name]
         return _Term(x, tuple(names))
 
@@ -106,4 +107,4 @@ def _needed(terms: Sequence[_Term], pair: tuple[int, int], output: Names) -> set
 
 def _product_size(terms: Sequence[_Term], pair: tuple[int, int], output: Names) -> int:
     sizes, needed = terms[pair[0]].sizes | terms[pair[1]].sizes, _needed(terms, pair, output)
-    return math.prod(size for name, size in sizes.items() if name in needed)
+    return typical(math.prod(size for name, size in sizes.items() if name in needed))

@@ -17,6 +17,7 @@ from .._devices.device import Array, Backend
 from .base import Value, from_host
 from .gathering import take_along
 from .layout import Slice, Unslice, along
+from .._shapes.varying import identical, sliced, span
 
 Pair: TypeAlias = tuple[int, int]
 Index: TypeAlias = tuple[Any, ...]
@@ -154,7 +155,7 @@ def select(x: Value, position: int, places: Array) -> Value:
 
 def shifted(x: Value, position: int, source: slice, target: slice, shape: tuple[int, ...]) -> Value:
     """Zeros of `shape`, with the `source` of `x` at `target` on one axis."""
-    part = Slice(along(x.shape, position, range(x.shape[position])[source]))(x)
-    if part.shape == shape:
+    part = Slice(along(x.shape, position, sliced(span(x.shape[position]), source)))(x)
+    if identical(part.shape, shape):
         return part
-    return Unslice(along(shape, position, range(shape[position])[target]), shape)(part)
+    return Unslice(along(shape, position, sliced(span(shape[position]), target)), shape)(part)

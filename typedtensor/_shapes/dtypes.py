@@ -68,7 +68,8 @@ def need_scalar_fit(op: str, dtype: str | None, scalar: object) -> None:
         raise DTypeError(
             f"{op} cannot mix {dtype} with a float; convert the tensor with `.astype(f32)`"
         )
-    if isinstance(scalar, int) and scalar not in INTEGER_RANGES[dtype]:
+    fitting = INTEGER_RANGES[dtype]
+    if isinstance(scalar, int) and not fitting.start <= scalar < fitting.stop:
         wider = "f64" if dtype == "i64" else "i64"
         raise DTypeError(f"{op}: {scalar} does not fit {dtype}; convert with `.astype({wider})`")
 

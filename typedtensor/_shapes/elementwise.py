@@ -14,7 +14,7 @@ NEGATIVE_POWER: Final = "a negative power of integers is no integer; use `.astyp
 
 def broadcast(op: str, a: Shape, b: Shape) -> Shape:
     """NumPy's broadcasting, except that the operand of lower rank may not enlarge the other."""
-    if a == b:
+    if len(a) == len(b) and a == b:
         return a
     long, short = (a, b) if len(a) >= len(b) else (b, a)
     lead = len(long) - len(short)

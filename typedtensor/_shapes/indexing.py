@@ -5,7 +5,7 @@ from types import EllipsisType
 from typing import Final, TypeAlias
 
 from .._errors import AxisError, DTypeError, ShapeError, brief
-from . import dtypes
+from . import dtypes, varying
 from .dims import UNKNOWN, Dim, Polynomial, Shape, Unknown, better_known, differ, show
 from .spec import Spec, rule
 
@@ -92,7 +92,7 @@ def length(span: Span, size: Dim) -> Dim:
         raise ShapeError("a slice needs a step other than 0")
     if all(isinstance(part, int | None) for part in (size, span.start, span.stop, step)):
         assert isinstance(size, int)
-        return len(range(size)[span.slice])
+        return varying.extent(varying.sliced(varying.span(size), span.slice))
     if UNKNOWN in (size, span.start, span.stop, step):
         return UNKNOWN
     if _is_negative(step):

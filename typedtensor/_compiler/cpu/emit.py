@@ -1,7 +1,7 @@
 """The C of a loop nest, specialised to its sizes and strides.
 
 Only numbers and this package's own templates reach the source. Buffers are arguments, so layers
-that are alike share one function.
+that are alike share one function. So are the variables of sizes that vary.
 """
 
 from __future__ import annotations
@@ -12,25 +12,34 @@ from typing import Final, NamedTuple
 
 from ..._shapes.dtypes import BOOL, FLOATS
 from ..ir.elementwise import COMBINATIONS, spelled
-from ..ir.expressions import Expression, parts
+from ..ir.expressions import Expression, integer, parts
 from ..ir.kernels import Check, Map, Nest, Reduce, Scan, Scatter
 from ..ir.views import Buffer, View
 from ..passes.builder import neutral
+import re
+from ..._shapes.varying import divided, typical, varies
 
 _SHARED_FROM: Final = 1 << 18
 """The least work, in operations on elements, that is worth sharing among threads."""
 
 _ENOUGH_TASKS: Final = 32
 _STRIP: Final = 256
+_VARIABLE: Final = re.compile(r"\bn(\d+)\b")
 _SIMD: Final = '_Pragma("omp simd")'
 
 
 class Code(NamedTuple):
-    """The body of a kernel function, its arguments (buffer and offset), and its count of tasks."""
+    """The body of a kernel function, its arguments (buffer and offset), and its count of tasks.
+
+    If it has `variables`, a last argument points to their values.
+    """
 
     body: str
     arguments: list[tuple[Buffer, int]]
     tasks: int
+    variables: tuple[int, ...] = ()
+    shared: int = 1
+    """Zero if the tasks are too little work to share among threads."""
 
 
 class Loop(NamedTuple):
@@ -65,11 +74,19 @@ def emit(nest: Nest) -> Code:
         f"{buffer.dtype} *p{i} = ({buffer.dtype} *)args[{i}];"
         for i, buffer in enumerate(writer.bases)
     ]
-    return Code(
-        "\n".join([*pointers, *writer.fixed, *lines, "return 0;"]),
-        list(writer.bases.items()),
-        writer.tasks,
-    )
+    body, variables = renumbered("\n".join([*writer.fixed, *lines, "return 0;"]))
+    table = f"((const i64 *)args[{len(pointers)}])"
+    sizes = [f"const i64 n{i} = {table}[{i}];" for i in range(len(variables))]
+    shared = writer.work // _SHARED_FROM if varies(writer.work) else 1
+    text = "\n".join([*pointers, *sizes, body])
+    return Code(text, list(writer.bases.items()), writer.tasks, variables, shared)
+
+
+def renumbered(text: str) -> tuple[str, tuple[int, ...]]:
+    """`text` with its sizes' variables counted from `n0`, and the numbers that they had."""
+    found: dict[int, int] = {}
+    text = _VARIABLE.sub(lambda name: f"n{found.setdefault(int(name[1]), len(found))}", text)
+    return text, tuple(found)
 
 
 def _block(headers: Sequence[str], body: Sequence[str]) -> list[str]:
@@ -87,7 +104,8 @@ class Writer:
         self.fixed: list[str] = []  # what no loop changes
         self.tasks = 1
         effort = sum(8 if part.costly else 1 for part in self.parts) + len(nest.stores)
-        self.shared = math.prod(nest.shape) * effort >= _SHARED_FROM
+        self.work = math.prod(nest.shape) * effort
+        self.shared = varies(self.work) or self.work >= _SHARED_FROM
 
     def add_loops(self, axes: Sequence[int]) -> list[Loop]:
         """Loops over these axes, outermost first. Neighbours that every view joins are one."""
@@ -107,15 +125,15 @@ class Writer:
     def outer(self, loops: Sequence[Loop], body: Sequence[str]) -> list[str]:
         """`body` inside the loops, of which the first few are counted as tasks."""
         count = 0
-        while self.shared and count < len(loops) and self.tasks < _ENOUGH_TASKS:
+        while self.shared and count < len(loops) and typical(self.tasks) < _ENOUGH_TASKS:
             self.tasks *= loops[count].size
             count += 1
         inner = _block([loop.header for loop in loops[count:]], body)
         if not count:
             return inner
-        indices, step = [], self.tasks
-        for loop in loops[:count]:
-            step //= loop.size
+        indices = []
+        for at, loop in enumerate(loops[:count], 1):
+            step = math.prod(later.size for later in loops[at:count])
             indices.append(f"const i64 {loop.name} = (__UINT64_TYPE__)task / {step} % {loop.size};")
         if count == 1:
             indices = [f"const i64 {loops[0].name} = task;"]
@@ -125,7 +143,7 @@ class Writer:
         """`loop` in strips: the loop over them, a strip's bounds, and the header within one."""
         strips = Loop(-(-loop.size // length), len(self.nest.shape))
         stop = f"start + {length}"
-        if loop.size % length:
+        if divided(loop.size, length) is None:
             stop = f"{stop} < {loop.size} ? {stop} : {loop.size}"
         bounds = [f"const i64 start = {strips.name} * {length}, count = ({stop}) - start;"]
         return strips, bounds, f"{_SIMD} for (i64 j = 0; j < count; j++)"
@@ -183,8 +201,8 @@ class Writer:
         *outer, last = loops
         if (
             self.shared
-            and math.prod(loop.size for loop in outer) < _ENOUGH_TASKS
-            and last.size > 4 * _STRIP
+            and typical(math.prod(loop.size for loop in outer)) < _ENOUGH_TASKS
+            and (varies(last.size) or last.size > 4 * _STRIP)
         ):
             strips, bounds, header = self.strips(last, 4 * _STRIP)
             inner = _block([header], [f"const i64 {last.name} = start + j;", *body])
@@ -199,7 +217,7 @@ class Writer:
         start, headers = neutral(combination, kind).code, [loop.header for loop in reduced]
 
         if nest.order[-1] not in nest.axes:  # A strip of results grows side by side.
-            strips, bounds, header = self.strips(kept[-1], min(_STRIP, kept[-1].size))
+            strips, bounds, header = self.strips(kept[-1], _STRIP if varies(kept[-1].size) else min(_STRIP, kept[-1].size))
             here = f"const i64 {kept[-1].name} = start + j;"
             step = f"total[j] = {spelled(COMBINATIONS[combination], kind, 'total[j]', element)};"
             lines = [*bounds, f"{kind} total[{_STRIP}];", f"{header} total[j] = {start};"]
@@ -247,8 +265,8 @@ class Writer:
         body, index = self.compute(), self.names[value]
         culprit = self.element(nest.culprit, View.dense(()).broadcast(nest.shape))
         body += [
-            f"if ({index} < {-size if nest.op.wrap else 0:d}LL || {index} >= {size:d}LL)",
+            f"if ({index} < {integer(-size if nest.op.wrap else 0)} || {index} >= {integer(size)})",
             f"  return {culprit} = {index}, 1;",
-            f"{self.element(buffer, view)} = {index} < 0 ? {index} + {size:d}LL : {index};",
+            f"{self.element(buffer, view)} = {index} < 0 ? {index} + {integer(size)} : {index};",
         ]
         return _block([loop.header for loop in loops], body)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from .views import Buffer, Sizes, View
+from ..._shapes.varying import typical, varies
 
 
 @dataclass(eq=False, frozen=True)
@@ -45,9 +46,16 @@ def formula(dtype: str, code: str, *args: Expression) -> Expression:
     return Expression(dtype, code, args)
 
 
+def integer(number: int) -> str:
+    """The C for an i64. A size that varies is a formula in variables that the kernel declares."""
+    if varies(number):
+        return str(number)
+    return f"({number + 1:d}LL - 1)" if number == -(2**63) else f"{number:d}LL"
+
+
 def literal(number: float, dtype: str) -> Expression:
     if isinstance(number, int):
-        code = f"({number + 1}LL - 1)" if number == -(2**63) else f"{number:d}LL"
+        code = integer(number)
     elif math.isfinite(number):
         code = number.hex()
     else:
@@ -108,7 +116,7 @@ class Term:
     @property
     def order(self) -> list[int]:
         """The order of axes in which its largest operand lies in memory."""
-        return max(self.loads(), key=lambda v: v.distinct, default=View.dense(self.shape)).order
+        return max(self.loads(), key=lambda v: typical(v.distinct), default=View.dense(self.shape)).order
 
     def moved(self, move: Callable[[View], View]) -> Term:
         """The term whose views have all been moved, which moves its elements the same way."""

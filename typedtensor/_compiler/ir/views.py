@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..._devices.dtypes import TO_NUMPY
+from ..._shapes.varying import divided, extent, typical
 
 Sizes: TypeAlias = tuple[int, ...]
 
@@ -37,7 +38,7 @@ class View(NamedTuple):
     @classmethod
     def of(cls, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
         pairs = zip(shape, strides, strict=True)
-        return cls(tuple(shape), tuple(0 if n == 1 else s for n, s in pairs), offset)
+        return cls(tuple([+n for n in shape]), tuple(0 if n == 1 else s for n, s in pairs), offset)
 
     @classmethod
     def dense(cls, shape: Sizes, order: Sequence[int] | None = None) -> View:
@@ -57,7 +58,7 @@ class View(NamedTuple):
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Broadcast ones keep their places."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        ranked = iter(sorted(moving, key=lambda axis: (-abs(self.strides[axis]), self.shape[axis])))
+        ranked = iter(sorted(moving, key=lambda axis: (-typical(self.strides[axis]), typical(self.shape[axis]))))
         return [next(ranked) if stride else axis for axis, stride in enumerate(self.strides)]
 
     @property
@@ -77,7 +78,7 @@ class View(NamedTuple):
     def slice(self, ranges: Sequence[range]) -> View:
         pairs = list(zip(ranges, self.strides, strict=True))
         offset = self.offset + sum(r.start * stride for r, stride in pairs)
-        return View.of([len(r) for r in ranges], [r.step * s for r, s in pairs], offset)
+        return View.of(list(map(extent, ranges)), [r.step * s for r, s in pairs], offset)
 
     def windows(self, axis: int, count: int, step: int, length: int, gap: int) -> View:
         """`axis` as two: `count` windows that are `step` apart, of `length` elements each."""
@@ -95,13 +96,15 @@ class View(NamedTuple):
             elif size != 1:
                 runs.append((size, stride))
         strides, left, step = [], 1, 0
+        if len(runs) == 1:  # Any shape will do, however its sizes are written.
+            runs = [(math.prod(shape), runs[0][1])]
         for size in reversed(shape):
             if left == 1 and size != 1:
                 left, step = runs.pop()
-            if left % size:
+            if (rest := divided(left, size)) is None:
                 raise NeedsCopy
             strides.append(step)
-            left, step = left // size, step * size
+            left, step = rest, step * size
         return View.of(shape, strides[::-1], self.offset)
 
 

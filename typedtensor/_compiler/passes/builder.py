@@ -14,6 +14,7 @@ from ..ir.elementwise import COMBINATIONS
 from ..ir.expressions import Expression, Term, formula, literal, parts, stored
 from ..ir.kernels import Combination, Kernel, Map, Reduce, Store
 from ..ir.views import Buffer, NeedsCopy, Sizes, View
+from ..._shapes.varying import at_most, factor, span, typical, varies
 
 LARGEST_EXPRESSION: Final = 96
 _UNROLLED: Final = 16
@@ -35,6 +36,9 @@ class Pieces:
 
 
 def _apart(a: range, b: range) -> bool:
+    if type(a) is not range or type(b) is not range:
+        gaps = map(at_most, (a[-1] - b[0], b[-1] - a[0]))
+        return a.step > 0 and b.step > 0 and any(not varies(gap) and gap < 0 for gap in gaps)
     if min(a[0], a[-1]) > max(b[0], b[-1]) or min(b[0], b[-1]) > max(a[0], a[-1]):
         return True
     return a != b and set(a).isdisjoint(b)
@@ -69,7 +73,7 @@ class Builder:
         return target
 
     def join(self, value: Pieces, order: Sequence[int] | None = None) -> Term:
-        if sum(term.count for _, term in value.pieces) < math.prod(value.shape):
+        if sum(term.count for _, term in value.pieces) != math.prod(value.shape):
             target = self.filled(value.shape, value.dtype, 0, order)
         else:
             target = self.allocate(value.shape, value.dtype, order)
@@ -87,21 +91,21 @@ class Builder:
     def broadcast(self, term: Term, shape: Sizes) -> Term:
         """What is about to be repeated is computed once, before it is."""
         pieces = parts([term.expression])
-        if math.prod(shape) > term.count and any(x.args for x in pieces) and term.loads():
+        if math.prod(shape) != term.count and any(x.args for x in pieces) and term.loads():
             term = self.store(term)
         return term.broadcast(shape)
 
     def pad(self, term: Term, margins: Sequence[tuple[int, int]], fill: float) -> Term:
         """`term` with so many elements before and after each axis. A negative number trims."""
         kept = [
-            range(max(-before, 0), size + min(after, 0))
+            span(max(-before, 0), size + min(after, 0))
             for size, (before, after) in zip(term.shape, margins, strict=True)
         ]
         if all(before <= 0 and after <= 0 for before, after in margins):
             return term.moved(lambda view: view.slice(kept))
         shape = tuple(size + sum(pair) for size, pair in zip(term.shape, margins, strict=True))
         inner = [
-            range(r.start + before, r.stop + before)
+            span(r.start + before, r.stop + before)
             for r, (before, _) in zip(kept, margins, strict=True)
         ]
         if not all(kept):
@@ -109,8 +113,8 @@ class Builder:
         target = self.allocate(shape, term.dtype, term.order)
         buffer, view = target.place
         for axis, size in enumerate(shape):
-            for margin in range(inner[axis].start), range(inner[axis].stop, size):
-                ranges = [*inner[:axis], margin, *map(range, shape[axis + 1 :])]
+            for margin in span(inner[axis].start), span(inner[axis].stop, size):
+                ranges = [*inner[:axis], margin, *map(span, shape[axis + 1 :])]
                 self.write(stored(buffer, view.slice(ranges)), literal(fill, term.dtype))
         inside = term.moved(lambda view: view.slice(kept))
         self.write(stored(buffer, view.slice(inner)), inside.expression)
@@ -121,10 +125,10 @@ class Builder:
         axes = tuple(axis for axis in axes if term.shape[axis] != 1)
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(term.shape))
         count = math.prod(term.shape[axis] for axis in axes)
-        if count <= _UNROLLED and self._worth_unrolling(term, axes, count):
+        if not varies(count) and count <= _UNROLLED and self._worth_unrolling(term, axes, count):
             return _unrolled(term, axes, combination, shape)
         outermost = next(axis for axis in term.order if term.shape[axis] != 1)
-        if term.count >= _SPLIT_FROM and outermost in axes and count > 4 * _UNROLLED:
+        if typical(term.count) >= _SPLIT_FROM and outermost in axes and typical(count) > 4 * _UNROLLED:
             # Partial results give threads something to share, and keep rounding errors small.
             size = term.shape[outermost]
             if (split := largest_divisor(size, _UNROLLED)) > 1:
@@ -139,7 +143,7 @@ class Builder:
         if count == 1:
             return True
         innermost = next(axis for axis in reversed(term.order) if term.shape[axis] != 1)
-        short = innermost not in axes or term.shape[innermost] <= 4
+        short = innermost not in axes or typical(term.shape[innermost]) <= 4
         return short and count * len(parts([term.expression])) <= LARGEST_EXPRESSION
 
     def _reduce_in_loops(self, term: Term, axes: Sequence[int], combination: Combination) -> Term:
@@ -155,7 +159,7 @@ def _unrolled(term: Term, axes: Sequence[int], combination: Combination, shape: 
         return term.moved(lambda view: view.slice(ranges)).expression
 
     choices = [
-        [range(i, i + 1) for i in range(size)] if axis in axes else [range(size)]
+        [range(i, i + 1) for i in range(size)] if axis in axes else [span(size)]
         for axis, size in enumerate(term.shape)
     ]
     code = COMBINATIONS[combination]
@@ -173,4 +177,5 @@ def neutral(combination: Combination, dtype: str) -> Expression:
 
 
 def largest_divisor(number: int, limit: int) -> int:
+    number = factor(number)
     return next(d for d in range(min(limit, number), 0, -1) if number % d == 0)

@@ -13,6 +13,7 @@ from ..ir.expressions import Term, formula, literal, stored
 from ..ir.kernels import Axes, Product
 from ..ir.views import Sizes, View
 from .builder import Builder, largest_divisor
+from ..._shapes.varying import at_most, span, typical
 
 _NARROW: Final = 4
 _SMALL_RESULT: Final = 1 << 14
@@ -47,21 +48,21 @@ def _contract(builder: Builder, name: str, a: Term, b: Term, c: Term, *, depth: 
     rows = [axis for axis in kept if not views[1].strides[axis]]
     columns = [axis for axis in kept if axis not in rows and not views[0].strides[axis]]
     batch = [axis for axis in kept if axis not in rows + columns]
-    m, n, k = (math.prod(a.shape[axis] for axis in axes) for axes in (rows, columns, depth))
+    m, n, k = (typical(math.prod(a.shape[axis] for axis in axes)) for axes in (rows, columns, depth))
     result = c.moved(
-        lambda v: v.slice([range(1 if i in depth else s) for i, s in enumerate(v.shape)])
+        lambda v: v.slice([span(1 if i in depth else s) for i, s in enumerate(v.shape)])
     )
 
     if a.dtype not in FLOATS or min(m, n) == 1 or max(m, n) < _NARROW:
         # Nothing is reused, so there is nothing for a tile of registers to gain.
-        a, b = sorted((a, b), key=lambda x: -x.place[1].distinct)
+        a, b = sorted((a, b), key=lambda x: -typical(x.place[1].distinct))
         b = _aligned(builder, b, a.order)
         terms = Term(a.shape, formula(a.dtype, "{0} * {1}", a.expression, b.expression))
         builder.write(result, builder.reduce(terms, depth, "sum").expression)
         return
-    if result.count <= _SMALL_RESULT and k >= _LONG_DEPTH:
+    if typical(result.count) <= _SMALL_RESULT and k >= _LONG_DEPTH:
         # Partial results give threads something to share, and keep rounding errors small.
-        axis = max(depth, key=lambda i: abs(views[0].strides[i]))
+        axis = max(depth, key=lambda i: typical(views[0].strides[i]))
         if (split := largest_divisor(a.shape[axis], 8)) > 1:
             step = a.shape[axis] // split
             a, b = (x.moved(lambda v: v.windows(axis, split, step, step, 1)) for x in (a, b))
@@ -82,9 +83,9 @@ def _aligned(builder: Builder, term: Term, order: list[int]) -> Term:
     """`term`, copied if it is read many times and its innermost axis is not that of `order`."""
     buffer, view = term.place
     inner = [view.strides[axis] for axis in order if view.shape[axis] > 1][-1:]
-    if inner in ([], [0], [1]) or view.distinct > min(buffer.count, term.count // _NARROW):
+    if inner in ([], [0], [1]) or typical(view.distinct) > min(typical(buffer.count), typical(term.count) // _NARROW):
         return term
-    once = [range(size if stride else 1) for size, stride in zip(*view[:2], strict=True)]
+    once = [span(size if stride else 1) for size, stride in zip(*view[:2], strict=True)]
     return builder.copy(stored(buffer, view.slice(once)), order).broadcast(term.shape)
 
 
@@ -93,7 +94,7 @@ def _product(name: str, a: Term, b: Term, c: Term, groups: Sequence[list[int]]) 
 
     def group(axes: list[int], leader: int) -> Axes:
         axes = [axis for axis in axes if a.shape[axis] > 1]
-        axes.sort(key=lambda axis: -abs(places[leader][1].strides[axis]))
+        axes.sort(key=lambda axis: -typical(places[leader][1].strides[axis]))
         strides = (tuple(view.strides[axis] for axis in axes) for _, view in places)
         return Axes(tuple(a.shape[axis] for axis in axes), *strides)
 
@@ -139,11 +140,11 @@ def input_gradient(
     (buffer, view), (weights, layout) = result.place, weight.place
     for phases in product(*map(_phases, geometry.axes, shape[2:])):
         pixels, taps, axes = zip(*phases, strict=True)
-        target = stored(buffer, view.slice([*map(range, shape[:2]), *pixels]))
+        target = stored(buffer, view.slice([*map(span, shape[:2]), *pixels]))
         if not all(taps):
             builder.write(target, literal(0, y.dtype))
             continue
-        filters = stored(weights, layout.slice([*map(range, weight.shape[:2]), *taps]))
+        filters = stored(weights, layout.slice([*map(span, weight.shape[:2]), *taps]))
         patches = _grouped(windows(builder, y, axes, target.shape[2:], 0), 1, geometry.groups)
         filters, target = (
             _grouped(filters, 0, geometry.groups),
@@ -163,7 +164,7 @@ def _phases(axis: Axis, size: int) -> list[tuple[range, range, Axis]]:
         taps = range(hits[-1], -1, -axis.stride // common) if hits else range(0)
         before = (taps.start * axis.dilation - reach) // axis.stride
         slide = Axis(len(taps), 1, before, 0, axis.dilation // common)
-        found.append((range(first, size, axis.stride), taps, slide))
+        found.append((span(first, size, axis.stride), taps, slide))
     return found
 
 
@@ -176,9 +177,10 @@ def windows(builder: Builder, x: Term, axes: Sequence[Axis], counts: Sizes, fill
 
 
 def margins(shape: Sizes, axes: Sequence[Axis], counts: Sizes) -> list[tuple[int, int]]:
-    """The padding, on each of the four axes, that leaves exactly what the windows cover."""
+    """The padding, on each of the four axes, that leaves what the windows cover, and no more
+    unless a size varies."""
     spatial = [
-        (axis.before, (count - 1) * axis.stride + axis.extent - axis.before - size)
+        (axis.before, at_most((count - 1) * axis.stride + axis.extent - axis.before - size))
         for axis, count, size in zip(axes, counts, shape[2:], strict=True)
     ]
     return [(0, 0), (0, 0), *spatial]

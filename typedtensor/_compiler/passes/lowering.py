@@ -17,24 +17,30 @@ from ..._ops.noise import Noise
 from ..._ops.products import MatMul
 from ..._ops.tuples import TUPLE, Result, part_specs
 from ..ir.elementwise import code_for, is_costly
-from ..ir.expressions import Expression, Term, formula, literal, parts, position, stored
+from ..ir.expressions import Expression, Term, coordinate, formula, literal, parts, position, stored
 from ..ir.kernels import Check, Combination, Definition, Scan, Store
-from ..ir.views import Buffer, View
+from ..ir.views import Buffer, Sizes, View
 from . import contraction, selection
 from .builder import LARGEST_EXPRESSION, Builder, Pieces
 from .whole import kept_whole
+from ..._shapes.varying import span
+from ..._ops.counting import Count
 
 _PRODUCTS: Final = (MatMul, convolution.Conv, convolution.ConvInputGrad, convolution.ConvWeightGrad)
 _REPEATED_OPS: Final = 4
 
 
 class Lowering(Builder):
-    """Each result gets a row-major buffer of its own, and each source has one."""
+    """Each result gets a row-major buffer of its own, and each source has one.
+
+    Without `literals`, numbers are read from memory, so other numbers make the same C.
+    """
 
     def __init__(
-        self, inputs: Sequence[Node], results: Sequence[Node], checks: Sequence[Node]
+        self, inputs: Sequence[Node], results: Sequence[Node], checks: Sequence[Node], literals: bool = True
     ) -> None:
         super().__init__()
+        self._literals = literals
         self.sources = {
             node: self.allocate(node.shape, str(node.dtype)).place[0] for node in inputs
         }
@@ -91,7 +97,9 @@ class Lowering(Builder):
     def _lower(self, node: Node) -> Term | Pieces:
         op, shape, dtype = node.op, node.shape, str(node.dtype)
         if isinstance(op, Constant):
-            return _constant(op.value)
+            return _constant(op.value, self._literals)
+        if isinstance(op, Count) and 0 not in shape:
+            return _counted(op, shape)
         if not isinstance(op, Op):
             return stored(self.sources[node], View.dense(shape))
         if isinstance(op, Result):
@@ -139,7 +147,7 @@ class Lowering(Builder):
                 return Pieces(shape, dtype, [(ranges, self.term(first))])
             case Concat(axis), _:
                 edges = [0, *accumulate(x.shape[axis] for x in node.inputs)]
-                spans = zip(map(range, edges, edges[1:]), node.inputs, strict=True)
+                spans = zip(map(span, edges, edges[1:]), node.inputs, strict=True)
                 pieces = [(layout.along(shape, axis, s), self.term(x)) for s, x in spans if s]
                 return Pieces(shape, dtype, pieces)
             case arithmetic.Add(), [Pieces() as a, Pieces() as b] if (
@@ -213,7 +221,7 @@ class Lowering(Builder):
         if not x.shape:
             return x
         axis, rank = op.axis % len(x.shape), len(x.shape)
-        ranges = layout.along(x.shape, axis, range(x.shape[axis])[:: -1 if op.reverse else 1])
+        ranges = layout.along(x.shape, axis, span(x.shape[axis])[:: -1 if op.reverse else 1])
 
         def last(view: View) -> View:
             return view.slice(ranges).permute([*range(axis), *range(axis + 1, rank), axis])
@@ -224,10 +232,17 @@ class Lowering(Builder):
         return out
 
 
-def _constant(value: Concrete) -> Term:
+def _counted(op: Count, shape: Sizes) -> Term:
+    start = literal(op.start, "i64")
+    if not shape:
+        return Term(shape, start)
+    return Term(shape, formula("i64", f"{{0}} + {{1}} * {op.step:d}LL", start, coordinate(shape, 0)))
+
+
+def _constant(value: Concrete, literals: bool) -> Term:
     array: np.ndarray[Any, Any] = np.asarray(value.device.to_host(value.array), order="C")
     bits = array.reshape(-1).view(f"u{array.itemsize}")
-    if array.size and (bits == bits[0]).all():
+    if literals and array.size and (bits == bits[0]).all():
         return Term(value.shape, literal(array.flat[0].item(), str(value.dtype)))
     return stored(Buffer(array.size, str(value.dtype), array), View.dense(value.shape))
 

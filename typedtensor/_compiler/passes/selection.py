@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from ..._ops.windows import Geometry
 from ..._shapes.dtypes import BOOL, INTEGER_RANGES
-from ..ir.expressions import Expression, Term, coordinate, formula, literal, load, position, stored
+from ..ir.expressions import Expression, Term, coordinate, formula, integer, literal, load, position, stored
 from ..ir.kernels import Combination, Scatter, Store
 from ..ir.views import Sizes, View
 from .builder import Builder
 from .contraction import margins, unfold, windows
+from ..._shapes.varying import span
 
 
 def _without(view: View, axis: int, shape: Sizes) -> View:
@@ -21,7 +22,7 @@ def _without(view: View, axis: int, shape: Sizes) -> View:
 
 
 def _times(index: Expression, stride: int) -> Expression:
-    return formula("i64", f"{{0}} * {stride:d}LL", index)
+    return formula("i64", f"{{0}} * {integer(stride)}", index)
 
 
 def _by_rows(table: View, index: Term, shape: Sizes) -> tuple[View, Expression]:
@@ -117,7 +118,7 @@ def max_unpool(builder: Builder, geometry: Geometry, y: Term, x: Term, peaks: Te
             place = Term(canvas, coordinate(canvas, axis)).moved(lambda v: unfold(v, axes, counts))
             low, high = edges[axis][0], edges[axis][0] + x.shape[axis]
             inside.append(
-                formula(BOOL, f"({{0}} >= {low:d}) & ({{0}} < {high:d})", place.expression)
+                formula(BOOL, f"({{0}} >= {low:d}) & ({{0}} < {integer(high)})", place.expression)
             )
     tap = _numbering(shape, (3, 5))
     winner = _first(builder, patches, peaks.reshape(by_window), (3, 5), tap, *inside)
@@ -138,10 +139,11 @@ def max_unpool(builder: Builder, geometry: Geometry, y: Term, x: Term, peaks: Te
         width, count = axes[1].kernel, axes[0].kernel * axes[1].kernel
         # A window that lies wholly in the padding has no winner, and adds to the padding.
         won = formula("i64", f"{{0}} < {count:d} ? {{0}} : 0", winner.expression)
-        code = f"{{0}} / {width:d} * {taps.strides[3]:d} + {{0}} % {width:d} * {taps.strides[5]:d}"
-        store = Store(buffer, taps.slice(list(map(range, by_window))), y.expression)
+        down, across = integer(taps.strides[3]), integer(taps.strides[5])
+        code = f"{{0}} / {width:d} * {down} + {{0}} % {width:d} * {across}"
+        store = Store(buffer, taps.slice(list(map(span, by_window))), y.expression)
         builder.kernels.append(Scatter(by_window, [store], formula("i64", code, won), True))
-    kept = [range(before, before + n) for n, (before, _) in zip(x.shape, edges, strict=True)]
+    kept = [span(before, before + n) for n, (before, _) in zip(x.shape, edges, strict=True)]
     return stored(buffer, view.slice(kept))
 
 

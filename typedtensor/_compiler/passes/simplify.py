@@ -13,6 +13,7 @@ from ..._ops.maxima import MaxUnpool
 from ..._ops.tuples import TUPLE, Pack, Result
 from ..._shapes.spec import Spec
 from .whole import kept_whole
+from ..._shapes.varying import identical, sizes_in, span
 
 _FOLD_LIMIT: Final = 1 << 16
 """A folded constant may be larger than its inputs only up to this many elements."""
@@ -86,9 +87,9 @@ def drop_identities(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | Non
     match op:
         case arithmetic.Identity():
             return x
-        case arithmetic.Cast() | layout.Reshape() | layout.BroadcastTo() if spec == x.spec:
+        case arithmetic.Cast() | layout.Reshape() | layout.BroadcastTo() if identical(spec, x.spec):
             return x
-        case layout.Slice(ranges) if ranges == tuple(map(range, x.shape)):
+        case layout.Slice(ranges) if ranges == tuple(map(span, x.shape)):
             return x
     return None
 
@@ -97,6 +98,8 @@ def fold_constants(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None
     """An op on constants is a constant, unless that would take much more memory."""
     values = [x.op.value for x in inputs if isinstance(x.op, Constant)]
     if len(values) < len(inputs) or isinstance(op, layout.BroadcastTo) or spec.dtype == TUPLE:
+        return None
+    if sizes_in([op, spec]):
         return None
     count = math.prod(Value(spec, inputs[0].device).shape)
     return op(*values) if count <= max(_FOLD_LIMIT, *(x.array.size for x in values)) else None
