@@ -66,14 +66,12 @@ from compiler.test_kernels import test_products_of_any_size_and_layout as produc
 from typedtensor._compiler.cpu import host, toolchain
 import numpy as np, typedtensor as tt
 
-def apart(self, kernels):  # Each buffer gets an allocation of its own, so that it has guard zones.
-    written = [x for kernel in kernels for x in kernel.writes()]
-    empty = [x for kernel in kernels for x in kernel.reads() if not x.count]  # never written
-    for buffer in (x for x in written + empty if x not in self._homes):
-        self._homes[buffer] = self._own(np.empty(buffer.count * buffer.itemsize, np.uint8)), 0
-    return 0
+def apart(self):  # Each buffer gets an allocation of its own, so that it has guard zones.
+    self.apart = [np.empty(int(x.count) * x.itemsize, np.uint8) for x in self._layout.buffers]
+    self._slots[self._external : self._words_slot] = [x.ctypes.data for x in self.apart]
+    return np.empty(0, np.uint8)
 
-host.Native._place_temporaries = apart
+host.Native._temporaries = apart
 toolchain._FLAGS += ("-O0",)  # It builds sooner, and no access is optimised out of sight.
 if sys.argv[1] == "overrun":
     source = toolchain.kernel_source

@@ -41,7 +41,7 @@ class CompileException(Exception):
 
 def _signatures(code):
     found = re.findall(r'extern "C" __global__ void (\w+)\((.*?)\)', code)
-    return {name: re.findall(r"\w+ \*", parameters) for name, parameters in found}
+    return {name: re.findall(r"\w+ \*|i64(?= n)", parameters) for name, parameters in found}
 
 
 @cache
@@ -75,11 +75,12 @@ class RawModule:
         def kernel(grid, block, args):
             assert current_card() == card
             assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024 and 8 * len(args) <= 4096
-            assert [type(x) for x in args] == [np.uint64] * len(self._signatures[name])
+            kinds = [np.int64 if kind == "i64" else np.uint64 for kind in self._signatures[name]]
+            assert [type(x) for x in args] == kinds
             addresses = (ctypes.c_void_p * len(args))(*map(int, args))
 
             def work():
-                for address in addresses:
+                for address in addresses[: kinds.count(np.uint64)]:
                     need_memory(address)
                 library.launch(thread, addresses, *grid, *block)
 

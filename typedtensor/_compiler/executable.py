@@ -8,6 +8,7 @@ from .._devices.device import CPU, Array
 from .._graph.evaluate import evaluate
 from .._graph.node import ancestors
 from .._ops.base import Concrete, Op
+from .._shapes.spec import Spec
 from .program import Program
 
 
@@ -20,6 +21,9 @@ class Executable:
 
     def moved(self, index: int, array: Array) -> None:
         """Input number `index` is now `array`. Called before `run` for each one that changed."""
+
+    def resized(self) -> None:
+        """The program's variables have other values. Called before `run`."""
 
     def explain(self, arrays: list[Array] | None) -> list[str]:
         """Lines that describe the plan, with timings on the given inputs if there are any."""
@@ -34,7 +38,8 @@ class Interpreted(Executable):
 
     def run(self, arrays: list[Array]) -> list[Array]:
         pairs = zip(self._program.inputs, arrays, strict=True)
-        values = evaluate(self._results, {x: Concrete(x.spec, a, x.device) for x, a in pairs})
+        feeds = {x: Concrete(Spec(a.shape, x.dtype), a, x.device) for x, a in pairs}
+        values = evaluate(self._results, feeds, self._program.variables is not None)
         count = len(self._program.outputs)
         # A result may be a view of state that is about to change.
         copies = [x.device.run(x.array.copy) for x in values[: count + len(self._updated)]]

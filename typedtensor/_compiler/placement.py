@@ -15,14 +15,24 @@ from .._ops.joining import Concat
 from .._ops.layout import Slice
 from .._ops.transfer import Transfer
 from .._shapes.spec import Spec
+from .._shapes.varying import span
 from .cpu.host import Native
 from .cpu.toolchain import NoToolchain
 from .executable import Executable, Interpreted
 from .program import Program
+from .workspace import Workspace
 
 
-def build(program: Program, steady: int) -> Executable:
+def build(program: Program, steady: int, workspace: Workspace | None = None) -> Executable:
     """The first `steady` inputs are state, which seldom moves. Only those are ever updated."""
+    program.settle_sizes()
+    executable = _placed(program, steady, workspace or Workspace())
+    if program.variables is not None:
+        program.variables.finish()
+    return executable
+
+
+def _placed(program: Program, steady: int, workspace: Workspace) -> Executable:
     cards = [device for device in program.devices() if isinstance(device, Card)]
     returns = any(x.device is CPU for x in program.nodes() if isinstance(x.op, Transfer))
     if len(cards) > 1 or returns:
@@ -30,7 +40,9 @@ def build(program: Program, steady: int) -> Executable:
         _warn_once(f"{why}, so it runs at about eager speed; move that `.to` out of it")
         return Interpreted(program, why)
     try:
-        return Divided(program, cards[0], steady) if cards else Native(program)
+        return (
+            Divided(program, cards[0], steady, workspace) if cards else Native(program, workspace)
+        )
     except NoToolchain as error:
         library, cure = "NumPy", "install gcc or clang, or set CC"
         if cards:
@@ -41,7 +53,7 @@ def build(program: Program, steady: int) -> Executable:
 
 @cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=6)
+    warnings.warn(message, RuntimeWarning, stacklevel=7)
 
 
 class Divided(Executable):
@@ -51,7 +63,7 @@ class Divided(Executable):
     as it was if the card finds a bad index.
     """
 
-    def __init__(self, program: Program, card: Card, steady: int) -> None:
+    def __init__(self, program: Program, card: Card, steady: int, workspace: Workspace) -> None:
         from .cuda.executable import OnCard
 
         nodes, scope = program.nodes(), Scope()
@@ -66,8 +78,8 @@ class Divided(Executable):
             bundles.append(scope.source(Placeholder("a transfer"), spec, card))
             start = 0
             for node in group:
-                span = range(start, start := start + _count(node))
-                copies[node] = Slice((span,))(bundles[-1]).reshape(*node.shape)
+                part = span(start, start := start + _count(node))
+                copies[node] = Slice((part,))(bundles[-1]).reshape(*node.shape)
         for node in nodes:
             if isinstance(node.op, Constant | Placeholder):
                 copies[node] = scope.source(node.op, node.spec, node.device)
@@ -88,12 +100,14 @@ class Divided(Executable):
             [*map(scope.lift, sent), *copied(news, False), *copied(program.outputs, False)],
             {},
             copied(program.others, False),
+            program.variables,
         )
         theirs = Program(
             [*copied(program.inputs, True), *bundles],
             copied(program.outputs, True),
             dict(zip(copied(olds, True), copied(news, True), strict=True)),
             copied(program.others, True),
+            program.variables,
         )
         self._on_card = [node.device is card for node in program.inputs]
         self._outputs_on_card = [node.device is card for node in program.outputs]
@@ -103,16 +117,22 @@ class Divided(Executable):
         self._renumbered = {old: new for side in self._indices for new, old in enumerate(side)}
         self._updated = [program.inputs.index(node) for node in olds if node.device is CPU]
         self._bundles = len(bundles)
-        self._card = OnCard(theirs, card, sum(self._on_card[:steady]))
+        self._card = OnCard(theirs, card, sum(self._on_card[:steady]), workspace)
         self._host: Executable
         try:
-            self._host = Native(ours) if ours.outputs else Interpreted(ours, "it has no results")
+            self._host = (
+                Native(ours, workspace) if ours.outputs else Interpreted(ours, "it has no results")
+            )
         except NoToolchain as error:
             self._host = Interpreted(ours, str(error))
 
     def moved(self, index: int, array: Array) -> None:
         part = self._card if self._on_card[index] else self._host
         part.moved(self._renumbered[index], array)
+
+    def resized(self) -> None:
+        self._host.resized()
+        self._card.resized()
 
     def run(self, arrays: list[Array]) -> list[Array]:
         ours, theirs = ([arrays[i] for i in side] for side in self._indices)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._devices.device import Device
 from .._graph.node import Node, ancestors
+from .._shapes.varying import Stage, Variables, sizes_in
 from .ir.kernels import Kernel
 from .ir.views import Buffer
 from .passes.lowering import Lowering
@@ -28,6 +29,8 @@ class Program(NamedTuple):
     updates: Mapping[Node, Node]
     others: Sequence[Node]
     """Results that nothing needs, but whose indices must still be checked."""
+    variables: Variables | None = None
+    """Of its sizes that vary. Whoever runs it gives them their values first."""
 
     def nodes(self) -> list[Node]:
         return ancestors([*self.inputs, *self.outputs, *self.updates.values(), *self.others])
@@ -35,9 +38,19 @@ class Program(NamedTuple):
     def devices(self) -> set[Device]:
         return {node.device for node in self.nodes()}
 
+    def settle_sizes(self) -> None:
+        """Learn the last facts that change what the sizes are: which axes have size 0 or 1."""
+        if self.variables is not None:
+            for node in self.nodes():
+                for size in sizes_in(node.spec):
+                    _ = size in (0, 1)
+            self.variables.stage = Stage.LOWERING
+
     def scheduled(self, adapt: Callable[[list[Kernel]], list[Kernel]] = list) -> Scheduled:
         """The kernels to run. `adapt` rewrites them for a target before they are merged."""
-        lowered = Lowering(self.inputs, [*self.outputs, *self.updates.values()], self.others)
+        literals = self.variables is None or not self.variables.pinned
+        results = [*self.outputs, *self.updates.values()]
+        lowered = Lowering(self.inputs, results, self.others, literals)
         count = len(self.outputs)
         outputs, inputs = lowered.results[:count], list(lowered.sources.values())
         states = [lowered.sources[node] for node in self.updates]
@@ -56,4 +69,5 @@ class Program(NamedTuple):
             [copies[node] for node in self.outputs],
             {copies[old]: copies[new] for old, new in self.updates.items()},
             simplifier.checks,
+            self.variables,
         )

@@ -4,11 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from .._errors import GraphError
 from .._ops.base import Concrete, Value
+from .._shapes.varying import now
 from .node import Constant, Live, Node, Placeholder, ancestors
 
 
-def evaluate(outputs: Sequence[Node], feeds: Mapping[Node, Concrete]) -> list[Concrete]:
-    """The outputs' values. Each ancestor runs once, and is dropped after its last use."""
+def evaluate(
+    outputs: Sequence[Node], feeds: Mapping[Node, Concrete], varying: bool = False
+) -> list[Concrete]:
+    """The outputs' values. Each ancestor runs once, and is dropped after its last use.
+
+    If `varying`, ops may hold sizes that vary.
+    """
     order = ancestors(outputs)
     for node in order:
         if isinstance(node.op, Placeholder) and node not in feeds:
@@ -26,7 +32,9 @@ def evaluate(outputs: Sequence[Node], feeds: Mapping[Node, Concrete]) -> list[Co
             case Placeholder():
                 values[node] = feeds[node]
             case op:
-                values[node] = op(*(values[source] for source in node.inputs))
+                values[node] = (now(op) if varying else op)(
+                    *(values[source] for source in node.inputs)
+                )
         for source in node.inputs:
             if last_use.get(source) is node:
                 values.pop(source, None)

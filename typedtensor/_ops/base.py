@@ -19,9 +19,9 @@ from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import DeviceError
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
+from .._shapes.varying import Size, identical
 from . import native
 from .monitoring import MONITORS
-from .._shapes.varying import Size, identical
 
 VJP: TypeAlias = Callable[[Sequence[int], Any], Sequence[Array]]
 """A vector-Jacobian product on arrays: from the positions of some inputs and the gradient of the

@@ -35,7 +35,9 @@ def size_value(size: Integer, device: Device) -> Value:
 def counted(positions: Positions, device: Device) -> Value:
     """The positions as a vector."""
     if not isinstance(positions, Range):
-        return from_host(np.arange(positions.start, positions.stop, positions.step, np.int64), device)
+        return from_host(
+            np.arange(positions.start, positions.stop, positions.step, dtype=np.int64), device
+        )
     return Count(positions.start, positions.step, (extent(positions),))(_anchor(device))
 
 

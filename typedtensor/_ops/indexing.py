@@ -11,10 +11,10 @@ from .._shapes import indexing as rules
 from .._shapes.dims import UNKNOWN
 from .._shapes.indexing import WHOLE, Key, Span
 from .._shapes.spec import Spec
+from .._shapes.varying import extent, sliced, span
 from .base import Composite, Concrete, Op, Value
 from .gathering import InRange, Take
 from .layout import Movement, Slice, Unslice
-from .._shapes.varying import extent, sliced, span
 
 TENSOR: Final = Spec((), "i64")
 """Stands in a key for the next of the op's index inputs."""

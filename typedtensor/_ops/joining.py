@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from .._devices.device import Array, Backend, Device
 from .._shapes import joining as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.spec import Spec
+from .._shapes.varying import extent, span
 from .arithmetic import Where
 from .base import Composite, Op, Value, from_host
+from .counting import counted
+from .division import Remainder
+from .functions import Abs
 from .gathering import InRange, take_along
 from .layout import Movement, Slice, Unslice, part
-from .._shapes.varying import extent, span
-from .counting import counted
-from .functions import Abs
-from .division import Remainder
 
 _FEW: Final = 64
 
@@ -177,12 +177,13 @@ class Pad(Movement, Composite):
     def _sources(self, size: int, before: int, after: int, device: Device) -> Value:
         """The position that each element of a padded axis repeats."""
         if self.mode == "circular":  # It wraps what is left after cropping.
-            kept = np.arange(max(-before, 0), size + min(after, 0), dtype=np.int64)
-            return np.pad(kept, (max(before, 0), max(after, 0)), mode="wrap")
-        wanted = np.arange(-before, size + after, dtype=np.int64)
+            first, kept = max(-before, 0), size + min(before, 0) + min(after, 0)
+            around = counted(span(-max(before, 0), kept + max(after, 0)), device)
+            return Remainder()(around, around.like(max(kept, 1))) + first
+        wanted = counted(span(-before, size + after), device)
         if self.mode == "reflect":
-            return np.asarray(size - 1 - abs(size - 1 - abs(wanted)))
-        return np.asarray(np.clip(wanted, 0, size - 1))
+            return size - 1 - Abs()(size - 1 - Abs()(wanted))
+        return Where()(wanted < size, wanted.where(wanted > 0), wanted.like(size - 1))
 
 
 class Roll(Movement, Composite):
@@ -206,7 +207,13 @@ class Roll(Movement, Composite):
 
 def _wrapped(position: int, size: int) -> int:
     """`position % size`, without a division where that can be spared."""
-    return position + size if -size <= position < 0 else position if 0 <= position < size else position % size
+    return (
+        position + size
+        if -size <= position < 0
+        else position
+        if 0 <= position < size
+        else position % size
+    )
 
 
 class Flip(Movement, Composite):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._devices.device import Array, Backend
 from .._shapes import layout as rules
 from .._shapes.spec import RULES, Spec
-from .base import BASIC, Composite, Op, Value
 from .._shapes.varying import extent, span, varies
-from collections.abc import Sequence
+from .base import BASIC, Composite, Op, Value
 
 
 class Movement(Op):

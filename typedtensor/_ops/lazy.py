@@ -9,10 +9,10 @@ from .._devices.device import Array, Backend
 from .._errors import brief
 from .._shapes import lazy as rules
 from .._shapes.spec import Spec
+from .._shapes.varying import span
 from .arithmetic import Identity
 from .base import Composite, Concrete, Op, Value
 from .layout import Slice
-from .._shapes.varying import span
 
 
 class Opaque(Op):

@@ -9,11 +9,11 @@ from .._devices.device import Array, Backend
 from .._shapes import normalisation as rules
 from .._shapes.reductions import statistic
 from .._shapes.spec import Spec
+from .._shapes.varying import varies
 from .base import Composite, Value
 from .pointwise import Rsqrt
 from .reductions import Sum
 from .statistics import Mean, centred
-from .._shapes.varying import varies
 
 
 class Along(Composite):

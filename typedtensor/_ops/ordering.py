@@ -11,6 +11,7 @@ from .._devices.device import CPU, Array, Backend
 from .._shapes import gathering as rules
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
+from .._shapes.varying import sliced, span
 from .along import SMALL
 from .base import Composite, Concrete, Op, Value
 from .gathering import InRange
@@ -18,7 +19,6 @@ from .layout import moved, part
 from .noise import Noise
 from .reductions import Cumsum
 from .statistics import Softmax
-from .._shapes.varying import sliced, span
 
 
 class ArgSort(Op):
@@ -56,7 +56,11 @@ class Ranking(Composite):
         x = moved(x, self.axis, -1)
         size = x.shape[-1]
         if not self.descending:
-            return moved(part(ArgSort()(x), -1, span(size if self.count is None else self.count)), -1, self.axis)
+            return moved(
+                part(ArgSort()(x), -1, span(size if self.count is None else self.count)),
+                -1,
+                self.axis,
+            )
         # Reversing before and after keeps ties in order, and needs no negation, which u8 lacks.
         backwards = span(size)[::-1]
         order = part(ArgSort()(part(x, -1, backwards)), -1, sliced(backwards, slice(self.count)))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from .._shapes import patterns as rules
 from .._shapes.patterns import Names
 from .._shapes.spec import Spec
+from .._shapes.varying import span, typical
 from .base import Composite, Value
 from .layout import Movement, part
-from .._shapes.varying import span, typical
 
 
 class Rearrange(Movement, Composite):

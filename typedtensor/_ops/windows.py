@@ -14,10 +14,10 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import numpy as np
 
 from .._devices.device import Array, Backend
+from .._shapes.varying import identical, sliced, span
 from .base import Value, from_host
 from .gathering import take_along
 from .layout import Slice, Unslice, along
-from .._shapes.varying import identical, sliced, span
 
 Pair: TypeAlias = tuple[int, int]
 Index: TypeAlias = tuple[Any, ...]

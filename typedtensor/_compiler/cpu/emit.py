@@ -7,17 +7,17 @@ that are alike share one function. So are the variables of sizes that vary.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from ..._shapes.dtypes import BOOL, FLOATS
+from ..._shapes.varying import divided, typical, varies
 from ..ir.elementwise import COMBINATIONS, spelled
 from ..ir.expressions import Expression, integer, parts
 from ..ir.kernels import Check, Map, Nest, Reduce, Scan, Scatter
 from ..ir.views import Buffer, View
 from ..passes.builder import neutral
-import re
-from ..._shapes.varying import divided, typical, varies
 
 _SHARED_FROM: Final = 1 << 18
 """The least work, in operations on elements, that is worth sharing among threads."""
@@ -217,7 +217,9 @@ class Writer:
         start, headers = neutral(combination, kind).code, [loop.header for loop in reduced]
 
         if nest.order[-1] not in nest.axes:  # A strip of results grows side by side.
-            strips, bounds, header = self.strips(kept[-1], _STRIP if varies(kept[-1].size) else min(_STRIP, kept[-1].size))
+            strips, bounds, header = self.strips(
+                kept[-1], _STRIP if varies(kept[-1].size) else min(_STRIP, kept[-1].size)
+            )
             here = f"const i64 {kept[-1].name} = start + j;"
             step = f"total[j] = {spelled(COMBINATIONS[combination], kind, 'total[j]', element)};"
             lines = [*bounds, f"{kind} total[{_STRIP}];", f"{header} total[j] = {start};"]

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from ..._devices.device import Array
+from ..._devices.device import CPU, Array
 from ..._devices.dtypes import TO_NUMPY
 from ..._ops.base import Concrete, from_host
 from ..._ops.tuples import unpack
 from ..._shapes.gathering import out_of_range
+from ..._shapes.varying import Table, now
 from ..executable import Executable, with_shares
-from ..ir.expressions import Term
+from ..ir.expressions import Term, stored
 from ..ir.kernels import Check, Definition, Kernel, Nest
-from ..ir.views import Buffer
+from ..ir.views import Buffer, View
 from ..passes import memory
 from ..passes.narrowing import with_narrow_operands
 from ..program import Program
+from ..workspace import Workspace
 from . import toolchain
 from .emit import emit
 from .routines import call_for
+from .words import Words
 
 _RUN: Final = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 _POINTER_AT: Final = ctypes.c_size_t.from_address
@@ -45,42 +48,46 @@ class _Step(NamedTuple):
 
 
 class Native(Executable):
-    """Every buffer is an offset into a slot: an input, an output, a constant or the temporaries."""
+    """Every buffer is an offset into a slot: an input, an output, a constant or a temporary."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, workspace: Workspace) -> None:
         kernels, self._homes = program.scheduled(with_narrow_operands)
-        self._outputs = [(node.shape, TO_NUMPY[node.dtype]) for node in program.outputs]
+        self._workspace, self._variables = workspace, program.variables
+        self._output_specs = [(node.shape, TO_NUMPY[node.dtype]) for node in program.outputs]
+        self._output_sizes = Table(n for node in program.outputs for n in node.shape)
         self._first_output = len(program.inputs)
-        self._owned: list[Array] = []
         self._external = len(program.inputs) + len(program.outputs)
-        self._temporary_bytes = self._place_temporaries(kernels)
+        self._layout = memory.Layout(kernels, self._homes)
+        self._homes |= {x: (at, 0) for at, x in enumerate(self._layout.buffers, self._external)}
+        self._words_slot = self._external + len(self._layout.buffers)
+        self._constants: list[Array] = []
+        self._words = Words()
         self._steps = list(self._link(kernels))
-        self._slots = (ctypes.c_void_p * (self._external + len(self._owned)))()
-        self._slots[self._external :] = list(map(_address, self._owned))
         self._stages = [
             stage
             for native, steps in groupby(self._steps, lambda step: bool(step.words))
             for stage in (
-                [self._stage(list(steps))] if native else [self._stage([s]) for s in steps]
+                [self._stage(list(steps), self._words)]
+                if native
+                else [self._stage([step], self._words) for step in steps]
             )
         ]
-
-    def _own(self, array: Array) -> int:
-        self._owned.append(array)
-        return self._external + len(self._owned) - 1
-
-    def _place_temporaries(self, kernels: Sequence[Kernel]) -> int:
-        offsets, size = memory.place(kernels, self._homes)
-        block = np.empty(size + memory.ALIGNMENT, np.uint8)
-        slot = self._own(block[-_address(block) % memory.ALIGNMENT :])
-        self._homes.update({buffer: (slot, offset) for buffer, offset in offsets.items()})
-        return size
+        owned = [self._words.finish(), *self._constants]
+        self._slots = (ctypes.c_void_p * (self._words_slot + len(owned)))()
+        self._slots[self._words_slot :] = list(map(_address, owned))
+        self._block_address: int | None = None
+        self._size_outputs()
 
     def _home(self, buffer: Buffer, element: int) -> tuple[int, int]:
         if buffer not in self._homes:
-            self._homes[buffer] = self._own(buffer.contents), 0
+            self._constants.append(buffer.contents)
+            self._homes[buffer] = self._words_slot + len(self._constants), 0
         slot, offset = self._homes[buffer]
         return slot, offset + element * buffer.itemsize
+
+    def _numbers(self, numbers: Iterable[int]) -> tuple[int, int]:
+        """The home of some integers, which follow the sizes."""
+        return self._words_slot, self._words.add(numbers)
 
     def _link(self, kernels: Sequence[Kernel]) -> Iterator[_Step]:
         codes = {kernel: emit(kernel) for kernel in kernels if isinstance(kernel, Nest)}
@@ -90,76 +97,80 @@ class Native(Executable):
         )
         self._run = _RUN(toolchain.address(runtime, "tt_run"))
         self._threads = toolchain.thread_count()
-        descriptions: dict[bytes, int] = {}
 
         def words(
-            function: int, tasks: int, shared: bool, homes: list[tuple[int, int]]
+            function: int, tasks: int, shared: int, homes: list[tuple[int, int]]
         ) -> list[int]:
             return [function, tasks, shared, len(homes), *(n for home in homes for n in home)]
 
         for kernel in kernels:
             if call := calls.get(kernel):
-                if (key := call.description.tobytes()) not in descriptions:
-                    descriptions[key] = self._own(call.description)
-                homes = [(descriptions[key], 0), *(self._home(*place) for place in call.arguments)]
+                homes = [self._numbers(call.numbers), *(self._home(*x) for x in call.arguments)]
                 yield _Step(kernel, words(functions[call.routine], 1, False, homes), call.uses_blas)
             elif isinstance(kernel, Nest):
                 code = codes[kernel]
                 homes = [self._home(*place) for place in code.arguments]
-                yield _Step(kernel, words(functions[code.body], code.tasks, True, homes))
+                if code.variables:
+                    assert self._variables is not None
+                    homes.append(self._numbers(map(self._variables.numbered, code.variables)))
+                yield _Step(kernel, words(functions[code.body], code.tasks, code.shared, homes))
             else:
                 for buffer in kernel.reads():
                     self._home(buffer, 0)
                 yield _Step(kernel, [])
 
-    def _stage(self, steps: list[_Step]) -> Callable[[list[Array]], None]:
+    def _stage(self, steps: list[_Step], words: Words) -> Callable[[], None]:
         """What runs one step by its definition, or several native ones in one call."""
         if isinstance(kernel := steps[0].kernel, Definition):
-            return lambda arrays: self._define(kernel, arrays)
+            return lambda: self._define(kernel)
         header = [len(steps), any(step.uses_blas for step in steps)]
-        program = np.array([*header, *(word for step in steps for word in step.words)], np.int64)
-        start = _address(program)
+        start = words.add([*header, *(word for step in steps for word in step.words)])
 
-        def run(arrays: list[Array], keep_alive: object = program) -> None:
-            if stopped := self._run(start, self._slots):
-                raise (
-                    self._failure(steps[stopped - 1].kernel, arrays) if stopped > 0 else MemoryError
-                )
+        def run() -> None:
+            if stopped := self._run(words.address + start, self._slots):
+                raise self._failure(steps[stopped - 1].kernel) if stopped > 0 else MemoryError
 
         return run
 
-    def _elements(self, buffer: Buffer, arrays: list[Array]) -> Array:
+    def _array(self, term: Term) -> Array:
+        """A view of a term's elements, which is good until the run ends."""
+        buffer, view = term.place[0], now(term.place[1])
+        if 0 in view.shape:
+            return np.empty(view.shape, TO_NUMPY[buffer.dtype])
         slot, offset = self._homes[buffer]
-        block = arrays[slot] if slot < self._external else self._owned[slot - self._external]
-        size = buffer.count * buffer.itemsize
-        return block.reshape(-1).view(np.uint8)[offset : offset + size].view(TO_NUMPY[buffer.dtype])
-
-    def _array(self, term: Term, arrays: list[Array]) -> Array:
-        buffer, view = term.place
-        elements = self._elements(buffer, arrays)
-        if not term.count:
-            return elements[:0].reshape(term.shape)
-        strides = [stride * buffer.itemsize for stride in view.strides]
-        bits = elements.view(f"u{buffer.itemsize}")
-        strided: Any = np.ndarray(
-            view.shape, bits.dtype, bits, view.offset * buffer.itemsize, strides
+        size = buffer.itemsize
+        block: Any = (ctypes.c_char * (now(buffer.count) * size)).from_address(
+            (self._slots[slot] or 0) + offset
         )
-        return strided.view(elements.dtype)
+        strides = [stride * size for stride in view.strides]
+        bits: Any = np.ndarray(view.shape, f"u{size}", block, view.offset * size, strides)
+        return bits.view(TO_NUMPY[buffer.dtype])
 
-    def _define(self, kernel: Definition, arrays: list[Array]) -> None:
+    def _define(self, kernel: Definition) -> None:
         # Copies, since a hook may keep what it is shown.
-        inputs = [from_host(self._array(term, arrays).copy()) for term in kernel.inputs]
-        for term, result in zip(kernel.results, unpack(kernel.op(*inputs)), strict=True):
+        inputs = [from_host(self._array(term).copy()) for term in kernel.inputs]
+        op = kernel.op if self._variables is None else now(kernel.op)
+        for term, result in zip(kernel.results, unpack(op(*inputs)), strict=True):
             assert isinstance(result, Concrete)
-            self._array(term, arrays)[...] = result.array
+            self._array(term)[...] = result.array
 
-    def _failure(self, kernel: Kernel, arrays: list[Array]) -> Exception:
+    def _failure(self, kernel: Kernel) -> Exception:
         assert isinstance(kernel, Check)
-        index = int(self._elements(kernel.culprit, arrays)[0])
-        return out_of_range(kernel.op.what, index, kernel.op.size)
+        index = int(self._array(stored(kernel.culprit, View.dense(()))))
+        return out_of_range(kernel.op.what, index, now(kernel.op.size))
 
     def moved(self, index: int, array: Array) -> None:
         self._slots[index] = _address(array)
+
+    def resized(self) -> None:
+        self._words.refresh()
+        self._size_outputs()
+        if self._layout.refit():
+            self._block_address = None
+
+    def _size_outputs(self) -> None:
+        sizes = iter(self._output_sizes())
+        self._outputs = [(tuple(islice(sizes, len(x))), dtype) for x, dtype in self._output_specs]
 
     def _results(self) -> list[Array]:
         results = [np.empty(shape, dtype) for shape, dtype in self._outputs]
@@ -167,18 +178,30 @@ class Native(Executable):
             self._slots[slot] = _address(array)
         return results
 
+    def _temporaries(self) -> Array:
+        """A block of the workspace, to which the temporaries' slots now point."""
+        block = self._workspace.take(self._layout.size + memory.ALIGNMENT, CPU)
+        if (address := _address(block)) != self._block_address:
+            self._block_address, start = address, address + -address % memory.ALIGNMENT
+            self._slots[self._external : self._words_slot] = [
+                start + x for x in self._layout.offsets
+            ]
+        return block
+
     def run(self, arrays: list[Array]) -> list[Array]:
-        results = self._results()
-        arrays = arrays + results
-        for stage in self._stages:
-            stage(arrays)
+        results, block = self._results(), self._temporaries()
+        try:
+            for stage in self._stages:
+                stage()
+        finally:
+            self._workspace.give_back(block, CPU)
         return results
 
     def explain(self, arrays: list[Array] | None) -> list[str]:
         defined = sum(not step.words for step in self._steps)
         heading = (
             f"{len(self._steps) - defined} native kernels and {defined} ops by definition, with "
-            f"{self._temporary_bytes / 2**20:.2f} MiB of temporaries and {self._threads} thread(s)"
+            f"{self._layout.size / 2**20:.2f} MiB of temporaries and {self._threads} thread(s)"
         )
         lines = [step.kernel.describe() for step in self._steps]
         if arrays is None:
@@ -187,9 +210,12 @@ class Native(Executable):
 
     def _time(self, arrays: list[Array], rounds: int = 7) -> list[float]:
         """Each step's least time, on copies of the inputs."""
-        stages = [self._stage([step]) for step in self._steps]
+        words = Words()
+        stages = [self._stage([step], words) for step in self._steps]
+        words.finish()
         best = [float("inf")] * len(stages)
-        slots: Any = self._slots[:]
+        slots: Any = self._slots[: self._external]
+        block = self._temporaries()
         try:
             for _ in range(rounds):
                 copies = [array.copy() for array in arrays]
@@ -197,8 +223,9 @@ class Native(Executable):
                 copies += self._results()
                 for index, stage in enumerate(stages):
                     start = time.perf_counter()
-                    stage(copies)
+                    stage()
                     best[index] = min(best[index], time.perf_counter() - start)
         finally:
-            self._slots[:] = slots
+            self._slots[: self._external] = slots
+            self._workspace.give_back(block, CPU)
         return best

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Final, NamedTuple
-
-import numpy as np
+from typing import Final, NamedTuple
 
 from ..._shapes.dtypes import BOOL, HALVES
 from ..ir.attention import OPERANDS, BlockAttention
@@ -21,7 +19,7 @@ class Call(NamedTuple):
     """A routine, the numbers that it takes first, and its other arguments."""
 
     routine: Routine
-    description: np.ndarray[Any, Any]
+    numbers: list[int]
     arguments: list[tuple[Buffer, int]]
     uses_blas: bool = False
 
@@ -46,7 +44,7 @@ def _product(p: Product) -> Call:
     for group in p.batch, p.rows, p.columns, p.depth:
         numbers += len(group.shape), *(n for axis in zip(*group, strict=True) for n in axis)
     routine = _routine("product", c, [a, b], *["BOTH_BF16"] * (a.dtype == b.dtype == "bf16"))
-    return Call(routine, np.array(numbers, np.int64), [p.a, p.b, p.c], library is not None)
+    return Call(routine, numbers, [p.a, p.b, p.c], library is not None)
 
 
 def _attention(kernel: BlockAttention) -> Call:
@@ -59,4 +57,4 @@ def _attention(kernel: BlockAttention) -> Call:
         numbers += _KINDS[buffer.dtype] if name in places else _ABSENT, *view.strides
         arguments.append((buffer, view.offset))
     routine = _routine("attention", places["out"][0], kernel.reads())
-    return Call(routine, np.array(numbers, np.int64), arguments)
+    return Call(routine, numbers, arguments)

@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from ..._devices.cuda import Card
 from ..._errors import DeviceError
+from ..._shapes.varying import now
 from ..cpu.toolchain import NoToolchain
 from .kernels import Gemm, Matrix
 
@@ -73,7 +74,7 @@ class Handle:
             m, n, first, second = n, m, second, first
 
         def stack(x: Matrix) -> tuple[int, ...]:
-            return address(x), _DATA_TYPES[x.buffer.dtype], x.pitch, x.batch_stride
+            return address(x), _DATA_TYPES[x.buffer.dtype], now(x.pitch), now(x.batch_stride)
 
         one = ctypes.addressof(_ONE_AND_ZERO[c.buffer.dtype])
         with self._lock:
@@ -83,9 +84,9 @@ class Handle:
                 "cublasGemmStridedBatchedEx",
                 self._handle,
                 *(int(x.row_major != c.row_major) for x in (first, second)),
-                *(m, n, product.depth.size),
+                *now((m, n, product.depth.size)),
                 *(one, *stack(first), *stack(second), one + c.buffer.itemsize, *stack(c)),
-                *(product.batch.size, _COMPUTE_TYPES[c.buffer.dtype], _DEFAULT_ALGORITHM),
+                *(now(product.batch.size), _COMPUTE_TYPES[c.buffer.dtype], _DEFAULT_ALGORITHM),
             )
 
 

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Final
 
 from ..._shapes.dtypes import FLOATS
-from ..cpu.emit import Code, Loop, Writer
+from ..._shapes.varying import varies
+from ..cpu.emit import Code, Loop, Writer, renumbered
 from ..cpu.toolchain import kernel_source
 from ..ir.elementwise import COMBINATIONS, spelled
+from ..ir.expressions import integer
 from ..ir.kernels import Check, Map, Nest, Reduce, Scan, Scatter
 from ..ir.views import View
 from ..passes.builder import neutral
@@ -57,21 +59,20 @@ def _size(loops: Sequence[Loop]) -> int:
 
 def _counter(count: int) -> str:
     """Division is several times faster in 32 bits."""
-    return "u32" if count < 2**31 else "u64"
+    return "u32" if not varies(count) and count < 2**31 else "u64"
 
 
 def _indices(loops: Sequence[Loop], number: str) -> list[str]:
     """The loops' indices at iteration `number`."""
-    lines, step = [], _size(loops)
-    for loop in loops:
-        step //= loop.size
-        lines.append(f"const i64 {loop.name} = {number} / {step:d} % {loop.size:d};")
-    return lines
+    return [
+        f"const i64 {loop.name} = {number} / {_size(loops[at:])} % {loop.size};"
+        for at, loop in enumerate(loops, 1)
+    ]
 
 
 def _each(loops: Sequence[Loop], body: Sequence[str], start: str = "0", step: int = 1) -> list[str]:
     count = _size(loops)
-    header = f"for ({_counter(count)} at = {start}; at < {count:d}; at += {step:d}) {{"
+    header = f"for ({_counter(count)} at = {start}; at < {count}; at += {step:d}) {{"
     return [header, *(f"  {line}" for line in [*_indices(loops, "at"), *body]), "}"]
 
 
@@ -80,13 +81,15 @@ class _Writer(Writer):
         kind = _counter(self.tasks)
         body = [
             f"const {kind} task = ({kind})blockIdx.x * {BLOCK} + threadIdx.x;",
-            f"if (task >= {self.tasks:d}) return;",
+            f"if (task >= {self.tasks}) return;",
             *self.fixed,
             *lines,
         ]
-        parameters = ", ".join(f"{buffer.dtype} *p{i}" for i, buffer in enumerate(self.bases))
-        text = "\n".join([f"({parameters}) {{", *(f"  {line}" for line in body), "}"])
-        return Code(text, list(self.bases.items()), self.tasks)
+        text, variables = renumbered("\n".join(f"  {line}" for line in body))
+        parameters = [f"{buffer.dtype} *p{i}" for i, buffer in enumerate(self.bases)]
+        parameters += [f"i64 n{i}" for i in range(len(variables))]
+        text = f"({', '.join(parameters)}) {{\n{text}\n}}"
+        return Code(text, list(self.bases.items()), self.tasks, variables)
 
     def outer(self, loops: Sequence[Loop], body: Sequence[str]) -> list[str]:
         self.tasks = _size(loops)
@@ -108,7 +111,7 @@ class _Writer(Writer):
         lines = [
             f"{kind} total = {neutral(combination, kind).code};",
             *_each(reduced, body, lane.name, lanes),
-            f"{self.element(buffer, view, f'{lane.name} * {stride:d}')} = total;",
+            f"{self.element(buffer, view, f'{lane.name} * {stride}')} = total;",
         ]
         return self.outer([*kept, lane] if stride == 1 else [lane, *kept], lines)
 
@@ -131,9 +134,9 @@ class _Writer(Writer):
         (buffer, view, value), size = nest.stores[0], nest.op.size
         loops = self.add_loops(range(len(nest.shape)))
         body, index = self.compute(), self.names[value]
-        lowest, wrapped = -size if nest.op.wrap else 0, f"{index} + ({index} < 0) * {size:d}LL"
+        lowest, wrapped = -size if nest.op.wrap else 0, f"{index} + ({index} < 0) * {integer(size)}"
         body += [
-            f"const bool bad = {index} < {lowest:d}LL || {index} >= {size:d}LL;",
+            f"const bool bad = {index} < {integer(lowest)} || {index} >= {integer(size)};",
             f"if (bad) atomicMin((u64 *)&{self._status(nest, 0)}, (u64)task);",
             f"{self.element(buffer, view)} = bad ? 0 : {wrapped};",
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Final
@@ -15,11 +16,11 @@ import numpy as np
 from ..._devices.cuda import Card
 from ..._devices.device import Array
 from ..._devices.dtypes import TO_NUMPY
-from ..._graph.node import Node
 from ..._ops.base import Concrete
 from ..._ops.tuples import unpack
 from ..._shapes.gathering import out_of_range
 from ..._shapes.spec import Spec
+from ..._shapes.varying import now
 from ..cpu.toolchain import NoToolchain
 from ..executable import Executable, with_shares
 from ..ir.expressions import Term
@@ -27,6 +28,7 @@ from ..ir.kernels import Check, Definition, Kernel, Nest
 from ..ir.views import Buffer
 from ..passes import memory
 from ..program import Program
+from ..workspace import Workspace
 from . import cublas
 from .emit import BLOCK, OPTIONS, emit, source
 from .kernels import Gemm, adapt
@@ -53,28 +55,32 @@ class _Stage:
 class OnCard(Executable):
     """A graph holds addresses. So the first `steady` inputs, the state, are used where they are,
     and the graphs are captured again after one has moved. The other inputs, which may be host
-    arrays, are copied to places of their own, and the outputs from theirs."""
+    arrays, are copied to places of their own, and the outputs from theirs. It holds sizes too,
+    so it is captured only once they have stayed the same for two calls."""
 
-    def __init__(self, program: Program, card: Card, steady: int) -> None:
-        self._card, self._steady = card, steady
+    def __init__(self, program: Program, card: Card, steady: int, workspace: Workspace) -> None:
+        self._card, self._steady, self._shared = card, steady, workspace
+        self._variables = program.variables
         self._inputs = len(program.inputs)
         card.run(self._build, program)
 
     def _build(self, program: Program) -> None:
         kernels, self._homes = program.scheduled(adapt)
-        staged = [*program.inputs[self._steady :], *program.outputs]
+        self._staged = [*program.inputs[self._steady :], *program.outputs]
         # Of the state it holds only addresses: a reference would make a cell copy its array.
-        self._slots: list[Array] = [None] * self._steady + list(map(_empty, staged))
-        self._addresses = [0 if array is None else array.data.ptr for array in self._slots]
-        self._outputs = self._slots[self._inputs :]
+        self._slots: list[Array] = [None] * (self._steady + len(self._staged))
+        self._addresses = [0] * len(self._slots)
+        self._make_staging()
         self._checks = [kernel for kernel in kernels if isinstance(kernel, Check)]
         self._status = cupy.empty((len(self._checks), 2), np.int64)
         self._status.fill(-1)
         slot = self._own(self._status)
         self._homes |= {check.culprit: (slot, 16 * i) for i, check in enumerate(self._checks)}
-        offsets, self._temporary_bytes = memory.place(kernels, self._homes)
-        slot = self._own(cupy.empty(self._temporary_bytes, np.uint8))
-        self._homes |= {buffer: (slot, offset) for buffer, offset in offsets.items()}
+        self._layout = memory.Layout(kernels, self._homes)
+        self._block = len(self._slots)
+        self._slots.append(None)
+        self._addresses.append(0)
+        self._place_temporaries()
         for buffer in (buffer for kernel in kernels for buffer in kernel.reads()):
             if buffer.contents is not None and buffer not in self._homes:
                 self._homes[buffer] = self._own(self._card.from_host(buffer.contents)), 0
@@ -86,6 +92,26 @@ class OnCard(Executable):
         self._stages = [_Stage(part) for part in _parts(kernels)]
         self._settled = False
 
+    def _make_staging(self) -> None:
+        for slot, node in enumerate(self._staged, self._steady):
+            self._slots[slot] = array = cupy.empty(now(node.shape), TO_NUMPY[node.dtype])
+            self._addresses[slot] = array.data.ptr
+        self._outputs = self._slots[self._inputs : self._steady + len(self._staged)]
+
+    def _place_temporaries(self) -> None:
+        places = zip(self._layout.buffers, self._layout.offsets, strict=True)
+        self._homes |= {buffer: (self._block, offset) for buffer, offset in places}
+
+    @contextmanager
+    def _temporaries(self) -> Iterator[None]:
+        self._slots[self._block] = block = self._shared.take(self._layout.size, self._card)
+        self._relocate(self._block, block)
+        try:
+            yield
+        finally:
+            self._slots[self._block] = None
+            self._shared.give_back(block, self._card)
+
     def _own(self, array: Array) -> int:
         self._slots.append(array)
         self._addresses.append(array.data.ptr)
@@ -93,7 +119,7 @@ class OnCard(Executable):
 
     def _address(self, buffer: Buffer, element: int) -> int:
         slot, offset = self._homes[buffer]
-        return self._addresses[slot] + offset + element * buffer.itemsize
+        return self._addresses[slot] + offset + now(element) * buffer.itemsize
 
     def _launch(self, kernel: Kernel, state: list[Array]) -> None:
         if isinstance(kernel, Definition):
@@ -105,25 +131,28 @@ class OnCard(Executable):
             )
         else:
             assert isinstance(kernel, Nest)
-            for body, arguments, tasks in self._codes[kernel]:
-                pointers = tuple(np.uint64(self._address(*place)) for place in arguments)
-                self._functions[body]((-(-tasks // BLOCK),), (BLOCK,), pointers)
+            values = () if self._variables is None else self._variables.values
+            for code in self._codes[kernel]:
+                pointers = [np.uint64(self._address(*place)) for place in code.arguments]
+                sizes = [np.int64(values[number]) for number in code.variables]
+                grid = (-(-now(code.tasks) // BLOCK),)
+                self._functions[code.body](grid, (BLOCK,), (*pointers, *sizes))
 
     def _array(self, term: Term, state: list[Array]) -> Array:
-        dtype = TO_NUMPY[term.dtype]
-        if not term.count:
-            return cupy.empty(term.shape, dtype)
+        dtype, shape = TO_NUMPY[term.dtype], now(term.shape)
+        if 0 in shape:
+            return cupy.empty(shape, dtype)
         slot, offset = self._homes[term.place[0]]
         block = (state if slot < self._steady else self._slots)[slot].reshape(-1).view(np.uint8)
-        return block[offset : offset + term.count * dtype.itemsize].view(dtype).reshape(term.shape)
+        return block[offset : offset + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
 
     def _define(self, kernel: Definition, state: list[Array]) -> None:
         # Copies, since a hook may keep what it is shown.
         inputs = [
-            Concrete(Spec(term.shape, term.dtype), self._array(term, state).copy(), self._card)
+            Concrete(Spec(now(term.shape), term.dtype), self._array(term, state).copy(), self._card)
             for term in kernel.inputs
         ]
-        for term, result in zip(kernel.results, unpack(kernel.op(*inputs)), strict=True):
+        for term, result in zip(kernel.results, unpack(now(kernel.op)(*inputs)), strict=True):
             assert isinstance(result, Concrete)
             self._array(term, state)[...] = result.array
 
@@ -142,17 +171,31 @@ class OnCard(Executable):
         for check, (position, index) in zip(self._checks, self._status.get().tolist(), strict=True):
             if position >= 0:
                 self._status.fill(-1)
-                raise out_of_range(check.op.what, index, check.op.size)
+                raise out_of_range(check.op.what, index, now(check.op.size))
 
     def moved(self, index: int, array: Array) -> None:
-        if index < self._steady and self._addresses[index] != array.data.ptr:
-            self._addresses[index] = array.data.ptr
-            self._settled = False
-            for stage in self._stages:
-                stage.graph = None
+        if index < self._steady:
+            self._relocate(index, array)
+
+    def _relocate(self, slot: int, array: Array) -> None:
+        if self._addresses[slot] != array.data.ptr:
+            self._addresses[slot] = array.data.ptr
+            self._drop_graphs()
+
+    def _drop_graphs(self) -> None:
+        self._settled = False
+        for stage in self._stages:
+            stage.graph = None
+
+    def resized(self) -> None:
+        self._drop_graphs()
+        self._card.run(self._make_staging)
+        if self._layout.refit():
+            self._place_temporaries()
 
     def run(self, arrays: list[Array]) -> list[Array]:
-        return self._card.run(self._run, arrays)
+        with self._temporaries():
+            return self._card.run(self._run, arrays)
 
     def _stage_inputs(self, arrays: list[Array]) -> None:
         for place, array in zip(self._slots[self._steady :], arrays[self._steady :], strict=False):
@@ -182,13 +225,14 @@ class OnCard(Executable):
         defined = sum(stage.defined for stage in self._stages)
         heading = (
             f"{len(kernels) - defined} CUDA kernels in {len(self._stages) - defined} graph(s) and "
-            f"{defined} ops by definition, with {self._temporary_bytes / 2**20:.2f} MiB of "
+            f"{defined} ops by definition, with {self._layout.size / 2**20:.2f} MiB of "
             f"temporaries on {self._card.name}"
         )
         lines = [kernel.describe() for kernel in kernels]
         if arrays is None:
             return [heading, *lines]
-        return with_shares(heading, lines, self._card.run(self._time, kernels, arrays))
+        with self._temporaries():
+            return with_shares(heading, lines, self._card.run(self._time, kernels, arrays))
 
     def _time(self, kernels: list[Kernel], arrays: list[Array], rounds: int = 7) -> list[float]:
         """Each kernel's least time, launch included, on copies of the state."""
@@ -208,10 +252,6 @@ class OnCard(Executable):
             self._addresses = addresses
             self._status.fill(-1)
         return best
-
-
-def _empty(node: Node) -> Array:
-    return cupy.empty(node.shape, TO_NUMPY[node.dtype])
 
 
 def _functions(bodies: Sequence[str]) -> dict[str, cupy.RawKernel]:

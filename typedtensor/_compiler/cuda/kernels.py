@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
+from ..._shapes.varying import typical
 from ..ir.expressions import load, stored
 from ..ir.kernels import Definition, Kernel, Map, Product, Reduce, Store
 from ..ir.views import Buffer, View
@@ -94,11 +95,13 @@ def _on_dense_inputs(kernel: Definition) -> Iterator[Kernel]:
 
 def _in_lanes(kernel: Reduce) -> Iterator[Kernel]:
     shape, (buffer, view, value) = kernel.shape, kernel.stores[0]
-    count, order = kernel.count, kernel.order
-    results = math.prod(shape) // count
+    count, order = typical(kernel.count), kernel.order
+    results = math.prod(size for axis, size in enumerate(shape) if axis not in kernel.axes)
     # Neighbouring threads should read neighbouring elements.
     along_memory = order[-1] in kernel.axes
-    lanes = min(max(_WARP * along_memory, -(-_ENOUGH_THREADS // results)), count // _PER_LANE)
+    lanes = min(
+        max(_WARP * along_memory, -(-_ENOUGH_THREADS // typical(results))), count // _PER_LANE
+    )
     if count <= _SERIAL or lanes == 1:
         yield kernel
         return

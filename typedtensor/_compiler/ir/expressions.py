@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from .views import Buffer, Sizes, View
 from ..._shapes.varying import typical, varies
+from .views import Buffer, Sizes, View
 
 
 @dataclass(eq=False, frozen=True)
@@ -116,7 +116,9 @@ class Term:
     @property
     def order(self) -> list[int]:
         """The order of axes in which its largest operand lies in memory."""
-        return max(self.loads(), key=lambda v: typical(v.distinct), default=View.dense(self.shape)).order
+        return max(
+            self.loads(), key=lambda v: typical(v.distinct), default=View.dense(self.shape)
+        ).order
 
     def moved(self, move: Callable[[View], View]) -> Term:
         """The term whose views have all been moved, which moves its elements the same way."""

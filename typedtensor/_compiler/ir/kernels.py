@@ -9,9 +9,9 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 from ..._ops.base import Op
 from ..._ops.gathering import InRange
 from ..._shapes.dims import show
+from ..._shapes.varying import varies
 from .expressions import Expression, Term, parts
 from .views import Buffer, Sizes, View
-from ..._shapes.varying import varies
 
 Combination: TypeAlias = Literal["sum", "max", "min"]
 
@@ -89,7 +89,9 @@ class Reduce(Nest):
     def accumulator(self, lanes: int = 1) -> str:
         """The dtype of a running total, when so many share the elements of each result."""
         dtype = self.stores[0].value.dtype
-        long = self.combination == "sum" and (varies(self.count) or self.count > _EXACT_F32_SUM * lanes)
+        long = self.combination == "sum" and (
+            varies(self.count) or self.count > _EXACT_F32_SUM * lanes
+        )
         return "f64" if long and dtype == "f32" else dtype
 
 

@@ -58,7 +58,11 @@ class View(NamedTuple):
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Broadcast ones keep their places."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        ranked = iter(sorted(moving, key=lambda axis: (-typical(self.strides[axis]), typical(self.shape[axis]))))
+        ranked = iter(
+            sorted(
+                moving, key=lambda axis: (-typical(self.strides[axis]), typical(self.shape[axis]))
+            )
+        )
         return [next(ranked) if stride else axis for axis, stride in enumerate(self.strides)]
 
     @property

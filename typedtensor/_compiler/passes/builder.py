@@ -10,11 +10,11 @@ from itertools import product
 from typing import Final
 
 from ..._shapes.dtypes import FLOATS, INTEGER_RANGES
+from ..._shapes.varying import at_most, factor, span, typical, varies
 from ..ir.elementwise import COMBINATIONS
 from ..ir.expressions import Expression, Term, formula, literal, parts, stored
 from ..ir.kernels import Combination, Kernel, Map, Reduce, Store
 from ..ir.views import Buffer, NeedsCopy, Sizes, View
-from ..._shapes.varying import at_most, factor, span, typical, varies
 
 LARGEST_EXPRESSION: Final = 96
 _UNROLLED: Final = 16
@@ -128,7 +128,11 @@ class Builder:
         if not varies(count) and count <= _UNROLLED and self._worth_unrolling(term, axes, count):
             return _unrolled(term, axes, combination, shape)
         outermost = next(axis for axis in term.order if term.shape[axis] != 1)
-        if typical(term.count) >= _SPLIT_FROM and outermost in axes and typical(count) > 4 * _UNROLLED:
+        if (
+            typical(term.count) >= _SPLIT_FROM
+            and outermost in axes
+            and typical(count) > 4 * _UNROLLED
+        ):
             # Partial results give threads something to share, and keep rounding errors small.
             size = term.shape[outermost]
             if (split := largest_divisor(size, _UNROLLED)) > 1:

@@ -9,11 +9,11 @@ from typing import Final
 
 from ..._ops.windows import Axis, Geometry
 from ..._shapes.dtypes import FLOATS
+from ..._shapes.varying import at_most, span, typical
 from ..ir.expressions import Term, formula, literal, stored
 from ..ir.kernels import Axes, Product
 from ..ir.views import Sizes, View
 from .builder import Builder, largest_divisor
-from ..._shapes.varying import at_most, span, typical
 
 _NARROW: Final = 4
 _SMALL_RESULT: Final = 1 << 14
@@ -48,7 +48,9 @@ def _contract(builder: Builder, name: str, a: Term, b: Term, c: Term, *, depth: 
     rows = [axis for axis in kept if not views[1].strides[axis]]
     columns = [axis for axis in kept if axis not in rows and not views[0].strides[axis]]
     batch = [axis for axis in kept if axis not in rows + columns]
-    m, n, k = (typical(math.prod(a.shape[axis] for axis in axes)) for axes in (rows, columns, depth))
+    m, n, k = (
+        typical(math.prod(a.shape[axis] for axis in axes)) for axes in (rows, columns, depth)
+    )
     result = c.moved(
         lambda v: v.slice([span(1 if i in depth else s) for i, s in enumerate(v.shape)])
     )
@@ -83,7 +85,9 @@ def _aligned(builder: Builder, term: Term, order: list[int]) -> Term:
     """`term`, copied if it is read many times and its innermost axis is not that of `order`."""
     buffer, view = term.place
     inner = [view.strides[axis] for axis in order if view.shape[axis] > 1][-1:]
-    if inner in ([], [0], [1]) or typical(view.distinct) > min(typical(buffer.count), typical(term.count) // _NARROW):
+    if inner in ([], [0], [1]) or typical(view.distinct) > min(
+        typical(buffer.count), typical(term.count) // _NARROW
+    ):
         return term
     once = [span(size if stride else 1) for size, stride in zip(*view[:2], strict=True)]
     return builder.copy(stored(buffer, view.slice(once)), order).broadcast(term.shape)

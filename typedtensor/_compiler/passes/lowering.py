@@ -12,10 +12,12 @@ import numpy as np
 from ..._graph.node import Constant, Node, ancestors
 from ..._ops import arithmetic, convolution, gathering, layout, maxima, reductions
 from ..._ops.base import Concrete, Op, Value
+from ..._ops.counting import Count
 from ..._ops.joining import Concat
 from ..._ops.noise import Noise
 from ..._ops.products import MatMul
 from ..._ops.tuples import TUPLE, Result, part_specs
+from ..._shapes.varying import span
 from ..ir.elementwise import code_for, is_costly
 from ..ir.expressions import Expression, Term, coordinate, formula, literal, parts, position, stored
 from ..ir.kernels import Check, Combination, Definition, Scan, Store
@@ -23,8 +25,6 @@ from ..ir.views import Buffer, Sizes, View
 from . import contraction, selection
 from .builder import LARGEST_EXPRESSION, Builder, Pieces
 from .whole import kept_whole
-from ..._shapes.varying import span
-from ..._ops.counting import Count
 
 _PRODUCTS: Final = (MatMul, convolution.Conv, convolution.ConvInputGrad, convolution.ConvWeightGrad)
 _REPEATED_OPS: Final = 4
@@ -37,7 +37,11 @@ class Lowering(Builder):
     """
 
     def __init__(
-        self, inputs: Sequence[Node], results: Sequence[Node], checks: Sequence[Node], literals: bool = True
+        self,
+        inputs: Sequence[Node],
+        results: Sequence[Node],
+        checks: Sequence[Node],
+        literals: bool = True,
     ) -> None:
         super().__init__()
         self._literals = literals
@@ -236,7 +240,9 @@ def _counted(op: Count, shape: Sizes) -> Term:
     start = literal(op.start, "i64")
     if not shape:
         return Term(shape, start)
-    return Term(shape, formula("i64", f"{{0}} + {{1}} * {op.step:d}LL", start, coordinate(shape, 0)))
+    return Term(
+        shape, formula("i64", f"{{0}} + {{1}} * {op.step:d}LL", start, coordinate(shape, 0))
+    )
 
 
 def _constant(value: Concrete, literals: bool) -> Term:

@@ -3,43 +3,62 @@
 from __future__ import annotations
 
 from bisect import bisect, insort
-from collections import defaultdict
 from collections.abc import Collection, Sequence
+from operator import le
 from typing import Final
 
+from ..._shapes.varying import Table
 from ..ir.kernels import Kernel
 from ..ir.views import Buffer
 
 ALIGNMENT: Final = 64
 
 
-def place(kernels: Sequence[Kernel], external: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """The byte offset of each buffer that is neither external nor constant, and the total size."""
-    touched = [
-        [
-            x
-            for x in dict.fromkeys([*k.reads(), *k.writes()])
-            if x.contents is None and x not in external
-        ]
-        for k in kernels
-    ]
-    expiring = defaultdict(list)
-    for buffer, at in {
-        buffer: at for at, buffers in enumerate(touched) for buffer in buffers
-    }.items():
-        expiring[at].append(buffer)
-    heap, offsets = _Heap(), {}
-    for at, buffers in enumerate(touched):
-        for buffer in buffers:
-            if buffer not in offsets:
-                offsets[buffer] = heap.take(_size(buffer))
-        for buffer in expiring[at]:
-            heap.give_back(offsets[buffer], _size(buffer))
-    return offsets, heap.size
+class Layout:
+    """The byte offset of each buffer that is neither external nor constant, and the total size.
 
+    Where sizes vary, the buffers stay where they are until one outgrows its room.
+    """
 
-def _size(buffer: Buffer) -> int:
-    return (buffer.count * buffer.itemsize // ALIGNMENT + 1) * ALIGNMENT
+    def __init__(self, kernels: Sequence[Kernel], external: Collection[Buffer]) -> None:
+        lives: dict[Buffer, list[int]] = {}
+        for at, kernel in enumerate(kernels):
+            for buffer in (*kernel.reads(), *kernel.writes()):
+                if buffer.contents is None and buffer not in external:
+                    lives.setdefault(buffer, [at, at])[1] = at
+        self.buffers = list(lives)
+        # At one kernel, buffers are taken before any is given back.
+        self._events = sorted(
+            (at, ends, index)
+            for index, life in enumerate(lives.values())
+            for ends, at in enumerate(life)
+        )
+        self._bytes = Table(buffer.count * buffer.itemsize for buffer in self.buffers)
+        self._needs: Sequence[int] = self._bytes.distinct()
+        self._rooms = self._needs
+        self._place()
+
+    def refit(self) -> bool:
+        """Make room for the current call's sizes. Whether anything moved."""
+        needs = self._bytes.distinct()
+        if all(map(le, needs, self._rooms)):
+            return False
+        # What has grown may go on growing, as a cache does.
+        pairs = zip(needs, self._rooms, self._needs, strict=True)
+        self._rooms = [max(n + n // 4, room) if n > last else room for n, room, last in pairs]
+        self._needs = needs
+        self._place()
+        return True
+
+    def _place(self) -> None:
+        heap, self.offsets = _Heap(), [0] * len(self.buffers)
+        for _, ends, index in self._events:
+            size = (self._rooms[self._bytes.choices[index]] // ALIGNMENT + 1) * ALIGNMENT
+            if ends:
+                heap.give_back(self.offsets[index], size)
+            else:
+                self.offsets[index] = heap.take(size)
+        self.size = heap.size
 
 
 class _Heap:

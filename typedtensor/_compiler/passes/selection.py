@@ -8,12 +8,22 @@ from dataclasses import replace
 
 from ..._ops.windows import Geometry
 from ..._shapes.dtypes import BOOL, INTEGER_RANGES
-from ..ir.expressions import Expression, Term, coordinate, formula, integer, literal, load, position, stored
+from ..._shapes.varying import span
+from ..ir.expressions import (
+    Expression,
+    Term,
+    coordinate,
+    formula,
+    integer,
+    literal,
+    load,
+    position,
+    stored,
+)
 from ..ir.kernels import Combination, Scatter, Store
 from ..ir.views import Sizes, View
 from .builder import Builder
 from .contraction import margins, unfold, windows
-from ..._shapes.varying import span
 
 
 def _without(view: View, axis: int, shape: Sizes) -> View:

@@ -12,8 +12,8 @@ from ..._ops.base import Composite, Concrete, Op, Value
 from ..._ops.maxima import MaxUnpool
 from ..._ops.tuples import TUPLE, Pack, Result
 from ..._shapes.spec import Spec
-from .whole import kept_whole
 from ..._shapes.varying import identical, sizes_in, span
+from .whole import kept_whole
 
 _FOLD_LIMIT: Final = 1 << 16
 """A folded constant may be larger than its inputs only up to this many elements."""

@@ -28,6 +28,10 @@ class Variables(Facts):
     def integer(self, number: int) -> Integer:
         return cast(int, Size(self, self.input(number, None))) if abs(number) < LIMIT else number
 
+    def numbered(self, number: int) -> Integer:
+        """The variable that is written `n0`, `n1` and so on."""
+        return cast(int, Size(self, algebra.variable(number)))
+
     @staticmethod
     def suits_axis(size: int) -> bool:
         return 2 <= size < LIMIT
@@ -51,7 +55,9 @@ def _arithmetic(name: str, combine: Callable[[Facts, Terms, Terms], Terms]) -> t
         shown = other if type(self) is Size and isinstance(other, Size) else self
         return shown._of(combine(self.variables, *pair))
 
-    return lambda self, other: apply(self, other, False), lambda self, other: apply(self, other, True)
+    return lambda self, other: apply(self, other, False), lambda self, other: apply(
+        self, other, True
+    )
 
 
 def _remainder(facts: Facts, a: Terms, b: Terms) -> Terms:
@@ -209,7 +215,7 @@ class Size:
         return self
 
     def __repr__(self) -> str:
-        """As C and Python write it. Messages are built before they are needed, so it pins nothing."""
+        """As C and Python write it. It pins nothing: some messages are built before any error."""
         return algebra.source(self.terms)
 
     def __format__(self, spec: str) -> str:

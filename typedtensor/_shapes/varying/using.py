@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import is_dataclass
 from typing import Any, TypeVar, cast
 
 from . import terms as algebra
 from .ranges import Range
-from .size import Integer, Size
+from .size import Integer, Size, Variables
 
 T = TypeVar("T")
 
@@ -54,6 +54,27 @@ def divided(number: Integer, divisor: Integer) -> Integer | None:
 def identical(a: object, b: object) -> bool:
     """`a == b` for a shortcut: shapes that merely happen to agree in this call do not count."""
     return a is b or (hash(a) == hash(b) and a == b)
+
+
+class Table:
+    """Many integers at once, as they are in the current call. Each formula is worked out once."""
+
+    def __init__(self, numbers: Iterable[Integer]) -> None:
+        found: dict[algebra.Terms, int] = {}
+        variables = Variables()
+        self.choices: list[int] = []
+        """For each of the numbers, its place among the distinct ones."""
+        for number in cast(Iterable[object], numbers):
+            if isinstance(number, Size):
+                variables, terms = number.variables, number.terms
+            else:
+                terms = algebra.constant(cast(int, number))
+            self.choices.append(found.setdefault(terms, len(found)))
+        self.distinct = variables.table(found)
+
+    def __call__(self) -> list[int]:
+        values = self.distinct()
+        return [values[choice] for choice in self.choices]
 
 
 def sizes_in(item: object) -> list[Size]:

@@ -185,9 +185,8 @@ class Facts:
     def conditions(self) -> list[str]:
         return [f"{source(terms)} {relation} 0" for terms, relation in self.guards]
 
-    def finish(self) -> Callable[..., Values | None]:
-        """End the recording. From a call's inputs, the result gives all the variables' values, or
-        `None` if a guard fails."""
+    def finish(self) -> None:
+        """End the recording."""
         self.stage, self.values = Stage.RUNNING, tuple(self.values)
         small = [f"-{LIMIT} < n{number} < {LIMIT}" for number in self._inputs]
         lines = []
@@ -197,7 +196,11 @@ class Facts:
             lines.append(f"n{number} = {source(numerator)} // {source(divisor)}")
         lines += [f"if not {test}: return None" for test in [*small, *self.conditions()]]
         every = map(variable, range(len(self.values)))
-        return _function(self._inputs, lines, every)
+        self._evaluate = _function(self._inputs, lines, every)
+
+    def admit(self, inputs: Sequence[int]) -> Values | None:
+        """All the variables' values in a call with these inputs, or `None` if a guard fails."""
+        return self._evaluate(*inputs)
 
     def table(self, wanted: Iterable[Terms]) -> Callable[[], Values]:
         """What gives these polynomials' values in the current call."""
