@@ -14,8 +14,11 @@ from ..._ops.base import Concrete, Op
 from ..._ops.tuples import TUPLE, unpack
 from ..._shapes.spec import Spec
 from ..program import Program
+from ..workspace import Workspace
 from .host import Native
 from .toolchain import NoToolchain
+
+_WORKSPACE: Final = Workspace()
 
 
 class _Plan:
@@ -23,7 +26,7 @@ class _Plan:
         scope = Scope()
         inputs = [scope.source(Placeholder("an input"), spec, CPU) for spec in specs]
         outputs = list(map(scope.lift, unpack(op(*inputs))))
-        self.native = Native(Program(inputs, outputs, {}, []).simplified())
+        self.native = Native(Program(inputs, outputs, {}, []).simplified(), _WORKSPACE)
 
 
 @lru_cache(maxsize=256)
