@@ -3,7 +3,9 @@
 import copy
 import ctypes
 import os
+import random
 import sys
+from itertools import islice
 from types import SimpleNamespace
 from unittest import mock
 
@@ -146,6 +148,95 @@ def the_default_weight_follows_the_innermost_loop(world):
             break
         assert world.average(x).item() == 0
     assert world.average(x).item() == pytest.approx((size - 1) / 2)
+
+
+def uneven(world, steps):
+    """At the last step, rank 0 alone has a sample."""
+    count = (steps - 1) * world.size + 1
+    return world.shard(tt.data.batches(tt.ones(count, 2), size=1))
+
+
+@check
+def batches_that_are_read_ahead_or_added_up_need_a_weight(world):
+    model = nn.Linear(2, 1)
+    world.broadcast(model)
+
+    def grads(x):
+        return model(x.trace()).sum().backward()
+
+    def ahead(loader):
+        held = next(passing := iter(loader)) * 2
+        for x in passing:
+            yield held
+            held = x * 2
+        yield held
+
+    def in_pairs(loader):
+        return (grads(a) + grads(next(passing)) for passing in [iter(loader)] for a in passing)
+
+    for values in (
+        lambda: (x.mean() for x in list(uneven(world, 1))),
+        lambda: map(grads, [x * 2 for x in uneven(world, 3)]),
+        lambda: map(grads, ahead(uneven(world, 3))),
+        lambda: in_pairs(uneven(world, 4)),
+    ):
+        with pytest.raises(tt.ConfigError, match="read ahead or added up"):
+            list(map(world.average, values()))
+    for x in list(uneven(world, 2)):
+        assert world.average(x.mean(), weight=len(x)).item() == 1
+    for x in islice(uneven(world, 3), 2, None):
+        assert world.average(grads(x))[model.bias].item() == 1
+    total = sum(x.sum() for x in uneven(world, 2))
+    assert world.average(total).item() == pytest.approx(2 + 2 / world.size)
+    for x in uneven(world, 2):
+        world.average(grads(x))
+
+
+@check
+def parameters_that_differ_are_not_trained(world):
+    tt.seed(world.rank)
+    model = nn.Linear(2, 1)
+    model.features = tt.randn(2)
+    opt = optim.SGD(model)
+
+    def step():
+        opt.step(world.average(model(model.features.trace()).sum().backward()))
+
+    step = tt.compile(step) if (world.rank, world.size) == (0, 2) else step
+    for _ in range(2):
+        with pytest.raises(tt.ConfigError, match=r"different parameters.*world\.broadcast"):
+            step()
+    assert opt.steps == 0
+    world.broadcast(model)
+    step()
+    assert len(set(everyones((flat(model).tobytes(), *model.features.tolist())))) == 1
+
+
+class Noisy:
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, index):
+        return {"index": index, "noise": random.random(), "name": str(index)}
+
+
+@check
+def a_sharded_dataset_resumes_within_a_pass(world):
+    def start(seed, workers):
+        tt.seed(seed + world.rank)
+        return world.shard(tt.data.batches(Noisy(), size=1, shuffle=True, workers=workers))
+
+    def rows(loader):
+        return [(x["index"].tolist(), x["noise"].tolist(), x["name"]) for x in loader]
+
+    whole, stopped = rows(start(0, 0)), start(0, 0)
+    everything = [batch for own in everyones(whole) for batch in own]
+    assert sorted(name for batch in everything for name in batch[2]) == list("0123456")
+    assert len({n for batch in everything for n in batch[1]}) == 7
+    next(iter(stopped))
+    resumed = start(5, 1)
+    resumed.load_state_dict(everyones(stopped.state_dict())[0])
+    assert rows(resumed) == whole[1:]
 
 
 @check

@@ -12,10 +12,10 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
-from .._errors import CheckpointError, ConfigError
+from .._devices.dtypes import FROM_NUMPY, TO_NUMPY, WIDENED
+from .._errors import CheckpointError, ConfigError, printable
 from .._shapes.dtypes import FLOATS
-from .._state.loading import overflows, printable
+from .._state.loading import overflows
 from .._tensor.conversion import HostArray
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -32,12 +32,6 @@ MAX_TEXT_BYTES: Final = 100_000_000
 MAX_INFLATION: Final = 1032
 """The most bytes that deflate can make of one."""
 
-_WIDENED: Final[dict[np.dtype[Any], np.dtype[Any]]] = {
-    np.dtype(np.int8): np.dtype(np.int32),
-    np.dtype(np.int16): np.dtype(np.int32),
-    np.dtype(np.uint16): np.dtype(np.int32),
-    np.dtype(np.uint32): np.dtype(np.int64),
-}
 _CHUNK: Final = 2**20
 
 
@@ -61,7 +55,7 @@ class Entry(NamedTuple):
     def held_as(self) -> np.dtype[Any]:
         """The dtype in memory: integers that typedtensor lacks are widened."""
         native = self.dtype if self.dtype.isnative else self.dtype.newbyteorder("=")
-        return _WIDENED.get(native, native)
+        return WIDENED.get(native, native)
 
     @property
     def nbytes(self) -> int:

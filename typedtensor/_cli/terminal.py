@@ -1,6 +1,11 @@
 """What is safe to print."""
 
+import sys
+
+from .. import _errors
+
 
 def printable(line: str) -> str:
-    """A file chooses its names, and must not send control codes to the terminal with them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    """`line` with escapes for control codes, and for what the output's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return _errors.printable(line).encode(encoding, "backslashreplace").decode(encoding)

@@ -120,3 +120,12 @@ def name_of(dtype: object) -> str:
         return dtype.__name__
     names = ", ".join(map(str, BY_NAME))
     raise DTypeError(f"{dtype!r} is not a dtype of typedtensor; use one of its {names}")
+
+
+WIDENED: Final[dict[np.dtype[Any], np.dtype[Any]]] = {
+    np.dtype(np.int8): np.dtype(np.int32),
+    np.dtype(np.int16): np.dtype(np.int32),
+    np.dtype(np.uint16): np.dtype(np.int32),
+    np.dtype(np.uint32): np.dtype(np.int64),
+}
+"""How integers that tensors lack are read from files and datasets."""

@@ -88,5 +88,14 @@ class VarStoreError(TypedTensorError):
     """A variable's name is taken, malformed or absent."""
 
 
+class WorkerError(TypedTensorError):
+    """A process that reads batches has died, or has failed in a way that cannot be passed on."""
+
+
 class GraphError(TypedTensorError):
     """A lazy or compiled computation is used in a way that it cannot follow."""
+
+
+def printable(line: str) -> str:
+    """A file chooses its names, and must not send control codes to the terminal with them."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

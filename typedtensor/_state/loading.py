@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._devices.dtypes import FROM_NUMPY
-from .._errors import CheckpointError, GraphError, TypedTensorError
+from .._errors import CheckpointError, GraphError, TypedTensorError, printable
 from .._ops.base import Concrete, Value, from_host
 from .._shapes.dims import show
 from .._shapes.dtypes import FLOATS
@@ -95,11 +95,6 @@ class Resumable:
     ) -> Staged:
         """Check a state. The parameters in `fresh` start anew if it lacks them."""
         raise NotImplementedError
-
-
-def printable(line: str) -> str:
-    """A file chooses its names, and must not send control codes to the terminal with them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 def overflows(source: HostArray, converted: HostArray) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dis
+import os
 import sys
 import sysconfig
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import (
@@ -27,9 +29,10 @@ PACKAGE: Final = __name__.partition(".")[0]
 
 _ABSENT: Final = object()
 _LOADS: Final = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
+_PACKAGE_FOLDERS: Final = frozenset(["site-packages", "dist-packages"])
 _LIBRARY_FOLDERS: Final = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]) + "/",
+    sysconfig.get_path("stdlib") + os.sep,
+    str(Path(__file__).parents[1]) + os.sep,
     "<frozen",
 )
 
@@ -66,11 +69,21 @@ def parts(node: object) -> Iterator[Part]:
         yield Part("", wrapped)
 
 
+def methods(node: object, *names: str) -> Iterator[MethodType]:
+    """The methods of these names in each of `node`'s classes that is not this library's."""
+    for cls in type(node).__mro__:
+        for name in names if not is_ours(cls) else ():
+            if callable(member := vars(cls).get(name)):
+                yield MethodType(member, node)
+
+
 def is_record(node: object) -> bool:
     """Whether `node` is an object whose fields a user chose, unlike a logger or an optimizer."""
     if isinstance(node, SimpleNamespace | Namespace):
         return True
     package = str(type(node).__module__).partition(".")[0]
+    if is_dataclass(type(node)) and package != PACKAGE:  # `make_dataclass` names no module.
+        return True
     foreign = package in sys.stdlib_module_names or package in (PACKAGE, "numpy")
     return not foreign and not isinstance(node, type | ModuleType)
 
@@ -123,7 +136,7 @@ def used_by(function: object, instance: object = _ABSENT) -> Iterator[Part]:
     if not isinstance(function, FunctionType):
         return
     code = function.__code__
-    installed = code.co_filename.startswith(_LIBRARY_FOLDERS)
+    installed = _is_installed(code.co_filename)
     if installed and wrapped is not None:
         return
     held = held_by(function)
@@ -135,6 +148,12 @@ def used_by(function: object, instance: object = _ABSENT) -> Iterator[Part]:
             yield from _follow(Part(root, held[root]), attributes)
         elif root.startswith(".") and not installed and root[1:] in function.__globals__:
             yield from _follow(Part(root[1:], function.__globals__[root[1:]], True), attributes)
+
+
+@lru_cache(maxsize=1024)
+def _is_installed(filename: str) -> bool:
+    folders = Path(filename).parts
+    return filename.startswith(_LIBRARY_FOLDERS) or bool(_PACKAGE_FOLDERS.intersection(folders))
 
 
 def held_by(function: FunctionType) -> dict[str, object]:

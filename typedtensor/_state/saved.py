@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Final
-from weakref import WeakSet
 
 from .._ops.base import Value, from_host
 from .._shapes.dtypes import HALVES
@@ -26,8 +25,11 @@ MASTER: Final = "__master__."
 RESERVED: Final = (PLAIN, MASTER)
 """What the names start with of the tensors that PyTorch's `state_dict()` would lack."""
 
-SNAPSHOTS: Final[WeakSet[Cell]] = WeakSet()
-"""The tensors of every `state_dict()`. To update one is not to update its model."""
+
+class Snapshot(Cell):
+    """The cell of a tensor in a `state_dict()`. To update it is not to update its model."""
+
+    __slots__ = ()
 
 
 class StateDict(dict[str, Variable]):
@@ -73,7 +75,8 @@ class Saved:
 
     def state_dict(self) -> StateDict:
         values = {x._cell: x.detach() for x in self.variables.values()}
-        SNAPSHOTS.update(x._cell for x in values.values())
+        for tensor in values.values():
+            tensor._cell = Snapshot(tensor._cell.value, tensor._cell.role)
         state = StateDict({name: values[x._cell] for name, x in self.variables.items()})
         state.reserved = self.reserved()
         return state

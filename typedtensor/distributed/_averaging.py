@@ -14,6 +14,8 @@ from .._ops.layout import Slice
 from .._ops.lazy import Opaque
 from .._shapes.spec import Spec
 from ._group import Group, Purpose
+from ._replicas import Replicas
+from ._shares import UNKNOWN_WEIGHT
 
 BUFFER_ELEMENTS: Final = 1 << 23
 """32 MiB of f32: enough that the wait for a message is nothing beside the time to send it."""
@@ -41,12 +43,14 @@ class WeightedMean(Opaque):
     group: Group
     purpose: Purpose
     device: Device
+    replicas: Replicas
 
-    def infer(self, weight: Spec, *parts: Spec) -> Spec:
+    def infer(self, weight: Spec, checksum: Spec, *parts: Spec) -> Spec:
         return Spec((sum(_count(part, self.device) for part in parts),), parts[0].dtype)
 
-    def forward(self, xp: Backend, weight: Array, *parts: Array) -> Array:
-        weights = self.group.meet(self.purpose, float(self.device.to_host(weight)))
+    def forward(self, xp: Backend, weight: Array, checksum: Array, *parts: Array) -> Array:
+        own = float(self.device.to_host(weight)), float(self.device.to_host(checksum))
+        weights = self.replicas.meet(self.group, self.purpose, *own)
         share = _share(weights, self.group.rank)
         flat, start = xp.empty(sum(part.size for part in parts), parts[0].dtype), 0
         if share == 0:
@@ -62,6 +66,12 @@ class WeightedMean(Opaque):
 
 
 def _share(weights: Sequence[float], rank: int) -> float:
+    if UNKNOWN_WEIGHT in weights:
+        raise ConfigError(
+            "average cannot tell which batches this is of, since they were read ahead or added up, "
+            "and the ranks' last batches differ in size; pass `weight=x.shape[0]`, the total of "
+            "several batches, or `weight=1` for a plain mean"
+        )
     for sender, weight in enumerate(weights):
         if not 0 <= weight < math.inf:
             raise ConfigError(
@@ -104,15 +114,18 @@ def _count(spec: Spec, device: Device) -> int:
 
 
 def average(
-    group: Group, named: Sequence[tuple[str, Value]], weight: Callable[[Device], Value]
+    group: Group,
+    replicas: Replicas,
+    named: Sequence[tuple[str, Value]],
+    numbers: Callable[[Device], tuple[Value, Value]],
 ) -> list[Value]:
-    """Each value's mean. `weight` gives this rank's, as an f64 scalar on a device."""
+    """Each value's mean. `numbers` gives this rank's weight and checksum, as f64 on a device."""
     entries = tuple(Entry(name, value.spec, value.device) for name, value in named)
     purpose, buffers = _layout(entries, BUFFER_ELEMENTS)
     values = [value for _, value in named]
     for dtype, device, members in buffers:
         parts = [values[index].astype(dtype) for index in members]
-        flat, start = WeightedMean(group, purpose, device)(weight(device), *parts), 0
+        flat, start = WeightedMean(group, purpose, device, replicas)(*numbers(device), *parts), 0
         for index in members:
             old = values[index]
             span = range(start, start + math.prod(old.shape))

@@ -10,7 +10,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from .._tensor.conversion import HostArray
 from ._nccl import Nccl
 
 Item = TypeVar("Item")
+Pair: TypeAlias = tuple[float, float]
 
 _LONGEST_MESSAGE: Final = 1 << 28
 """In elements, since many MPI libraries count in 32 bits."""
@@ -43,9 +44,9 @@ class Group:
 
     rank, size, local_rank = 0, 1, 0
 
-    def meet(self, purpose: Purpose, number: float = 0.0) -> list[float]:
-        """Each rank's `number`, once all have come. All raise if their purposes differ."""
-        return [number]
+    def meet(self, purpose: Purpose, numbers: Pair = (0.0, 0.0)) -> list[Pair]:
+        """Each rank's `numbers`, once all have come. All raise if their purposes differ."""
+        return [numbers]
 
     def gather(self, item: Item) -> list[Item]:
         """Each rank's small Python object."""
@@ -68,8 +69,8 @@ class MpiGroup(Group):
         self.local_rank = self._machine.Get_rank()
         self._nccl: dict[Device, Nccl | None] = {}
 
-    def meet(self, purpose: Purpose, number: float = 0.0) -> list[float]:
-        mine, everyone = np.array([purpose.code, number]), np.empty((self.size, 2))
+    def meet(self, purpose: Purpose, numbers: Pair = (0.0, 0.0)) -> list[Pair]:
+        mine, everyone = np.array([purpose.code, *numbers]), np.empty((self.size, 3))
         request = self._comm.Iallgather(mine, everyone)
         # MPI's own wait would hold a core, and ignore Ctrl-C, for as long as another rank is busy.
         patience = time.perf_counter() + _SPIN_SECONDS
@@ -78,10 +79,10 @@ class MpiGroup(Group):
                 time.sleep(2e-4)
             elif hasattr(os, "sched_yield"):
                 os.sched_yield()  # There may be more ranks than cores.
-        codes, numbers = everyone.T.tolist()
+        codes, first, second = everyone.T.tolist()
         if len(set(codes)) > 1:
             raise ConfigError(_disagreement(self.gather(purpose)))
-        return list(numbers)
+        return list(zip(first, second, strict=True))
 
     def gather(self, item: Item) -> list[Item]:
         return list(self._comm.allgather(item))

@@ -18,6 +18,7 @@ from .._ops.base import Concrete, Value, from_host
 from .._ops.live import LiveFloat
 from .._shapes.dtypes import need_float
 from .._state.loading import LoadReport
+from .._state.saved import Saved
 from .._state.variables import Model, all_variables, distinct, need_eager, need_model, unwrapped
 from .._tensor.autodiff.gradients import Gradients
 from .._tensor.autodiff.history import Leaf
@@ -32,7 +33,9 @@ from . import _saving
 from ._averaging import average, describe
 from ._group import Group, Purpose
 from ._launch import join
+from ._replicas import Replicas
 from ._shards import Shards
+from ._shares import Shares
 
 Averaged = TypeVar("Averaged", bound=Gradients | AnyTensor)
 Item = TypeVar("Item")
@@ -46,7 +49,7 @@ class World:
 
     def __init__(self, group: Group) -> None:
         self._group = group
-        self._shares: dict[object, int] = {}
+        self._shares, self._replicas = Shares(), Replicas()
         # A number and a name that mean one parameter on every rank, in whatever order it is met.
         self._places: WeakKeyDictionary[Cell, tuple[int, str]] = WeakKeyDictionary()
         self._counter = count()
@@ -67,7 +70,7 @@ class World:
         return self._group.local_rank
 
     def broadcast(self, model: Model) -> None:
-        """Give every rank the parameters and buffers of rank 0, in place.
+        """Give every rank rank 0's parameters, buffers and drawn plain tensors, in place.
 
         If names, shapes, dtypes, ties or frozen flags differ, every rank raises a `ConfigError`
         that lists the differences, and nothing changes.
@@ -84,7 +87,8 @@ class World:
 
     def _compare(self, action: str, model: Model) -> list[Cell]:
         """The model's variables, once they are known to be alike on every rank."""
-        variables = all_variables(unwrapped(model))
+        drawn = [(k, x.tensor) for k, x in Saved(unwrapped(model)).plain.items() if x.is_drawn]
+        variables = all_variables(unwrapped(model)) + drawn
         first = {x._cell: name for name, x in distinct(variables)}
         if not first:
             raise ConfigError(f"{action} finds no parameters or buffers; pass the model itself")
@@ -102,9 +106,10 @@ class World:
 
         `weight` is how many samples or tokens this rank's mean loss was taken over, and may be 0.
         In a loop over `shard` it is by default the size of this rank's batch, and elsewhere 1.
+        Where batches were read ahead, so that the default could be wrong, it must be given.
         Gradients of traced inputs stay this rank's own. It works inside `tt.compile`.
         """
-        weigh = self._weigher(weight)
+        weigh = self._weigher(weight, isinstance(value, Gradients))
         if isinstance(value, Gradients):
             return cast(Averaged, self._average_gradients(value, weigh))
         if not isinstance(value, Core):
@@ -121,7 +126,7 @@ class World:
         cell = value._cell
         mean = read(cell)
         if self.size > 1:
-            [mean] = average(self._group, [("the tensor", mean)], weigh)
+            [mean] = self._average([("the tensor", mean)], weigh, [])
         lost = cell.origin.source if cell.origin and cell.role in (HISTORY, CUT) else None
         return cast(Averaged, wrap(Cell(fresh(mean), CUT if lost else DATA, lost)))
 
@@ -136,15 +141,27 @@ class World:
             )
         leaves = sorted(values, key=self._place)
         named = [(f"the gradient of `{self._place(x)[1]}`", values[x]) for x in leaves]
-        means = average(self._group, named, weigh)
+        means = self._average(named, weigh, leaves)
         return Gradients._of(dict(zip(leaves, means, strict=True)), grads._deferred)
+
+    def _average(
+        self, named: list[tuple[str, Value]], weigh: Callable[[Device], Value], leaves: list[Leaf]
+    ) -> list[Value]:
+        def checksum(device: Device) -> Concrete:
+            self._shares.note_average(of_gradients=bool(leaves))
+            return from_host(np.array(self._replicas.checksum(leaves), np.float64), device)
+
+        def numbers(device: Device) -> tuple[Value, Value]:
+            return weigh(device), live(partial(checksum, device), FLOAT, device)
+
+        return average(self._group, self._replicas, named, numbers)
 
     def _place(self, leaf: Leaf) -> tuple[int, str]:
         cell = leaf.cell()
         known = None if cell is None else self._places.get(cell)
         return known or (-1, leaf.name or "?")
 
-    def _weigher(self, weight: object) -> Callable[[Device], Value]:
+    def _weigher(self, weight: object, of_gradients: bool) -> Callable[[Device], Value]:
         if isinstance(weight, Tensor):
             if weight._spec.shape:
                 raise ShapeError(f"average needs a scalar `weight` but gets {weight._spec}")
@@ -154,7 +171,7 @@ class World:
         given = None if weight is None else need_number("average", "weight", weight, low=0)
 
         def now(device: Device) -> Concrete:
-            number = next(reversed(self._shares.values()), 1) if given is None else given
+            number = self._shares.weight(of_gradients) if given is None else given
             return from_host(np.array(number, np.float64), device)
 
         return lambda device: live(partial(now, device), FLOAT, device)

@@ -12,6 +12,7 @@ from .._devices.random import stream
 from .._ops import attention as ops
 from .._ops.live import is_live
 from .._shapes import attention as rules
+from .._tensor.autodiff.untrained import untrained
 from .._tensor.core import Core, NoTape, apply, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.methods.elementwise import need_probability, noise_key
@@ -172,6 +173,8 @@ class MultiheadAttention(Module, Generic[Width, Heads, KeyWidth, ValueWidth]):
         options = _per_head(len(query.shape), mask, key_mask)
         if self.dropout and self.is_training(q):
             options |= _dropout(self.dropout, self.rng, q)
+        elif self.dropout and self._mode != "eval":
+            q = untrained(q, layer)
         weigh, sharing = ops.AttentionWeights(bool(causal), tuple(options)), heads[0] // heads[1]
         if need_weights:
             k, v = (x.repeat_interleave(sharing, axis=-3) if sharing > 1 else x for x in (k, v))

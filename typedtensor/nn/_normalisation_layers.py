@@ -10,6 +10,7 @@ from .._devices.dtypes import DType, f32, f64, i64
 from .._ops.live import as_float
 from .._shapes import normalisation as rules
 from .._state.tags import Tag
+from .._tensor.autodiff.untrained import untrained
 from .._tensor.core import NoTape, need_tensor
 from .._tensor.creation import Rng, ones, zeros
 from .._tensor.ranks import A, B, C, D, Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, Tensor5D
@@ -241,7 +242,9 @@ class _BatchNorm(_Norm[N]):
         variables = self.running_mean, self.running_var, self.weight, self.bias
         tracks = self.running_mean is not None
         if tracks and (not self.is_training(x) or self._is_frozen()):
-            return batch_norm(x, *variables, eps=self.eps)
+            result = batch_norm(x, *variables, eps=self.eps)
+            is_meant = self._mode == "eval" or self._is_frozen()
+            return result if is_meant else untrained(result, self._kind)
         rules.need_population(f"{self._kind}({self.num_features})", x._spec)
         if not tracks:
             return batch_norm(x, *variables, training=True, eps=self.eps)

@@ -22,6 +22,7 @@ from ._arguments import known, label, need_batch_first, plain, specs, together
 from ._initializers import Initializer
 from ._recurrent_cells import GRU_RECIPE, LSTM_RECIPE, Hidden, Recurrent, parts_of
 from ._settings import need_flag, need_number
+from ._simple import dropped
 from ._types import In, Lead
 
 Layers = TypeVar("Layers", bound=int, default=Any)
@@ -92,8 +93,8 @@ class _Sequence(Recurrent[In, Hidden]):
 
         last: list[Sequence[Any]] = []
         for layer in range(self.num_layers):
-            if layer and self.dropout and self.is_training(x):
-                x = x._dropped(self.dropout, stream(self.rng))
+            if layer:
+                x = dropped(self, x, self.dropout, self.rng)
             outputs = []
             for suffix in self._suffixes(layer):
                 output, *end = self._sweep(suffix, x, [part[len(last)] for part in first], active)

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from .._devices.random import stream
 from .._shapes import modules as rules
 from .._shapes.dtypes import need_float
+from .._tensor.autodiff.untrained import untrained
 from .._tensor.core import integers, need_tensor
 from .._tensor.creation import Rng
 from .._tensor.methods.elementwise import need_probability
@@ -31,6 +32,15 @@ class Identity(Module):
         return x
 
 
+def dropped(layer: Module, x: X, p: float, rng: Rng) -> X:
+    """The dropout of `layer`. What it skips for want of a tape cannot join a training step."""
+    if not p:
+        return x
+    if layer.is_training(x):
+        return x._dropped(p, stream(rng))
+    return x if layer._mode == "eval" else untrained(x, type(layer).__name__)
+
+
 class Dropout(Module):
     """In training, zero each element with probability `p` and scale the rest by `1 / (1 - p)`."""
 
@@ -41,10 +51,10 @@ class Dropout(Module):
         self.rng = None if rng is None else stream(rng)
 
     def forward(self, x: X) -> X:
-        training = self.is_training(x)
+        need_tensor("Dropout", x)
         need_probability("Dropout", self.p)
         need_float("Dropout", x._spec.dtype)
-        return x._dropped(self.p, stream(self.rng)) if training and self.p else x
+        return dropped(self, x, self.p, self.rng)
 
 
 class Flatten(Module, Generic[Start, End]):

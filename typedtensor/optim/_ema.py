@@ -10,7 +10,7 @@ from .._ops.base import Value, mixed_devices
 from .._ops.live import is_live
 from .._shapes.dtypes import FLOATS
 from .._state.masters import accumulate
-from .._state.saved import SNAPSHOTS, Saved
+from .._state.saved import Saved, Snapshot
 from .._state.variables import Model, need_model, unwrapped
 from .._tensor.cell import Cell
 from .._tensor.interrupts import Uninterrupted
@@ -58,7 +58,7 @@ def _pair(targets: dict[str, Any], sources: dict[str, Any]) -> dict[Cell, Value]
             "make the target with `copy.deepcopy(model)`"
         )
     for name, target in targets.items():
-        if target._cell in SNAPSHOTS:
+        if isinstance(target._cell, Snapshot):
             raise VarStoreError(
                 "ema_update gets a `state_dict()` as its target, which is a snapshot, so its model "
                 "would not change; pass the model itself, such as a `copy.deepcopy(model)`"

@@ -144,7 +144,7 @@ class Compiled(Generic[F]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function goes by its name. Any other copy wraps a copy, and has no plans."""
-        home: Any = sys.modules.get(self.__module__)
+        home = sys.modules.get(self.__module__)
         if reduce(lambda at, name: getattr(at, name, None), self._name.split("."), home) is self:
             return self._name
         return object.__new__, (Compiled,), (self._function,)

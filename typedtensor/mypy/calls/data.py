@@ -123,7 +123,7 @@ def _layout(data: Value) -> tuple[Axes, set[type | Marker]]:
 
 def batches(call: Call) -> Type | None:
     codec, given = call.codec, bind("batches", call)
-    if not is_fixed(given["sources"]):
+    if not is_fixed(given["sources"]) or given.get("collate") is not None:
         return None
     sources = [tensor_of(source) for source in given["sources"]]
     drop_last = given.get("drop_last", False)
