@@ -79,6 +79,14 @@ from ._tensor.staging.graphs import Feed as Feed
 from ._tensor.staging.graphs import Graph as Graph
 from ._tensor.staging.graphs import graph as graph
 from ._tensor.tensor import Tensor as Tensor
+from ._tensor.transforms.control import cond as cond
+from ._tensor.transforms.control import scan as scan
+from ._tensor.transforms.control import while_loop as while_loop
+from ._tensor.transforms.derivatives import hessian as hessian
+from ._tensor.transforms.derivatives import jacobian as jacobian
+from ._tensor.transforms.derivatives import jvp as jvp
+from ._tensor.transforms.mapping import vmap as vmap
+from ._tensor.transforms.recomputing import recompute as recompute
 from ._tensor.typing.algebra import Add as Add
 from ._tensor.typing.algebra import Batch as Batch
 from ._tensor.typing.algebra import Div as Div

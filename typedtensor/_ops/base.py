@@ -262,6 +262,11 @@ class Value:
         return op.compute(spec, inputs)
 
     @property
+    def plain(self) -> Value:
+        """This value without a history."""
+        return self
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The sizes, for code that runs only once they are all known."""
         return self.spec.shape  # type: ignore[return-value]

@@ -17,21 +17,25 @@ class Noise(Op):
     """Uniform f32 on [0, 1), as a hash of an i64 key and each element's position.
 
     It has no state, so compiled code makes it where it is used and gets what eager code gets.
+    With several keys, the result has their axes first.
     """
 
     shape: tuple[int, ...]
 
     def infer(self, key: Spec) -> Spec:
-        return Spec(self.shape, "f32")
+        return Spec((*key.shape, *self.shape), "f32")
 
     def forward(self, xp: Backend, key: Array) -> Array:
+        shape, key = (*key.shape, *self.shape), key.reshape(*key.shape, 1)
         low, high = (key & 0xFFFFFFFF).astype(xp.uint32), (key >> 32).astype(xp.uint32)
         bits = xp.arange(math.prod(self.shape), dtype=xp.uint32)
+        if key.ndim > 1:
+            bits = xp.broadcast_to(bits, (*key.shape[:-1], len(bits))).copy()
         for multiplier, salt in zip(NOISE_MULTIPLIERS, (low, high, low), strict=True):
             bits += salt
             bits *= multiplier
             bits ^= bits >> 15
-        return ((bits >> 8).view(xp.int32).astype(xp.float32) * 2.0**-24).reshape(self.shape)
+        return ((bits >> 8).view(xp.int32).astype(xp.float32) * 2.0**-24).reshape(shape)
 
 
 class Dropout(Composite):

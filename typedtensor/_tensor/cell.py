@@ -161,5 +161,5 @@ def unreadable(action: str, value: Value) -> GraphError:
     return GraphError(
         refusal
         or f"{action} needs a value, and this tensor has none until its graph runs; return it "
-        "from the compiled function or `eval` it, and branch with `tt.where`"
+        "from the compiled or mapped function or `eval` it, and branch with `tt.where` or `tt.cond`"
     )

@@ -16,6 +16,7 @@ from .._ops.base import Concrete, Value, from_host
 from .._ops.lazy import DrawLike, FillLike
 from .._ops.live import is_live
 from .._shapes import creation as rules
+from .._shapes.dims import UNKNOWN
 from .._shapes.dtypes import FLOATS, need_finite_fit, need_scalar_fit
 from .._shapes.spec import Spec
 from . import dlpack
@@ -247,7 +248,7 @@ def _drawn_like(op: str, draw: Callable[..., Any], x: Core, dtype: object, rng: 
 
 def _is_lazy(value: Value) -> bool:
     """Whether it belongs to a graph, in which sizes may be unknown until `eval`."""
-    return isinstance(value, Node) and RECORDER.get() is None
+    return isinstance(value, Node) and (RECORDER.get() is None or UNKNOWN in value.spec.shape)
 
 
 def _name_or_default(dtype: object) -> str:

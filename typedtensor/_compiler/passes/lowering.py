@@ -173,8 +173,9 @@ class Lowering(Builder):
                 return self._reduced(op, op.axes(node.inputs[0]), x, dtype).reshape(shape)
             case reductions.Cumsum():
                 return self._scanned(op, Term(shape, formula(dtype, "{0}", x.expression)))
-            case Noise():
-                args = self.broadcast(x, shape).expression, position(View.dense(shape))
+            case Noise(shape=each):
+                keys = self.broadcast(self.reshape(x, (*x.shape, *[1] * len(each))), shape)
+                args = keys.expression, position(View.dense(each).broadcast(shape))
                 return Term(shape, Expression(dtype, "noise({0}, {1})", args, costly=True))
             case gathering.InRange():
                 out = self.allocate(shape, dtype)

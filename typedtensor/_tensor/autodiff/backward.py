@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias, cast
 
@@ -22,14 +22,19 @@ from .history import History, Leaf, Record, Step, track, untrack
 Totals: TypeAlias = dict[History, Value]
 
 
-def walk(root: History) -> tuple[list[tuple[Step, Record]], list[Leaf]]:
-    """The steps behind `root`, earliest first, and the leaves that they start from."""
+def walk(*roots: History, since: int = 0) -> tuple[list[tuple[Step, Record]], list[Any]]:
+    """The steps behind the roots, earliest first, and the leaves that they start from.
+
+    A step whose serial number is below `since` counts as a leaf.
+    """
     recording = RECORDER.get() is not None
-    steps, leaves = [], []
-    seen, pending = {root}, [root]
+    steps: list[tuple[Step, Record]] = []
+    leaves: list[History] = []
+    pending = list(dict.fromkeys(roots))
+    seen = set(pending)
     while pending:
         step = pending.pop()
-        if isinstance(step, Leaf):
+        if isinstance(step, Leaf) or step.serial < since:
             leaves.append(step)
             continue
         record = step.record
@@ -50,7 +55,8 @@ def walk(root: History) -> tuple[list[tuple[Step, Record]], list[Leaf]]:
 
 
 def _need_recordable(record: Record) -> None:
-    if not isinstance(record.out, Node) and RECORDER.get() is not None:
+    recorder = RECORDER.get()
+    if not isinstance(record.out, Node) and recorder is not None and recorder.replays:
         raise GraphError(
             "this gradient would have to pass through ops that ran before the compiled function; "
             "move them inside it, or `.detach()` their result"
@@ -116,14 +122,14 @@ def _added_in_place(totals: Totals, parent: History | None, op: Select, grad: Va
 def _through_expansion(record: Record, wanted: Sequence[int], grad: Value) -> list[Value | None]:
     """The derivative of a composite that ran by its shortcut, where that cannot give it."""
     values, parents = zip(*map(untrack, record.inputs), strict=True)
-    starts: dict[int, Step] = {}
+    entries: dict[int, Step] = {}
     for which in wanted:  # A step of its own tells each input from another with the same history.
         value, source = values[which], cast(History, record.parents[which]).source
-        starts[which] = Step(Record(Identity(), [value], value, [parents[which]]), source)
-    histories = [starts.get(which, parent) for which, parent in enumerate(parents)]
+        entries[which] = Step(Record(Identity(), [value], value, [parents[which]]), source)
+    histories = [entries.get(which, parent) for which, parent in enumerate(parents)]
     _, end = untrack(record.op(*map(track, values, histories)))
-    found = {} if end is None else _differentiate(end, grad, starts.values())
-    shares = [found.get(start) for start in starts.values()]
+    found = differentiate([(end, grad)], entries.values())
+    shares = [found.get(start) for start in entries.values()]
     return shares if any(parents) else [x if x is None else untrack(x)[0] for x in shares]
 
 
@@ -186,22 +192,37 @@ def _is_joint(op: Op) -> bool:
     return op.joint or isinstance(op, MultiOp)
 
 
-def differentiate(root: History, seed: Value, target: History) -> Value | None:
-    """The gradient at `target`, with a history of its own. `root`'s history is kept."""
-    return _differentiate(root, seed, [target]).get(target)
+def _after(targets: Collection[History]) -> int:
+    """The first serial number of a step that may lead to one of the targets."""
+    return min(target.serial for target in targets) + 1
 
 
-def _differentiate(root: History, seed: Value, targets: Collection[History]) -> Totals:
-    steps, _ = walk(root)
+def starts(roots: Iterable[History | None], targets: Collection[History]) -> list[History]:
+    """All that the roots depend on among the leaves, and the steps no later than the targets."""
+    return walk(*filter(None, roots), since=_after(targets))[1]
+
+
+def differentiate(
+    seeds: Iterable[tuple[History | None, Value]], targets: Collection[History]
+) -> Totals:
+    """From the gradients of some roots, those of the targets that they depend on.
+
+    The results have a history of their own, and the roots' is kept.
+    """
+    totals: Totals = {}
+    for root, seed in seeds:
+        if root is not None:
+            totals[root] = totals[root] + seed if root in totals else seed
+    steps, _ = walk(*totals, since=_after(targets))
     reaching: set[History | None] = set(targets)
     for step, record in steps:
         if not reaching.isdisjoint(record.parents):
             reaching.add(step)
-    totals: Totals = {root: seed}
+    tracked = track if (recorder := RECORDER.get()) is None else recorder.tracked
     for step, record in reversed(steps):
-        if step not in targets and (grad := totals.pop(step, None)) is not None:
-            inputs = list(map(track, record.inputs, record.parents))
-            tracked = record._replace(inputs=inputs, out=track(record.out, step), shortcut=None)
-            if wanted := [which for which, x in enumerate(record.parents) if x in reaching]:
-                propagate(totals, tracked, wanted, grad)
+        grad = totals.get(step) if step in targets else totals.pop(step, None)
+        wanted = [which for which, x in enumerate(record.parents) if x in reaching]
+        if grad is not None and wanted:
+            inputs, out = list(map(tracked, record.inputs, record.parents)), tracked(record.out, step)
+            propagate(totals, record._replace(inputs=inputs, out=out, shortcut=None), wanted, grad)
     return totals

@@ -20,7 +20,7 @@ from ..._shapes.dtypes import FLOATS
 from ..._shapes.spec import Spec
 from ..cell import CONSTANT, HISTORY, Cell
 from ..core import Core, wrap
-from ..staging.recording import fresh, read
+from ..staging.recording import fresh, read, recording_beside
 from .history import Tracked, track, untrack
 
 
@@ -85,9 +85,19 @@ class Invocation:
                 f"{self.name} has no derivative; give `custom_op` a `backward`, or `.detach()` "
                 "the input if you mean to drop the gradient"
             )
+        with recording_beside(grads[0]):
+            return self._gradients(self.backward, grads, outs, operands)
+
+    def _gradients(
+        self,
+        backward: Callable[..., Any],
+        grads: Sequence[Value],
+        outs: Sequence[Value],
+        operands: Sequence[Value],
+    ) -> dict[str, Value | None]:
         grad, out = (tuple(map(_tensor, values)) for values in (grads, outs))
         arguments = self._with(operands, _tensor, as_float)
-        given = self.backward(
+        given = backward(
             *((grad, out) if self.several else (*grad, *out)), *arguments.values()
         )
         shares = given if isinstance(given, tuple | list) else [given]

@@ -20,12 +20,13 @@ _SERIALS: Final = count()
 class Leaf:
     """Where history starts, and the key of a gradient: a parameter or a traced tensor."""
 
-    __slots__ = ("cell", "is_parameter", "name")
+    __slots__ = ("cell", "is_parameter", "name", "serial")
 
     def __init__(self, cell: Any, is_parameter: bool) -> None:
         self.cell = ref(cell)  # a `Cell`, which is built on this module
         self.is_parameter = is_parameter
         self.name: str | None = None
+        self.serial = next(_SERIALS)
 
     @property
     def source(self) -> Leaf:
@@ -79,6 +80,10 @@ class Tracked(Value):
         self.device = value.device
         self.value = value
         self.history = history
+
+    @property
+    def plain(self) -> Value:
+        return self.value
 
     def interpret(self, op: Op, spec: Spec, inputs: Sequence[Value]) -> Value:
         if op.transparent and UNKNOWN not in (dim for x in inputs for dim in x.spec.shape):

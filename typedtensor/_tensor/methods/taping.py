@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 from ..._errors import TapeError
@@ -86,10 +87,11 @@ class Taping(Core):
 
 
 @explains_keywords
-def grad(y: Core, x: Core) -> Any:
+def grad(y: Core, x: Core | Sequence[Core]) -> Any:
     """The gradient of `y.sum()` with respect to `x`. It owns a tape, so it can be part of a loss.
 
-    `x` is any tensor with history that `y` was computed from. `y`'s history is kept.
+    `x` is any tensor with history that `y` was computed from. For a list of them the result is a
+    list, found in one pass. `y`'s history is kept.
 
     >>> import typedtensor as tt
     >>> x = tt.tensor(2.0).trace()
@@ -99,14 +101,24 @@ def grad(y: Core, x: Core) -> Any:
     """
     rules.need_tape("grad", need_tensor("grad", y)._owns_tape)
     need_float("grad", y._spec.dtype)
-    root, target = _intact_history(y), need_tensor("grad", x)._cell.history
-    if target is None:
-        raise TapeError("grad needs an `x` with history; write `x = x.trace()` before computing y")
-    found = differentiate(root, y._cell.value.full_like(1), target) if root else None
-    if found is None:
-        raise TapeError("grad: y does not depend on x; compute y from this very tensor")
-    value, history = untrack(Anchor()(found, Tracked(read(x._cell), target)))
-    return wrap(Cell(value, HISTORY, history), True)
+    several = isinstance(x, list | tuple)
+    root, targets = _intact_history(y), []
+    for at, given in enumerate(x if isinstance(x, list | tuple) else [x]):
+        name, cell = f"x[{at}]" if several else "x", need_tensor("grad", given)._cell
+        if cell.history is None:
+            raise TapeError(
+                f"grad needs an `{name}` with history; write `x = x.trace()` before computing y"
+            )
+        targets.append((name, cell, cell.history))
+    seeds = [(root, y._cell.value.full_like(1))]
+    found = differentiate(seeds, {target for *_, target in targets}) if targets else {}
+    results = []
+    for name, cell, target in targets:
+        if target not in found:
+            raise TapeError(f"grad: y does not depend on {name}; compute y from this very tensor")
+        value, history = untrack(Anchor()(found[target], Tracked(read(cell), target)))
+        results.append(wrap(Cell(value, HISTORY, history), True))
+    return results if several else results[0]
 
 
 def _intact_history(tensor: Core) -> History | None:

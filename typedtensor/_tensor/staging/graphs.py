@@ -15,6 +15,7 @@ from ..._graph import derivatives
 from ..._graph.dot import to_dot
 from ..._graph.evaluate import describe, evaluate
 from ..._graph.node import Node, Placeholder
+from ..._graph.pruning import pruned
 from ..._ops.base import Concrete, Value, from_host
 from ..._ops.lazy import FillLike
 from ..._shapes import lazy as rules
@@ -214,8 +215,9 @@ def _plan(
     outputs: tuple[Node, ...], specs: frozenset[tuple[Node, Spec]]
 ) -> tuple[Sequence[Node], dict[Node, Node]]:
     if derivatives.needs_specialising(outputs):
-        return derivatives.specialise(outputs, dict(specs))
-    return outputs, {}
+        results, placeholders = derivatives.specialise(outputs, dict(specs))
+        return pruned(results), placeholders
+    return pruned(outputs), {}
 
 
 def _only(weights: Any) -> Sequence[Any]:

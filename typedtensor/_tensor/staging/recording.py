@@ -18,6 +18,7 @@ from ..._ops.lazy import Draw
 from ..._ops.live import LiveFloat, as_float
 from ..._shapes.gathering import Refusal
 from ..._shapes.spec import Spec
+from ..autodiff.history import History, track
 from ..cell import CONSTANT, Cell
 
 FLOAT: Final = Spec((), "f64")
@@ -25,6 +26,9 @@ FLOAT: Final = Spec((), "f64")
 
 class Recorder:
     """What one recording has learnt of the world outside the function."""
+
+    replays = True
+    """Whether the graph outlives this call, so that it cannot use a history from before."""
 
     def __init__(self) -> None:
         self.scope = Scope()
@@ -54,6 +58,10 @@ class Recorder:
             self.written[cell] = self.scope.lift(value)
         else:
             cell.write(self.scope.lift(value))
+
+    def tracked(self, value: Value, history: History | None) -> Value:
+        """A value that the tape has kept, for a derivative that is to have a history itself."""
+        return track(value, history)
 
     def ahead(self, produce: Callable[[], Concrete], spec: Spec, device: Device) -> Node:
         """The node for what `produce` gives before each run."""
@@ -102,6 +110,32 @@ def recording(recorder: Recorder | None) -> Iterator[None]:
             for watcher in WATCHERS if recorder else ():
                 stack.enter_context(watcher())
             yield
+    finally:
+        RECORDER.reset(token)
+
+
+class _Inner(Recorder):
+    """Records into a graph that the library is building for an op to hold."""
+
+    def __init__(self, scope: Scope, outer: Recorder) -> None:
+        super().__init__()
+        self.scope, self._outer, self.draws_ahead = scope, outer, False
+        self.guards, self.notes = outer.guards, outer.notes
+
+    def read(self, cell: Cell) -> Node:
+        own = isinstance(cell.value, Node) and cell.value.scope is self.scope
+        return self.scope.lift(cell.value if own else self._outer.read(cell))
+
+
+@contextmanager
+def recording_beside(value: Value) -> Iterator[None]:
+    """Send ops to `value`'s graph, if that lies inside the one that is being recorded."""
+    recorder, node = RECORDER.get(), value.plain
+    if recorder is not None and isinstance(node, Node) and node.scope.depth > recorder.scope.depth:
+        recorder = _Inner(node.scope, recorder)
+    token = RECORDER.set(recorder)
+    try:
+        yield
     finally:
         RECORDER.reset(token)
 

@@ -1,0 +1,1 @@
+"""Functions that take functions: control flow, `recompute`, `vmap` and derivatives."""
