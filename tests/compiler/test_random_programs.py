@@ -7,16 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.closeness import assert_close
-from support.compiler import (
-    check_compiled,
-    no_compiler,
-    random_program,
-    weighted_sum,
-    with_gradients,
-)
-
-import typedtensor as tt
+from support.compiler import check_compiled, check_lazy, no_compiler, random_program
 
 PROGRAMS = int(os.environ.get("RANDOM_PROGRAMS", "60"))
 GROUPS = [range(start, start + 20) for start in range(0, PROGRAMS, 20)]
@@ -39,17 +30,8 @@ def test_without_a_compiler(seeds):
 
 @pytest.mark.parametrize("seeds", GROUPS, ids=str)
 def test_lazy(seeds):
-    for label, program, inputs in jobs(seeds):
-        traced = [x.trace() for x in inputs]
-        grads = weighted_sum(program(*traced)).backward()
-        with tt.graph() as g:
-            holes = [g.placeholder(*x.shape, dtype=x.dtype) for x in inputs]
-            outputs = program(*holes)
-            used = [hole for hole, x in zip(holes, traced, strict=True) if x in grads]
-            feeds = [hole.given(x) for hole, x in zip(holes, inputs, strict=True)]
-            found = g.eval([*outputs, *g.grad(weighted_sum(outputs), used)], feeds)
-        for pair in zip(found, with_gradients(program)(*inputs), strict=True):
-            assert_close(*pair, label=label)
+    for job in jobs(seeds):
+        check_lazy(*job)
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")

@@ -55,6 +55,20 @@ def check_compiled(jobs):
     return compiled
 
 
+def check_lazy(label, program, inputs):
+    """A lazy graph of `program` gives eager code's results and gradients."""
+    traced = [x.trace() for x in inputs]
+    grads = weighted_sum([y.tape_like(traced[0]) for y in program(*traced)]).backward()
+    with tt.graph() as g:
+        holes = [g.placeholder(*x.shape, dtype=x.dtype) for x in inputs]
+        outputs = program(*holes)
+        used = [hole for hole, x in zip(holes, traced, strict=True) if x in grads]
+        feeds = [hole.given(x) for hole, x in zip(holes, inputs, strict=True)]
+        found = g.eval([*outputs, *g.grad(weighted_sum(outputs), used)], feeds)
+    for pair in zip(found, with_gradients(program)(*inputs), strict=True):
+        assert_close(*pair, label=label)
+
+
 @contextmanager
 def no_compiler():
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._devices.device import Device
+from .._graph.loops import split
 from .._graph.node import Node, ancestors
+from .._graph.pruning import pruned
 from .._shapes.varying import Stage, Variables, sizes_in
 from .ir.kernels import Kernel
 from .ir.views import Buffer
@@ -64,10 +66,14 @@ class Program(NamedTuple):
         copies = simplifier.copy(
             [*self.inputs, *self.outputs, *self.updates.values(), *self.others]
         )
+        results = [copies[node] for node in (*self.outputs, *self.updates.values())]
+        outputs, news, checks = split(
+            pruned([*results, *simplifier.checks]), len(self.outputs), len(self.updates)
+        )
         return Program(
             [copies[node] for node in self.inputs],
-            [copies[node] for node in self.outputs],
-            {copies[old]: copies[new] for old, new in self.updates.items()},
-            simplifier.checks,
+            outputs,
+            {copies[old]: new for old, new in zip(self.updates, news, strict=True)},
+            checks,
             self.variables,
         )

@@ -7,15 +7,25 @@ own derivative. Any other op without one, such as a user's, runs in a loop over 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from .._ops.arithmetic import Where
-from .._ops.base import Composite, Op, Value, scalar
+from .._ops.base import Composite, Op, Value
 from .._ops.gathering import Take
+from .._ops.layout import moved
 from .._ops.lazy import Draw, DrawLike
 from .._ops.reductions import Position, Quantifier
-from .._ops.tuples import TUPLE, Cotangents, MultiComposite, Pack, Result
-from .._ops.tuples import part_specs, tuple_spec, unpack
+from .._ops.tuples import (
+    TUPLE,
+    Cotangents,
+    MultiComposite,
+    Pack,
+    Result,
+    part_specs,
+    tuple_spec,
+    unpack,
+)
+from .._shapes import control as rules
 from .._shapes.spec import Spec
 from .batching_rules import Batch, rule_for
 from .control import Holder
@@ -23,8 +33,6 @@ from .loops import Loop, repeat_while, scan, split
 from .node import Constant, Node
 from .pruning import pruned_graph
 from .subgraph import Subgraph, row_like, row_spec, stacked_spec, staging
-from .._ops.layout import moved
-from .._shapes import control as rules
 
 Results: TypeAlias = Batch | list[Batch]
 """A list stands for a tuple."""
@@ -233,4 +241,4 @@ def _tables(body: Subgraph) -> set[Node]:
 
 def _chosen(mask: Value, a: Value, b: Value) -> Value:
     """For each sample, `a` or `b`."""
-    return Where()(mask.reshape(*mask.shape, *[1] * (len(a.shape) - 1)).broadcast_to(*a.shape), a, b)
+    return Where()(mask.reshape(*mask.shape, *[1] * (len(a.shape) - 1)), a, b)

@@ -11,8 +11,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
-from .._ops import arithmetic, convolution, division, gathering, layout, maxima, products
-from .._ops import reductions
+from .._ops import (
+    arithmetic,
+    convolution,
+    division,
+    gathering,
+    layout,
+    maxima,
+    products,
+    reductions,
+)
 from .._ops.base import Concrete, Op, Value
 from .._ops.functions import Function
 from .._ops.joining import Concat, Stack, positions

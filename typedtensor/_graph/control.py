@@ -99,7 +99,9 @@ class Cond(Holder):
         self.name, self.pure = "cond", self.body.pure and self.otherwise.pure
 
     def infer(self, mask: Spec, *inputs: Spec) -> Spec:
-        pairs = zip(self.body.output_specs(inputs), self.otherwise.output_specs(inputs), strict=True)
+        pairs = zip(
+            self.body.output_specs(inputs), self.otherwise.output_specs(inputs), strict=True
+        )
         return tuple_spec(rules.branches("a part of it", *pair) for pair in pairs)
 
     def expand(self, mask: Value, *inputs: Value) -> Value:

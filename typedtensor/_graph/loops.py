@@ -190,7 +190,7 @@ class _Backward:
         self.targets = [x for x in body.inputs if x in reached]
         self.found: set[int] = set()
         self.products: list[int] = []
-        """For each pair of stacked factors, the shared input whose gradient their product adds to."""
+        """For each pair of stacked factors, the shared input whose gradient they add to."""
 
     def run(self, out: Sequence[Value], inputs: Sequence[Value]) -> dict[int, Value]:
         loop = self.loop
@@ -221,7 +221,9 @@ class _Backward:
         ys = body.outputs[loop.carries :]
         counts = len(self.carried), len(self.shared), loop.sliced, len(ys), len(self.stacked)
         carry, sums, row, saved, seeds, shared = split(given, *counts)
-        known = _known(zip([*ys, *body.inputs[loop.carries :]], [*saved, *row, *shared], strict=True))
+        known = _known(
+            zip([*ys, *body.inputs[loop.carries :]], [*saved, *row, *shared], strict=True)
+        )
         ends = [body.outputs[at] for at in (*self.carried, *self.stacked)]
         values = body.replay(known, [*body.order, *body.inputs])
         totals = backpropagate(ends, [*carry, *seeds], self.targets, values.__getitem__)

@@ -45,7 +45,9 @@ class Recompute(Holder):
         self, wanted: Sequence[int], grad: Any, out: Any, inputs: Sequence[Value]
     ) -> Sequence[Value | None]:
         body, barrier = self.body.sized(inputs), Barrier(object())
-        values = body.replay(dict(zip(body.inputs, map(barrier, inputs), strict=True)), _read(body.order))
+        values = body.replay(
+            dict(zip(body.inputs, map(barrier, inputs), strict=True)), _read(body.order)
+        )
         ends = [y for y, seed in zip(body.outputs, grad, strict=True) if seed is not None]
         targets = [body.inputs[which] for which in wanted]
         totals = backpropagate(

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from .._errors import ConfigError, DTypeError, ShapeError
 from .axes import resolve_axis
-from .dims import UNKNOWN, Dim, alike, better_known, differ
+from .dims import UNKNOWN, Dim, better_known, differ
 from .dtypes import BOOL
+from .elementwise import alike
 from .spec import Spec
 
 

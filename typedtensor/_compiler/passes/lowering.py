@@ -10,6 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from ..._graph.node import Constant, Node, ancestors
+from ..._graph.recomputing import Barrier
 from ..._ops import arithmetic, convolution, gathering, layout, maxima, reductions
 from ..._ops.base import Concrete, Op, Value
 from ..._ops.counting import Count
@@ -131,6 +132,8 @@ class Lowering(Builder):
         shape, dtype, first = node.shape, str(node.dtype), node.inputs[0]
         values = [self._values[source] for source in node.inputs]
         match node.op, values:
+            case Barrier(), _:
+                return self._stored(first)
             case layout.Reshape(), [Pieces() as value]:
                 return self.join(value).reshape(shape)
             case layout.Reshape(), _:

@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Final
 
+from ..._graph.loops import Loop
 from ..._graph.node import Constant, Node, Placeholder, Scope, ancestors
+from ..._graph.subgraph import Subgraph
 from ..._ops import arithmetic, layout
 from ..._ops.base import Composite, Concrete, Op, Value
 from ..._ops.maxima import MaxUnpool
 from ..._ops.tuples import TUPLE, Pack, Result
 from ..._shapes.spec import Spec
 from ..._shapes.varying import identical, sizes_in, span
+from .loops import simplified_loop
 from .whole import kept_whole
 
 _FOLD_LIMIT: Final = 1 << 16
@@ -51,6 +54,10 @@ class Simplifier(Scope):
 
     def add(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Node:
         key = op, inputs
+        if isinstance(op, Loop):
+            return self.lift(simplified_loop(op, _simplified(op.body), inputs, self._as_it_is))
+        if isinstance(op, Composite) and not op.pure:
+            return self.lift(op.expand(*inputs))
         if not op.pure:
             return self._as_it_is(op, spec, inputs)
         if key not in self._known:
@@ -68,6 +75,13 @@ class Simplifier(Scope):
         if op.must_run:
             self.checks.append(node)
         return node
+
+
+def _simplified(graph: Subgraph) -> Subgraph:
+    simplifier = Simplifier()
+    copies = simplifier.copy([*graph.inputs, *graph.outputs, *graph.effects])
+    inputs, outputs = ([copies[x] for x in nodes] for nodes in (graph.inputs, graph.outputs))
+    return Subgraph(inputs, outputs, simplifier.checks)
 
 
 def expand_composites(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:

@@ -194,7 +194,7 @@ def _is_joint(op: Op) -> bool:
 
 def _after(targets: Collection[History]) -> int:
     """The first serial number of a step that may lead to one of the targets."""
-    return min(target.serial for target in targets) + 1
+    return min((target.serial for target in targets), default=0) + 1
 
 
 def starts(roots: Iterable[History | None], targets: Collection[History]) -> list[History]:
@@ -223,6 +223,9 @@ def differentiate(
         grad = totals.get(step) if step in targets else totals.pop(step, None)
         wanted = [which for which, x in enumerate(record.parents) if x in reaching]
         if grad is not None and wanted:
-            inputs, out = list(map(tracked, record.inputs, record.parents)), tracked(record.out, step)
+            inputs, out = (
+                list(map(tracked, record.inputs, record.parents)),
+                tracked(record.out, step),
+            )
             propagate(totals, record._replace(inputs=inputs, out=out, shortcut=None), wanted, grad)
     return totals

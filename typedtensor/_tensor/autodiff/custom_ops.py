@@ -97,9 +97,7 @@ class Invocation:
     ) -> dict[str, Value | None]:
         grad, out = (tuple(map(_tensor, values)) for values in (grads, outs))
         arguments = self._with(operands, _tensor, as_float)
-        given = backward(
-            *((grad, out) if self.several else (*grad, *out)), *arguments.values()
-        )
+        given = backward(*((grad, out) if self.several else (*grad, *out)), *arguments.values())
         shares = given if isinstance(given, tuple | list) else [given]
         if len(shares) != len(self.backprop_inputs):
             raise TapeError(

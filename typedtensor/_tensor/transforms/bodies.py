@@ -12,9 +12,9 @@ from ..._graph.node import Node, ancestors
 from ..._graph.subgraph import Enclosed, Subgraph
 from ..._ops.arithmetic import Identity, StopGradient
 from ..._ops.base import Concrete, Op, Value
-from ..._ops.tuples import Result
+from ..._ops.tuples import TUPLE, Pack, Result, unpack
 from ..._shapes.spec import Spec
-from ..autodiff.history import History, Leaf, Record, Step, run_recorded, track
+from ..autodiff.history import History, Leaf, Record, Step, run_recorded, track, untrack
 from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from ..core import Core, tell_observers, wrap
 from ..staging.recording import RECORDER, Recorder, read, write
@@ -122,6 +122,8 @@ class Body(Recorder):
     def tracked(self, value: Value, history: History | None) -> Value:
         if history is None or type(value) is Value or self._is_own(value):
             return track(value, history)
+        if value.dtype == TUPLE:
+            return Pack()(*(self.tracked(*untrack(x)) for x in unpack(track(value, history))))
         cell = self._tracked.setdefault((value, history), Cell(value, HISTORY, history))
         return track(self.read(cell), history)
 

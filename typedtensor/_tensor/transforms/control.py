@@ -151,7 +151,9 @@ def cond(
     state = list(our_state | body.written)
 
     def branch(outputs: list[Node], written: dict[Cell, Node], results: list[Node]) -> Subgraph:
-        return body.graph([], [*(written.get(x) or body.captured[x] for x in state), *outputs], results)
+        return body.graph(
+            [], [*(written.get(x) or body.captured[x] for x in state), *outputs], results
+        )
 
     op = Cond(branch(ours, our_state, our_results), branch(theirs, body.written, body.results))
     marks = [Mark.of(a).joined(Mark.of(b)) for a, b in zip(result.tensors, others, strict=True)]
@@ -195,7 +197,10 @@ def _recorded(
             if not (carry or xs or body.captured):  # An op needs an input, to say where it runs.
                 device = outputs[0].device if outputs else CPU
                 body.read(Cell(scalar(0, "i64", device), CONSTANT))
-        now = transcript.lines, [transcript.name(x._cell, y) for x, y in zip(results, outputs, strict=True)]
+        now = (
+            transcript.lines,
+            [transcript.name(x._cell, y) for x, y in zip(results, outputs, strict=True)],
+        )
         if before is not None and now != before:
             raise GraphError(
                 f"{op}'s function does something else at its second step than at its first, so "

@@ -10,7 +10,7 @@ from ..._devices.dtypes import TO_NUMPY
 from ..._errors import ConfigError, DTypeError, GraphError
 from ..._graph.batching import Vmap
 from ..._graph.node import Node
-from ..._graph.subgraph import Subgraph, row_spec, stacked_spec
+from ..._graph.subgraph import row_spec, stacked_spec
 from ..._ops.base import Concrete
 from ..._ops.lazy import Draw
 from ..._shapes import control as rules
@@ -48,7 +48,9 @@ def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) ->
         batches = {path: _moved(x, axis, 0) for path, x, axis in axes if axis is not None}
         body = Body("vmap")
         with body.active():
-            samples = [_sample(body, batches[path]) if path in batches else x for path, x, _ in axes]
+            samples = [
+                _sample(body, batches[path]) if path in batches else x for path, x, _ in axes
+            ]
             structure = function(*given.rebuilt(samples), **kwargs)
             result = Tree(structure, "the result").need_tensors("vmap")
             outputs = [body.read(y._cell) for y in result.tensors]
@@ -104,7 +106,8 @@ def _drawn(draws: Sequence[Node], size: int, lazy: Node | None) -> list[Cell]:
         return made.pop(wanted)
 
     return [
-        Cell(live(partial(take, x), stacked_spec(x.spec, size), x.device, lazy), DATA) for x in draws
+        Cell(live(partial(take, x), stacked_spec(x.spec, size), x.device, lazy), DATA)
+        for x in draws
     ]
 
 
@@ -113,7 +116,9 @@ def _axes(name: str, axes: Any, structure: Any) -> list[Any]:
     if axes is None or (isinstance(axes, int) and not isinstance(axes, bool)):
         return [axes] * len(Tree(structure, "").tensors)
     if not isinstance(axes, tuple | list):
-        raise ConfigError(f"vmap needs integers, `None` or tuples of them in `{name}`, not {axes!r}")
+        raise ConfigError(
+            f"vmap needs integers, `None` or tuples of them in `{name}`, not {axes!r}"
+        )
     count = len(structure) if isinstance(structure, tuple | list) else 1
     if count != len(axes) or not isinstance(structure, tuple | list):
         what = "argument" if name == "in_axes" else "result"
