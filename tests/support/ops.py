@@ -72,12 +72,15 @@ def gradient(function, data, dtype=tt.f32):
 
 
 def library_ops():
-    """Every subclass of `Op` that the package defines."""
+    """Every subclass of `Op` that the package defines, but for those that hold a graph."""
     found, pending = set(), [Op]
     while pending:
         for cls in pending.pop().__subclasses__():
             pending.append(cls)
-            if cls.__module__.startswith("typedtensor."):
+            own_tests = ("typedtensor._graph.", "typedtensor._tensor.transforms.")
+            if cls.__module__.startswith("typedtensor.") and not cls.__module__.startswith(
+                own_tests
+            ):
                 found.add(cls)
     return found
 

@@ -1,5 +1,6 @@
 """Comparing `vmap` with a loop, and `jvp` with the Jacobian."""
 
+import os
 import zlib
 
 import numpy as np
@@ -9,6 +10,7 @@ from support.closeness import assert_close
 from support.compiler import is_float, weighted_sum, with_gradients
 
 SAMPLES = 3
+THOROUGH = "THOROUGH" in os.environ
 
 
 def samples_like(x, rng):
@@ -20,10 +22,14 @@ def samples_like(x, rng):
 
 
 def check_vmap(label, function, inputs):
-    """With all the inputs mapped, and with each alone. Gradients are taken outside and inside."""
+    """With all the inputs mapped or with one alone, and if `THOROUGH` in each of those ways.
+
+    Gradients are taken both outside and inside.
+    """
     rng = np.random.default_rng(zlib.crc32(label.encode()))
     batches, everything = [samples_like(x, rng) for x in inputs], range(len(inputs))
-    for chosen in {tuple(everything), *((at,) for at in everything)} - {()}:
+    choices = sorted({tuple(everything), *((at,) for at in everything)} - {()})
+    for chosen in choices if THOROUGH or not choices else [choices[rng.integers(len(choices))]]:
         axes = tuple(0 if at in chosen else None for at in everything)
         given = [batches[at] if at in chosen else inputs[at] for at in everything]
 

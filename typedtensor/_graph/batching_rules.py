@@ -24,11 +24,13 @@ from .._ops import (
 from .._ops.base import Concrete, Op, Value
 from .._ops.functions import Function
 from .._ops.joining import Concat, Stack, positions
+from .._ops.lapack import OnMatrices
 from .._ops.layout import moved
 from .._ops.lazy import Draw, DrawLike
 from .._ops.noise import Noise
 from .._ops.ordering import ArgSort
 from .._ops.pointwise import Smooth, TimesSlope
+from .._ops.special import LogGammaQuantile
 from .._ops.transfer import Transfer
 from .recomputing import Barrier
 from .subgraph import row_like, stacked_spec
@@ -101,7 +103,7 @@ def _broadcasting(op: Op, *inputs: Batch) -> Value:
 
 @batches(Function, Smooth, TimesSlope, arithmetic.Negate, arithmetic.Invert, arithmetic.Cast)
 @batches(arithmetic.Identity, arithmetic.Anchor, Barrier, Transfer, DrawLike)
-@batches(gathering.InRange, ArgSort, Noise)
+@batches(gathering.InRange, ArgSort, Noise, OnMatrices, LogGammaQuantile)
 def _leading(op: Op, *inputs: Batch) -> Value:
     """For an op that treats leading axes as a batch."""
     return op(*(x.whole for x in inputs))

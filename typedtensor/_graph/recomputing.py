@@ -61,7 +61,7 @@ class Recompute(Holder):
 
 def _read(nodes: Sequence[Node]) -> set[Node]:
     """The nodes whose elements the derivatives of these may read."""
-    found = set()
+    found: set[Node] = set()
     for node in nodes:
         if isinstance(node.op, Op):
             found.update(x for x in node.inputs if node.op.reads_inputs or x.dtype not in FLOATS)

@@ -276,4 +276,4 @@ class Anchor(Composite):
         return slope
 
     def backward(self, which: int, grad: Value, out: Value, slope: Value, x: Value) -> Value:
-        return grad.full_like(0) if which else grad
+        return x.full_like(0) if which else grad
