@@ -50,8 +50,8 @@ class World:
     def __init__(self, group: Group) -> None:
         self._group = group
         self._shares, self._replicas = Shares(), Replicas()
-        # A number and a name that mean one parameter on every rank, in whatever order it is met.
-        self._places: WeakKeyDictionary[Cell, tuple[int, str]] = WeakKeyDictionary()
+        # A name and a number that mean one parameter on every rank, in whatever order it is met.
+        self._places: WeakKeyDictionary[Cell, tuple[str, int]] = WeakKeyDictionary()
         self._counter = count()
 
     @property
@@ -98,7 +98,7 @@ class World:
         ]
         trouble, cure = "the ranks' models differ", "build the same model on every rank"
         self._group.meet(Purpose(action, things, trouble, cure))
-        self._places.update({cell: (next(self._counter), name) for cell, name in first.items()})
+        self._places.update({cell: (name, next(self._counter)) for cell, name in first.items()})
         return list(first)
 
     def average(self, value: Averaged, *, weight: float | AnyTensor | None = None) -> Averaged:
@@ -140,7 +140,7 @@ class World:
                 "and `backward` on it like the others"
             )
         leaves = sorted(values, key=self._place)
-        named = [(f"the gradient of `{self._place(x)[1]}`", values[x]) for x in leaves]
+        named = [(f"the gradient of `{self._place(x)[0]}`", values[x]) for x in leaves]
         means = self._average(named, weigh, leaves)
         return Gradients._of(dict(zip(leaves, means, strict=True)), grads._deferred)
 
@@ -156,10 +156,10 @@ class World:
 
         return average(self._group, self._replicas, named, numbers)
 
-    def _place(self, leaf: Leaf) -> tuple[int, str]:
+    def _place(self, leaf: Leaf) -> tuple[str, int]:
         cell = leaf.cell()
         known = None if cell is None else self._places.get(cell)
-        return known or (-1, leaf.name or "?")
+        return known or (leaf.name or "?", -1)
 
     def _weigher(self, weight: object, of_gradients: bool) -> Callable[[Device], Value]:
         if isinstance(weight, Tensor):
