@@ -35,15 +35,12 @@ _NN_NAMES: Final = for_each_name(
         "cosine_similarity CosineSimilarity": (
             "use `(a * b).sum(axis=-1) / (a.norm(axis=-1) * b.norm(axis=-1)).clamp(min=1e-8)`"
         ),
-        "Dropout2d dropout2d": "use `x * tt.ones(*x.shape[:2], 1, 1).tape_like(x).dropout(p)`",
-        "InstanceNorm1d InstanceNorm2d": "use `nn.GroupNorm(channels, channels, affine=False)`",
         "Unflatten": "`Sequential` takes functions, such as `lambda x: x.reshape(-1, 8, 7, 7)`",
         "PixelShuffle pixel_shuffle": (
             'use `tt.rearrange(x, "b (c i j) h w -> b c (h i) (w j)", i=2, j=2)`'
         ),
         "ZeroPad2d ReflectionPad2d": "use `x.pad(widths, mode=)`, or a layer's `padding_mode`",
         "RNN RNNCell": "use `nn.GRU`, or loop over `h = (ih(x[:, t]) + hh(h)).tanh()`",
-        "EmbeddingBag": "use `embedding(ids).mean(axis=-2)`",
         "Transformer TransformerEncoder TransformerDecoder": (
             "keep a list of `nn.TransformerEncoderLayer` or `DecoderLayer`, and loop over it"
         ),
@@ -118,8 +115,8 @@ _OPTIM_NAMES: Final = for_each_name(
             "`optim.warmup` or `optim.step_decay`, or assign `opt.lr`"
         ),
         "swa_utils": "use `optim.ema_update(average, model, decay=)`",
-        "Adadelta Adafactor Adagrad Adamax LBFGS NAdam RAdam SparseAdam": (
-            "the optimizers are SGD, Adam, AdamW and RMSprop"
+        "Adadelta Adafactor Adagrad Adamax NAdam RAdam SparseAdam": (
+            "the optimizers are SGD, Adam, AdamW, RMSprop and LBFGS"
         ),
     }
 )

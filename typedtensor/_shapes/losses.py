@@ -11,7 +11,7 @@ from .spec import Spec, rule, rule_family
 REDUCTIONS: Final = ("mean", "sum", "none")
 
 
-def _reduced(op: str, shape: Shape, reduction: str, known: tuple[str, ...] = REDUCTIONS) -> Shape:
+def reduced(op: str, shape: Shape, reduction: str, known: tuple[str, ...] = REDUCTIONS) -> Shape:
     if reduction not in known:
         choices = ", ".join(f'"{name}"' for name in known)
         raise ConfigError(f"{op} takes a reduction out of {choices} but gets {reduction!r}")
@@ -34,7 +34,7 @@ def _paired(op: str, input: Spec, target: Spec, *others: Spec | None) -> Spec:
 @rule_family("mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss")
 def distance(op: str, input: Spec, target: Spec, reduction: str = "mean") -> Spec:
     losses = _paired(op, input, target)
-    return Spec(_reduced(op, losses.shape, reduction), losses.dtype)
+    return Spec(reduced(op, losses.shape, reduction), losses.dtype)
 
 
 @rule()
@@ -55,14 +55,14 @@ def binary_cross_entropy_with_logits(
     for what, factor in ("a weight", weight), ("a pos_weight", pos_weight):
         if factor is not None:
             need_fit(op, what, factor.shape, losses.shape)
-    return Spec(_reduced(op, losses.shape, reduction), losses.dtype)
+    return Spec(reduced(op, losses.shape, reduction), losses.dtype)
 
 
 @rule()
 def kl_div(input: Spec, target: Spec, reduction: str = "mean") -> Spec:
     losses = _paired("kl_div", input, target)
     return Spec(
-        _reduced("kl_div", losses.shape, reduction, (*REDUCTIONS, "batchmean")), losses.dtype
+        reduced("kl_div", losses.shape, reduction, (*REDUCTIONS, "batchmean")), losses.dtype
     )
 
 
@@ -99,7 +99,7 @@ def nll_loss(
     input: Spec, target: Spec, weight: Spec | None = None, reduction: str = "mean"
 ) -> Spec:
     dtype = _class_dtype("nll_loss", input, weight)
-    return Spec(_reduced("nll_loss", _labelled("nll_loss", input, target), reduction), dtype)
+    return Spec(reduced("nll_loss", _labelled("nll_loss", input, target), reduction), dtype)
 
 
 @rule()
@@ -110,8 +110,8 @@ def cross_entropy(
     op = "cross_entropy"
     dtype = _class_dtype(op, input, weight)
     if len(target.shape) != len(input.shape) or target.dtype in dtypes.INTEGERS:
-        return Spec(_reduced(op, _labelled(op, input, target), reduction), dtype)
+        return Spec(reduced(op, _labelled(op, input, target), reduction), dtype)
     if target.dtype == dtypes.BOOL:
         raise DTypeError(f"{op} needs float probabilities but gets bool_; use `.astype(f32)`")
     shape = need_same(op, "probabilities", target.shape, input.shape, "; losses never broadcast")
-    return Spec(_reduced(op, shape[:-1], reduction), dtypes.common(op, Spec((), dtype), target))
+    return Spec(reduced(op, shape[:-1], reduction), dtypes.common(op, Spec((), dtype), target))

@@ -61,7 +61,7 @@ def layer_norm(
     return _with_variables(_label(op, shape), result, shape, weight=weight, bias=bias)
 
 
-def _with_channels(layer: str, x: Spec, channels: Dim) -> Spec:
+def with_channels(layer: str, x: Spec, channels: Dim) -> Spec:
     if len(x.shape) < 2:
         raise ShapeError(
             f"{layer} needs [batch, channels, ...] but gets {x}; `.unsqueeze(0)` adds a batch axis"
@@ -75,7 +75,7 @@ def _with_channels(layer: str, x: Spec, channels: Dim) -> Spec:
 
 
 def _own_channels(op: str, x: Spec) -> Spec:
-    return _with_channels(op, x, x.shape[1] if len(x.shape) > 1 else 0)
+    return with_channels(op, x, x.shape[1] if len(x.shape) > 1 else 0)
 
 
 @rule("GroupNorm.__init__")
@@ -88,7 +88,7 @@ def group_sizes(num_groups: Dim, num_channels: Dim) -> Shape:
 
 @rule("GroupNorm.forward")
 def group_normalised(sizes: Shape, x: Spec) -> Spec:
-    return _with_channels(f"GroupNorm({sizes[0]}, {sizes[1]})", x, sizes[1])
+    return with_channels(f"GroupNorm({sizes[0]}, {sizes[1]})", x, sizes[1])
 
 
 @rule()
@@ -113,7 +113,7 @@ def batch_normalised(name: str, sizes: Shape, x: Spec) -> Spec:
     if len(x.shape) - 2 != rank and (len(x.shape), rank) != (2, 1):
         layout = f"[batch, channels] or {LAYOUTS[1]}" if rank == 1 else LAYOUTS[rank]
         raise ShapeError(f"{kind}({sizes[0]}) needs {layout} but gets {x}")
-    return _with_channels(f"{kind}({sizes[0]})", x, sizes[0])
+    return with_channels(f"{kind}({sizes[0]})", x, sizes[0])
 
 
 def need_population(op: str, x: Spec) -> None:

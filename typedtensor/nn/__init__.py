@@ -20,6 +20,18 @@ from ._activations import (
     Tanh,
 )
 from ._attention import MultiheadAttention, attention
+from ._channels import (
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    dropout1d,
+    dropout2d,
+    dropout3d,
+    instance_norm,
+)
 from ._combinators import AddInto, Repeated, Residual, Sequential, SplitInto
 from ._convolution import (
     conv1d,
@@ -38,6 +50,7 @@ from ._convolution_layers import (
     ConvTranspose3d,
 )
 from ._embedding import Embedding, embedding
+from ._embedding_bag import EmbeddingBag, embedding_bag
 from ._hooks import HookHandle
 from ._linear import Linear, linear
 from ._losses import (
@@ -127,13 +140,20 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
     "Embedding",
+    "EmbeddingBag",
     "Entry",
     "Flatten",
     "GRUCell",
     "GroupNorm",
     "HookHandle",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "LSTMCell",
     "Layer",
     "LayerNorm",
@@ -185,10 +205,15 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "cross_entropy",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
     "embedding",
+    "embedding_bag",
     "group_norm",
     "huber_loss",
     "init",
+    "instance_norm",
     "interpolate",
     "kl_div",
     "l1_loss",

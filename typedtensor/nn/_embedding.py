@@ -22,7 +22,7 @@ Ids = TypeVar("Ids", bound=int, default=Any)
 Width = TypeVar("Width", bound=int, default=Any)
 
 
-def _padding_row(op: str, padding_idx: int | None, rows: int) -> int | None:
+def padding_row(op: str, padding_idx: int | None, rows: int) -> int | None:
     row = plain(padding_idx)
     if row is not None and (type(row) is not int or not -rows <= row < rows):
         raise ConfigError(f"{op} needs `padding_idx` to be one of its {rows} ids but gets {row!r}")
@@ -36,7 +36,7 @@ def embedding(input: AnyTensor, weight: AnyTensor, padding_idx: int | None = Non
     """
     ids, table = need_tensor("embedding", input), need_tensor("embedding", weight)
     rules.embedding(ids._spec, table._spec)
-    return apply(Embed(_padding_row("embedding", padding_idx, weight.shape[0])), ids, table)
+    return apply(Embed(padding_row("embedding", padding_idx, weight.shape[0])), ids, table)
 
 
 class Embedding(Module, Generic[Ids, Width]):
@@ -61,7 +61,7 @@ class Embedding(Module, Generic[Ids, Width]):
         rng: Rng = None,
     ) -> None:
         self._sizes = known(rules.embedding_sizes(plain(num_embeddings), plain(embedding_dim)))
-        self.padding_idx = _padding_row("Embedding", padding_idx, self._sizes[0])
+        self.padding_idx = padding_row("Embedding", padding_idx, self._sizes[0])
         init = chosen(weight_init, Normal(0, 1))
         self.weight = init.init(*self._sizes, dtype=dtype, device=device, rng=rng)
         if self.padding_idx is not None:

@@ -189,7 +189,9 @@ class GroupNorm(_Norm[N], Generic[Groups, N]):
         return label(self, *self._sizes, eps=1e-5, affine=True)
 
 
-class _BatchNorm(_Norm[N]):
+class RunningNorm(_Norm[N]):
+    """The variables and running statistics of batch and instance normalisation."""
+
     _kind: str
 
     bias: Tensor1D[N, NoTape, Any] | Any
@@ -237,6 +239,8 @@ class _BatchNorm(_Norm[N]):
         variables = [x for x in (self.weight, self.bias) if x is not None]
         return not any(map(is_trainable, variables)) if variables else self._frozen
 
+
+class _BatchNorm(RunningNorm[N]):
     def _apply(self, x: Any) -> Any:
         rules.batch_normalised(self._kind, self._sizes, need_tensor(self._kind, x)._spec)
         variables = self.running_mean, self.running_var, self.weight, self.bias
