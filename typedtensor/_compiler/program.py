@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._devices.device import Device
-from .._graph.loops import split
+from .._graph.loops import Loop, split
 from .._graph.node import Node, ancestors
 from .._graph.pruning import pruned
 from .._shapes.varying import Stage, Variables, sizes_in
 from .ir.kernels import Kernel
+from .ir.loops import Repeat
 from .ir.views import Buffer
 from .passes.lowering import Lowering
 from .passes.schedule import schedule
@@ -43,7 +44,10 @@ class Program(NamedTuple):
     def settle_sizes(self) -> None:
         """Learn the last facts that change what the sizes are: which axes have size 0 or 1."""
         if self.variables is not None:
-            for node in self.nodes():
+            nodes = self.nodes()
+            for node in nodes:
+                if isinstance(node.op, Loop):
+                    nodes += [*node.op.body.inputs, *node.op.body.order]
                 for size in sizes_in(node.spec):
                     _ = size in (0, 1)
             self.variables.stage = Stage.LOWERING
@@ -57,9 +61,20 @@ class Program(NamedTuple):
         outputs, inputs = lowered.results[:count], list(lowered.sources.values())
         states = [lowered.sources[node] for node in self.updates]
         updates = dict(zip(lowered.results[count:], states, strict=True))
+        for kernel in lowered.kernels:
+            if isinstance(kernel, Repeat):
+                kernel.body, inner = self._step(kernel.op).scheduled(adapt)
+                kernel.bound = {buffer: slot for buffer, (slot, _) in inner.items()}
         kernels, aliases = schedule(adapt(lowered.kernels), outputs, updates)
         homes = {buffer: (slot, 0) for slot, buffer in enumerate([*inputs, *outputs])}
         return Scheduled(kernels, homes | {new: homes[state] for new, state in aliases.items()})
+
+    def _step(self, loop: Loop) -> Program:
+        """One step of a loop, whose state is the carry."""
+        body, count = loop.body, loop.carries
+        pairs = zip(body.inputs, body.outputs[:count], strict=False)
+        updates = {old: new for old, new in pairs if new is not old}
+        return Program(body.inputs, body.outputs[count:], updates, body.effects, self.variables)
 
     def simplified(self) -> Program:
         simplifier = Simplifier()

@@ -32,6 +32,7 @@ from .._ops.ordering import ArgSort
 from .._ops.pointwise import Smooth, TimesSlope
 from .._ops.special import LogGammaQuantile
 from .._ops.transfer import Transfer
+from .._shapes.varying import span
 from .recomputing import Barrier
 from .subgraph import row_like, stacked_spec
 
@@ -164,12 +165,12 @@ def _broadcast_to(op: Op, x: Batch) -> Value:
 
 @batches(layout.Slice)
 def _slice(op: layout.Slice, x: Batch) -> Value:
-    return layout.Slice((range(x.size), *op.ranges))(x.value)
+    return layout.Slice((span(x.size), *op.ranges))(x.value)
 
 
 @batches(layout.Unslice)
 def _unslice(op: layout.Unslice, x: Batch) -> Value:
-    return layout.Unslice((range(x.size), *op.ranges), (x.size, *op.shape))(x.value)
+    return layout.Unslice((span(x.size), *op.ranges), (x.size, *op.shape))(x.value)
 
 
 def _apart(index: Batch, rows: int) -> Value:

@@ -20,6 +20,7 @@ from .._ops.products import MatMul, rows
 from .._ops.tuples import DIFFERENTIABLE, TUPLE, MultiOp, Pack, Result, tuple_spec, unpack
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
+from .._shapes.varying import now, typical
 from .derivatives import backprop_inputs, backpropagate, differentiable_ancestors
 from .node import Node
 from .subgraph import Subgraph, row_like, stacked_spec
@@ -64,20 +65,21 @@ class Loop(MultiOp):
 
     def compute(self, spec: Spec, inputs: Sequence[Any]) -> Concrete:
         (carry, xs, shared), device = self.groups(inputs), inputs[0].device
-        ys = self.body.outputs[self.carries :]
+        body = self.body.current()
+        ys = body.outputs[self.carries :]
         stacks = [
             device.run(device.xp.zeros, (self.length, *y.shape), TO_NUMPY[y.dtype]) for y in ys
         ]
-        specs = [x.spec for x in self.groups(self.body.inputs)[1]]
+        specs = [x.spec for x in self.groups(body.inputs)[1]]
         for at in range(self.length)[:: -1 if self.reverse else 1]:
             if self.conditional and not device.to_host(carry[0].array):
                 break
             row = [Concrete(s, x.array[at, ...], device) for s, x in zip(specs, xs, strict=True)]
-            results: Any = self.body(*carry, *row, *shared)
+            results: Any = body(*carry, *row, *shared)
             carry = results[: self.carries]
             for stack, y in zip(stacks, results[self.carries :], strict=False):
                 device.run(stack.__setitem__, (at, ...), y.array)
-        return Concrete(spec, (*(x.array for x in carry), *stacks), device)
+        return Concrete(now(spec), (*(x.array for x in carry), *stacks), device)
 
     def vjp(
         self, wanted: Sequence[int], grad: Any, out: Any, inputs: Sequence[Value]
@@ -297,6 +299,6 @@ def _thin_factors(term: Value) -> list[Value]:
     if not isinstance(term.op, MatMul):
         return []
     (a, b), (height, width) = term.inputs, term.shape
-    if b.shape[0] * (height + width) >= height * width:
+    if typical(b.shape[0] * (height + width)) >= typical(height * width):
         return []
     return [a.inputs[0] if a.op == Permute((1, 0)) else a.mT, b]

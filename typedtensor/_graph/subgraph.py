@@ -11,6 +11,7 @@ from .._devices.device import Device
 from .._ops.base import Op, Value
 from .._shapes.dims import UNKNOWN
 from .._shapes.spec import Spec
+from .._shapes.varying import now, sizes_in
 from .derivatives import SizedScope
 from .node import Constant, Node, Placeholder, Scope, ancestors
 
@@ -30,11 +31,11 @@ class Enclosed(Scope):
         return self.source(Placeholder("an input"), spec, device)
 
     def lift(self, value: Value) -> Node:
-        if isinstance(value, Node) and value.scope.depth < self.depth and not value.scope.refusal:
-            if value not in self.closure:
-                self.closure[value] = self.input(value.spec, value.device)
-            return self.closure[value]
-        return super().lift(value)
+        if not isinstance(value, Node) or value.scope.refusal:
+            return super().lift(value)
+        if 0 <= value.scope.depth < self.depth and value not in self.closure:
+            self.closure[value] = self.input(value.spec, value.device)
+        return self.closure.get(value) or super().lift(value)
 
 
 class _SizedEnclosed(Enclosed, SizedScope):
@@ -119,6 +120,23 @@ class Subgraph:
     def sized(self, likes: Iterable[Value]) -> Subgraph:
         """A copy for inputs like these, in which every op has a derivative of its own."""
         return Subgraph.traced(self, likes, len(self.outputs))
+
+    @cached_property
+    def _varies(self) -> bool:
+        return bool(sizes_in([(node.op, node.spec) for node in (*self.inputs, *self.order)]))
+
+    def current(self) -> Subgraph:
+        """With the number that each size has in the current call of a plan."""
+        if not self._varies:
+            return self
+        scope = Scope()
+        copies: dict[Node, Node] = {}
+        for node in (*self.inputs, *self.order):
+            sources = tuple(copies[x] for x in node.inputs)
+            copies[node] = Node(scope, now(node.op), sources, now(node.spec), node.device)
+        groups = self.inputs, self.outputs, self.effects
+        inputs, outputs, effects = ([copies[x] for x in nodes] for nodes in groups)
+        return Subgraph(inputs, outputs, effects)
 
     def output_specs(self, specs: Sequence[Spec]) -> list[Spec]:
         """They differ from the outputs' own only where a lazy graph did not know a size."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby, islice
 from typing import Any, Final, NamedTuple
 
@@ -19,6 +20,7 @@ from ..._shapes.varying import Table, now
 from ..executable import Executable, with_shares
 from ..ir.expressions import Term, stored
 from ..ir.kernels import Check, Definition, Kernel, Nest
+from ..ir.loops import Repeat, flattened, needs_python
 from ..ir.views import Buffer, View
 from ..passes import memory
 from ..passes.narrowing import with_narrow_operands
@@ -43,12 +45,14 @@ def _address(array: Array) -> int:
 class _Step(NamedTuple):
     kernel: Kernel
     words: list[int]
-    """Its part of a program, as runtime.c reads it. A `Definition` has none."""
+    """Its part of a program, as runtime.c reads it. What needs Python has none."""
     uses_blas: bool = False
+    body: Sequence[_Step] = ()
 
 
 class Native(Executable):
-    """Every buffer is an offset into a slot: an input, an output, a constant or a temporary."""
+    """Every buffer is an offset into a slot: an input, an output, a loop's window, a constant or a
+    temporary. One more slot holds the address of the slots themselves, for loops to move theirs."""
 
     def __init__(self, program: Program, workspace: Workspace) -> None:
         kernels, self._homes = program.scheduled(with_narrow_operands)
@@ -56,25 +60,25 @@ class Native(Executable):
         self._output_specs = [(node.shape, TO_NUMPY[node.dtype]) for node in program.outputs]
         self._output_sizes = Table(n for node in program.outputs for n in node.shape)
         self._first_output = len(program.inputs)
-        self._external = len(program.inputs) + len(program.outputs)
-        self._layout = memory.Layout(kernels, self._homes)
+        self._table_slot = len(program.inputs) + len(program.outputs)
+        self._external = self._table_slot + 1
+        self._kernels = list(dict.fromkeys(flattened(kernels)))
+        self._first_window: dict[Repeat, int] = {}
+        for loop in (kernel for kernel in self._kernels if isinstance(kernel, Repeat)):
+            self._first_window[loop] = self._external
+            self._homes |= {x: (self._external + at, 0) for x, at in loop.bound.items()}
+            self._external += len(loop.windows)
+        self._layout = memory.Layout(list(flattened(kernels)), self._homes)
         self._homes |= {x: (at, 0) for at, x in enumerate(self._layout.buffers, self._external)}
         self._words_slot = self._external + len(self._layout.buffers)
         self._constants: list[Array] = []
         self._words = Words()
-        self._steps = list(self._link(kernels))
-        self._stages = [
-            stage
-            for native, steps in groupby(self._steps, lambda step: bool(step.words))
-            for stage in (
-                [self._stage(list(steps), self._words)]
-                if native
-                else [self._stage([step], self._words) for step in steps]
-            )
-        ]
+        self._steps = self._link(kernels)
+        self._stages = self._staged(self._steps, self._words)
         owned = [self._words.finish(), *self._constants]
         self._slots = (ctypes.c_void_p * (self._words_slot + len(owned)))()
         self._slots[self._words_slot :] = list(map(_address, owned))
+        self._slots[self._table_slot] = ctypes.addressof(self._slots)
         self._block_address: int | None = None
         self._size_outputs()
 
@@ -89,9 +93,9 @@ class Native(Executable):
         """The home of some integers, which follow the sizes."""
         return self._words_slot, self._words.add(numbers)
 
-    def _link(self, kernels: Sequence[Kernel]) -> Iterator[_Step]:
-        codes = {kernel: emit(kernel) for kernel in kernels if isinstance(kernel, Nest)}
-        calls = {kernel: call for kernel in kernels if (call := call_for(kernel))}
+    def _link(self, kernels: Sequence[Kernel]) -> list[_Step]:
+        codes = {kernel: emit(kernel) for kernel in self._kernels if isinstance(kernel, Nest)}
+        calls = {kernel: call for kernel in self._kernels if (call := call_for(kernel))}
         runtime, functions = toolchain.build(
             [*(call.routine for call in calls.values()), *(code.body for code in codes.values())]
         )
@@ -103,26 +107,51 @@ class Native(Executable):
         ) -> list[int]:
             return [function, tasks, shared, len(homes), *(n for home in homes for n in home)]
 
-        for kernel in kernels:
+        def step(kernel: Kernel) -> _Step:
             if call := calls.get(kernel):
                 homes = [self._numbers(call.numbers), *(self._home(*x) for x in call.arguments)]
-                yield _Step(kernel, words(functions[call.routine], 1, False, homes), call.uses_blas)
-            elif isinstance(kernel, Nest):
+                return _Step(kernel, words(functions[call.routine], 1, 0, homes), call.uses_blas)
+            if isinstance(kernel, Nest):
                 code = codes[kernel]
                 homes = [self._home(*place) for place in code.arguments]
                 if code.variables:
                     assert self._variables is not None
                     homes.append(self._numbers(map(self._variables.numbered, code.variables)))
-                yield _Step(kernel, words(functions[code.body], code.tasks, code.shared, homes))
-            else:
-                for buffer in kernel.reads():
-                    self._home(buffer, 0)
-                yield _Step(kernel, [])
+                return _Step(kernel, words(functions[code.body], code.tasks, code.shared, homes))
+            for buffer in kernel.reads():
+                self._home(buffer, 0)
+            body = list(map(step, kernel.body)) if isinstance(kernel, Repeat) else []
+            if not isinstance(kernel, Repeat) or needs_python(kernel):
+                return _Step(kernel, [], body=body)
+            call_loop = words(toolchain.address(runtime, "tt_loop"), 1, 0, self._loop(kernel, body))
+            return _Step(kernel, call_loop, any(x.uses_blas for x in body))
+
+        return list(map(step, kernels))
+
+    def _loop(self, loop: Repeat, body: Sequence[_Step]) -> list[tuple[int, int]]:
+        """The arguments of `tt_loop`. The plan around it keeps BLAS to one thread."""
+        strides = [x.stride * x.buffer.itemsize for x in loop.windows]
+        return [
+            self._numbers([*loop.op.schedule, self._first_window[loop], len(strides), *strides]),
+            self._numbers([len(body), False, *(word for step in body for word in step.words)]),
+            (self._table_slot, 0),
+            self._home(loop.stopped, 0),
+            *(self._home(x.buffer, x.offset) for x in loop.windows),
+        ]
+
+    def _staged(self, steps: Sequence[_Step], words: Words) -> list[Callable[[], None]]:
+        return [
+            self._stage(part, words)
+            for native, group in groupby(steps, lambda step: bool(step.words))
+            for part in ([list(group)] if native else [[step] for step in group])
+        ]
 
     def _stage(self, steps: list[_Step], words: Words) -> Callable[[], None]:
-        """What runs one step by its definition, or several native ones in one call."""
+        """What runs one step that needs Python, or several native ones in one call."""
         if isinstance(kernel := steps[0].kernel, Definition):
-            return lambda: self._define(kernel)
+            return partial(self._define, kernel)
+        if isinstance(kernel, Repeat) and not steps[0].words:
+            return partial(self._repeat, kernel, self._staged(steps[0].body, words))
         header = [len(steps), any(step.uses_blas for step in steps)]
         start = words.add([*header, *(word for step in steps for word in step.words)])
 
@@ -154,7 +183,22 @@ class Native(Executable):
             assert isinstance(result, Concrete)
             self._array(term)[...] = result.array
 
+    def _repeat(self, loop: Repeat, stages: Sequence[Callable[[], None]]) -> None:
+        """`tt_loop`, for a body that needs Python."""
+        homes = [self._home(x.buffer, now(x.offset)) for x in loop.windows]
+        starts = [(self._slots[slot] or 0) + offset for slot, offset in homes]
+        strides = [now(x.stride) * x.buffer.itemsize for x in loop.windows]
+        moving = slice(first := self._first_window[loop], first + len(starts))
+        for row in loop.steps():
+            if loop.op.conditional and not ctypes.c_bool.from_address(starts[0]).value:
+                break
+            self._slots[moving] = [x + row * step for x, step in zip(starts, strides, strict=True)]
+            for stage in stages:
+                stage()
+
     def _failure(self, kernel: Kernel) -> Exception:
+        while isinstance(kernel, Repeat):
+            kernel = kernel.body[int(self._array(stored(kernel.stopped, View.dense(())))) - 1]
         assert isinstance(kernel, Check)
         index = int(self._array(stored(kernel.culprit, View.dense(()))))
         return out_of_range(kernel.op.what, index, now(kernel.op.size))
@@ -198,9 +242,9 @@ class Native(Executable):
         return results
 
     def explain(self, arrays: list[Array] | None) -> list[str]:
-        defined = sum(not step.words for step in self._steps)
+        defined = sum(isinstance(kernel, Definition) for kernel in self._kernels)
         heading = (
-            f"{len(self._steps) - defined} native kernels and {defined} ops by definition, with "
+            f"{len(self._kernels) - defined} native kernels and {defined} ops by definition, with "
             f"{self._layout.size / 2**20:.2f} MiB of temporaries and {self._threads} thread(s)"
         )
         lines = [step.kernel.describe() for step in self._steps]

@@ -23,9 +23,10 @@ from ..._shapes.spec import Spec
 from ..._shapes.varying import now
 from ..cpu.toolchain import NoToolchain
 from ..executable import Executable, with_shares
-from ..ir.expressions import Term
+from ..ir.expressions import Term, stored
 from ..ir.kernels import Check, Definition, Kernel, Nest
-from ..ir.views import Buffer
+from ..ir.loops import Repeat, flattened
+from ..ir.views import Buffer, View
 from ..passes import memory
 from ..program import Program
 from ..workspace import Workspace
@@ -38,7 +39,7 @@ _KERNELS_PER_MODULE: Final = 256
 
 @dataclass
 class _Stage:
-    """Kernels that run without the host, or one op by its definition."""
+    """Kernels that run without the host, or one that needs it."""
 
     kernels: list[Kernel]
     graph: cupy.cuda.Graph | None = None
@@ -49,7 +50,7 @@ class _Stage:
 
     @property
     def defined(self) -> bool:
-        return isinstance(self.kernels[0], Definition)
+        return _needs_host(self.kernels[0])
 
 
 class OnCard(Executable):
@@ -65,7 +66,8 @@ class OnCard(Executable):
         card.run(self._build, program)
 
     def _build(self, program: Program) -> None:
-        kernels, self._homes = program.scheduled(adapt)
+        outermost, self._homes = program.scheduled(adapt)
+        kernels = list(dict.fromkeys(flattened(outermost)))
         self._staged = [*program.inputs[self._steady :], *program.outputs]
         # Of the state it holds only addresses: a reference would make a cell copy its array.
         self._slots: list[Array] = [None] * (self._steady + len(self._staged))
@@ -76,7 +78,9 @@ class OnCard(Executable):
         self._status.fill(-1)
         slot = self._own(self._status)
         self._homes |= {check.culprit: (slot, 16 * i) for i, check in enumerate(self._checks)}
-        self._layout = memory.Layout(kernels, self._homes)
+        loops = [kernel for kernel in kernels if isinstance(kernel, Repeat)]
+        self._homes |= {x: (0, 0) for loop in loops for x in loop.bound}  # Each step moves them.
+        self._layout = memory.Layout(list(flattened(outermost)), self._homes)
         self._block = len(self._slots)
         self._slots.append(None)
         self._addresses.append(0)
@@ -89,7 +93,7 @@ class OnCard(Executable):
             self._workspace = cupy.empty(cublas.WORKSPACE_BYTES, np.uint8)
         self._codes = {kernel: emit(kernel) for kernel in kernels if isinstance(kernel, Nest)}
         self._functions = _functions([x.body for codes in self._codes.values() for x in codes])
-        self._stages = [_Stage(part) for part in _parts(kernels)]
+        self._stages = [_Stage(part) for part in _parts(outermost)]
         self._settled = False
 
     def _make_staging(self) -> None:
@@ -124,6 +128,8 @@ class OnCard(Executable):
     def _launch(self, kernel: Kernel, state: list[Array]) -> None:
         if isinstance(kernel, Definition):
             self._define(kernel, state)
+        elif isinstance(kernel, Repeat):
+            self._repeat(kernel, state)
         elif isinstance(kernel, Gemm):
             stream, workspace = cupy.cuda.get_current_stream().ptr, self._workspace.data.ptr
             self._cublas.multiply(
@@ -137,6 +143,21 @@ class OnCard(Executable):
                 sizes = [np.int64(values[number]) for number in code.variables]
                 grid = (-(-now(code.tasks) // BLOCK),)
                 self._functions[code.body](grid, (BLOCK,), (*pointers, *sizes))
+
+    def _repeat(self, loop: Repeat, state: list[Array]) -> None:
+        """Launches the body for each step. It waits for the card only to read a flag or a check."""
+        go = stored(loop.windows[0].buffer, View.dense(()))
+        for row in loop.steps():
+            if loop.op.conditional and not self._array(go, state).get():
+                break
+            for inner, at in loop.bound.items():
+                buffer, offset, stride = loop.windows[at]
+                slot, start = self._homes[buffer]
+                self._homes[inner] = slot, start + now(offset + row * stride) * buffer.itemsize
+            for kernel in loop.body:
+                self._launch(kernel, state)
+                if isinstance(kernel, Check):
+                    self._raise_bad_index()
 
     def _array(self, term: Term, state: list[Array]) -> Array:
         dtype, shape = TO_NUMPY[term.dtype], now(term.shape)
@@ -222,9 +243,11 @@ class OnCard(Executable):
 
     def explain(self, arrays: list[Array] | None) -> list[str]:
         kernels = [kernel for stage in self._stages for kernel in stage.kernels]
-        defined = sum(stage.defined for stage in self._stages)
+        inside = set(flattened(kernels))
+        defined = sum(isinstance(kernel, Definition) for kernel in inside)
+        graphs = sum(not stage.defined for stage in self._stages)
         heading = (
-            f"{len(kernels) - defined} CUDA kernels in {len(self._stages) - defined} graph(s) and "
+            f"{len(inside) - defined} CUDA kernels in {graphs} graph(s) and "
             f"{defined} ops by definition, with {self._layout.size / 2**20:.2f} MiB of "
             f"temporaries on {self._card.name}"
         )
@@ -268,9 +291,16 @@ def _functions(bodies: Sequence[str]) -> dict[str, cupy.RawKernel]:
     return found
 
 
+def _needs_host(kernel: Kernel) -> bool:
+    """Whether no CUDA graph can hold it."""
+    if isinstance(kernel, Repeat):
+        return kernel.op.conditional or kernel.can_fail or any(map(_needs_host, kernel.body))
+    return isinstance(kernel, Definition)
+
+
 def _parts(kernels: Sequence[Kernel]) -> Iterator[list[Kernel]]:
-    """Each definition stands alone. The run of kernels between two is cut after its last check."""
-    for defined, group in groupby(kernels, lambda kernel: isinstance(kernel, Definition)):
+    """What needs the host stands alone. A run of other kernels is cut after its last check."""
+    for defined, group in groupby(kernels, _needs_host):
         run = list(group)
         cut = max((i + 1 for i, kernel in enumerate(run) if isinstance(kernel, Check)), default=0)
         yield from ([kernel] for kernel in run) if defined else filter(None, (run[:cut], run[cut:]))

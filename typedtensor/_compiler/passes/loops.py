@@ -1,9 +1,10 @@
-"""Simplifying a loop: its body, and what need not be done at every step."""
+"""Taking out of a loop what need not be done at every step, and lowering it."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from ..._graph.loops import Loop
 from ..._graph.node import Constant, Node, Placeholder, Scope
@@ -13,6 +14,11 @@ from ..._ops.base import Op, Value
 from ..._ops.layout import BroadcastTo, Movement
 from ..._ops.tuples import TUPLE, Pack, Result
 from ..._shapes.spec import Spec
+from ..._shapes.varying import identical
+from ..ir.expressions import Term
+from ..ir.loops import Repeat, Window
+from ..ir.views import Sizes, View
+from .builder import Builder
 
 Add: TypeAlias = Callable[[Op, Spec, tuple[Node, ...]], Node]
 
@@ -67,3 +73,28 @@ def _cut(body: Subgraph, inputs: Sequence[Node], outputs: Sequence[Node]) -> Sub
     values = body.replay(dict(zip(inputs, sources, strict=True)), [*outputs, *body.effects])
     results = [[scope.lift(values[x]) for x in nodes] for nodes in (outputs, body.effects)]
     return Subgraph(sources, *results)
+
+
+def on_one_device(loop: Loop, inputs: Sequence[Value]) -> bool:
+    """Whether a plan can hold the body. One that copies between devices runs by its definition."""
+    return all(node.device is inputs[0].device for node in loop.body.order)
+
+
+def repeated(
+    builder: Builder, loop: Loop, inputs: Sequence[Term], specs: Sequence[Spec]
+) -> Sequence[Term]:
+    """Adds a `Repeat`. Its body is still to be lowered."""
+    results = [builder.allocate(cast(Sizes, x.shape), str(x.dtype)) for x in specs]
+    first, xs, shared = loop.groups(inputs)
+    for carry, start in zip(results, first, strict=False):
+        builder.write(carry, start.expression)
+
+    def window(term: Term, moves: bool) -> Window:
+        dense = identical(term.place[1].strides, View.dense(term.shape).strides)
+        buffer, view = (term if dense else builder.copy(term)).place
+        return Window(buffer, view.offset, math.prod(term.shape[1:]) if moves else 0)
+
+    groups = results[: loop.carries], xs, shared, results[loop.carries :]
+    windows = [window(term, at % 2 == 1) for at, terms in enumerate(groups) for term in terms]
+    builder.kernels.append(Repeat(loop, windows))
+    return results

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
+from ..._graph.loops import Loop
 from ..._ops.attention import Attend, AttendGradients
 from ..._ops.base import Op, Value
 from ..._shapes.spec import Spec
 from ..ir.expressions import Term
-from . import attention
+from . import attention, loops
 from .builder import Builder
 
 
@@ -25,6 +26,7 @@ class Whole(NamedTuple):
 
 
 KEPT: Final[dict[type[Op], Whole]] = {
+    Loop: Whole(loops.on_one_device, loops.repeated),
     Attend: Whole(attention.on_host, attention.attend),
     AttendGradients: Whole(attention.on_host, attention.differentiate),
 }

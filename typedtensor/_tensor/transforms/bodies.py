@@ -11,7 +11,7 @@ from ..._errors import GraphError
 from ..._graph.node import Node, ancestors
 from ..._graph.subgraph import Enclosed, Subgraph
 from ..._ops.arithmetic import Identity, StopGradient
-from ..._ops.base import Concrete, Op, Value
+from ..._ops.base import Concrete, Op, Value, mixed_devices
 from ..._ops.tuples import TUPLE, Pack, Result, unpack
 from ..._shapes.spec import Spec
 from ..autodiff.history import History, Leaf, Record, Step, run_recorded, track, untrack
@@ -144,6 +144,9 @@ class Body(Recorder):
         used = {*outputs, *(x for node in ancestors(results) for x in node.inputs)}
         effects = [node for node in dict.fromkeys(results) if node.inputs and node not in used]
         shared = [node for node in self._shared() if node not in inputs]
+        devices = list(dict.fromkeys(x.device for x in (*inputs, *shared, *outputs)))
+        if devices[1:]:
+            raise mixed_devices(self.name, devices[0], devices[1])
         return Subgraph([*inputs, *shared], outputs, effects)
 
     def _shared(self) -> dict[Node, Cell]:

@@ -83,14 +83,18 @@ def for_each(
         )
     cells = [x._cell for x in batches]
     draws = [] if size is UNKNOWN else [x for x in body.results if isinstance(x.op, Draw)]
-    graph = body.graph([*body.arguments, *draws], outputs, body.results)
-    cells += _drawn(draws, size, lazy_among([*cells, *body.shared()]))
+    # A key for noise is drawn on the host, and goes to a card at once.
+    moved = {x.inputs[0]: x for x in ancestors(outputs) if isinstance(x.op, Transfer)}
+    sites = [moved.get(x, x) for x in draws]
+    graph = body.graph([*body.arguments, *sites], outputs, body.results)
+    drawn = _drawn(draws, size, lazy_among([*cells, *body.shared()]))
+    cells += [Cell(x.to(site.device), DATA) for x, site in zip(drawn, sites, strict=True)]
     body.draws_ahead = graph.pure
     op = Vmap(graph, len(cells))
     return body.apply(op, [*cells, *body.shared()], list(map(Mark.of, results)))
 
 
-def _drawn(draws: Sequence[Node], size: int, lazy: Node | None) -> list[Cell]:
+def _drawn(draws: Sequence[Node], size: int, lazy: Node | None) -> list[Value]:
     """Each draw for all the samples. They are made sample by sample, as a loop makes them."""
     made: dict[Node, Concrete] = {}
 

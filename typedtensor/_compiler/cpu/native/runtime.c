@@ -177,3 +177,24 @@ int64_t tt_run(const int64_t *program, char *const *slots) {
     if (takes_pool) owns_pool = 0, pthread_mutex_unlock(&pool.owner);
     return stopped;
 }
+
+/* A step that runs a program again and again. At each turn, some of the slots move to the next row
+ * of their arguments. A conditional loop stops once its first argument is false. */
+typedef struct {
+    int64_t length, reverse, conditional, first_slot, count;
+    int64_t strides[];
+} Loop;
+
+int tt_loop(char *const *args, int64_t begin, int64_t end) {
+    const Loop *loop = (const Loop *)args[0];
+    char **slots = (char **)args[2], *const *rows = args + 4;
+    int64_t *stopped = (int64_t *)args[3];
+    for (int64_t turn = 0; turn < loop->length && (!loop->conditional || *rows[0]); turn++) {
+        int64_t row = loop->reverse ? loop->length - 1 - turn : turn;
+        for (int64_t i = 0; i < loop->count; i++)
+            slots[loop->first_slot + i] = rows[i] + row * loop->strides[i];
+        if ((*stopped = tt_run((const int64_t *)args[1], slots)))
+            return *stopped > 0 ? 1 : OUT_OF_MEMORY;
+    }
+    return 0;
+}
