@@ -53,6 +53,7 @@ nav:
       - runtime-checks.md
       - tensors.md
       - tape.md
+      - transforms.md
       - graph.md
       - linalg.md
       - distributions.md
@@ -67,6 +68,7 @@ nav:
       - cli.md
   - Speed:
       - compiling.md
+      - control-flow.md
       - devices.md
       - distributed.md
       - benchmarks.md

@@ -11,6 +11,7 @@ import strict_cupy
 from compiler import test_kernels as on_host
 from support.compiler import random_program, with_gradients
 from support.devices import assert_all_same, check_compiled_on, made_on
+from transforms import test_control
 
 import typedtensor as tt
 from typedtensor import nn
@@ -204,3 +205,27 @@ def test_a_plan_falls_back_to_the_definitions(strict, monkeypatch, why):
     with pytest.warns(RuntimeWarning, match=why):
         assert_all_same([step(x)], [expected], target)
     assert "on CuPy" in step.explain() and opt.steps == 1
+
+
+def test_loops_and_branches(device):
+    check_compiled_on(device, test_control.JOBS)
+
+
+def test_a_check_in_a_loop_reports_its_first_bad_index(device):
+    table = tt.ones(3, device=device)
+    run = tt.compile(lambda at: tt.scan(lambda h, i: (h + table[i], None), table[0], at)[0])
+    assert run(tt.tensor([0, 2, 1], device=device)).item() == 4
+    with pytest.raises(IndexError, match="index 7"):
+        run(tt.tensor([0, 7, 1], device=device))
+
+
+def test_dropout_in_a_loop_and_under_vmap_draws_as_on_the_host(device):
+    def program(xs):
+        looped = tt.scan(lambda h, x: (h + x.dropout(), None), xs[0], xs.trace())[0]
+        return looped.detach(), tt.vmap(lambda x: x.trace().dropout().detach())(xs)
+
+    results = []
+    for run, place in (program, "cpu"), (program, device), (tt.compile(program), device):
+        tt.seed(0)
+        results.append([y.tolist() for y in run(tt.ones(3, 8, device=place))])
+    assert results[0] == results[1] == results[2]

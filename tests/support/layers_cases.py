@@ -5,9 +5,9 @@ import numpy as np
 import typedtensor as tt
 from support.op_case import Case
 from typedtensor import nn
+from typedtensor._graph.recurrence import GruSweep, LstmSweep
 from typedtensor._ops.attention import Attend, AttentionWeights, Hide, MergeHeads, SplitHeads
 from typedtensor._ops.normalisation import RunningAverage
-from typedtensor._ops.recurrence import GruSweep, LstmSweep
 from typedtensor._tensor.core import apply, apply_all
 
 LABELS = np.array([2, 0, -100, 1])

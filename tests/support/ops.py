@@ -71,16 +71,17 @@ def gradient(function, data, dtype=tt.f32):
     return function(x).sum().backward()[x].tolist()
 
 
+_OF_TRANSFORMS = {"Loop", "Holder", "Scan", "While", "Cond", "Recompute", "Barrier", "Vmap"}
+_OF_TRANSFORMS |= {"Mapped", "_Entrance"}
+
+
 def library_ops():
-    """Every subclass of `Op` that the package defines, but for those that hold a graph."""
+    """Every subclass of `Op` that the package defines, but for those that `transforms/` tests."""
     found, pending = set(), [Op]
     while pending:
         for cls in pending.pop().__subclasses__():
             pending.append(cls)
-            own_tests = ("typedtensor._graph.", "typedtensor._tensor.transforms.")
-            if cls.__module__.startswith("typedtensor.") and not cls.__module__.startswith(
-                own_tests
-            ):
+            if cls.__module__.startswith("typedtensor.") and cls.__name__ not in _OF_TRANSFORMS:
                 found.add(cls)
     return found
 

@@ -5,10 +5,10 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn
+from typedtensor._graph.recurrence import Sweep
 from typedtensor._ops.functions import Relu
 from typedtensor._ops.losses import LabelCrossEntropy
 from typedtensor._ops.products import Linear
-from typedtensor._ops.recurrence import Sweep
 
 INF, NAN = np.inf, np.nan
 rng = np.random.default_rng(0)

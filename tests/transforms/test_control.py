@@ -83,7 +83,10 @@ def test_scan_is_its_python_loop():
 
 
 def test_compiled():
-    check_compiled(JOBS)
+    plan = check_compiled(JOBS).explain()
+    assert "loop of 6 steps" in plan
+    assert "loop of at most 6 steps" in plan
+    assert "Loop" not in plan  # as an op that runs by its definition
 
 
 def test_without_a_compiler():
@@ -335,3 +338,12 @@ def test_what_cannot_be_recorded_is_refused(program, kind, message):
     program(tt.ones(3))
     with pytest.raises(kind, match=message):
         tt.compile(program)(tt.ones(3))
+
+
+def test_a_lazy_lstm_takes_any_length():
+    layer = nn.LSTM(3, 4, bidirectional=True)
+    with tt.graph() as g:
+        hole = g.placeholder(2, -1, 3)
+        outputs = layer(hole)[0]
+    for x in tt.randn(2, 1, 3), tt.randn(2, 5, 3):
+        assert_close(g.eval(outputs, hole.given(x)), layer(x)[0])

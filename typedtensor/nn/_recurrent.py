@@ -78,8 +78,8 @@ class _Sequence(Recurrent[In, Hidden]):
             lengths = tensor(lengths, device=x.device)
         given = spec, self._state_spec(state), *specs(self._kind, lengths)
         rules.unrolled(self._kind, self._sizes, *given)
-        if x.shape[-2] < 0:
-            raise GraphError(f"{self._kind} is unrolled, so its length cannot be a `-1` axis")
+        if x.shape[-2] < 0 and lengths is not None:
+            raise GraphError(f"{self._kind} needs to know its length to check `lengths`")
         x, lengths, *first = together(x, lengths, *parts_of(state))
 
         lead, length = len(spec.shape) - 2, x.shape[-2]

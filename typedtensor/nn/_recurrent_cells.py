@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 from typing_extensions import TypeVar
 
 from .._devices.dtypes import DType, f32
-from .._ops.recurrence import GruSweep, LstmSweep, Sweep
+from .._graph.recurrence import GruSweep, LstmSweep, Sweep
 from .._shapes import recurrence as rules
 from .._tensor.core import NoTape, apply_all, need_tensor
 from .._tensor.creation import Rng, zeros_like

@@ -21,7 +21,7 @@ from ..autodiff.untrained import untrained
 from ..cell import CONSTANT
 from ..core import Core, apply, need_operand, need_tensor, new
 from ..spellings import explains_keywords, methods_explain_keywords
-from ..staging.recording import FLOAT, live, require
+from ..staging.recording import FLOAT, RECORDER, live, require
 from .numbers import in_single_precision, is_half_with_number, need_fill
 
 
@@ -246,12 +246,14 @@ class Elementwise(Core):
 
 def noise_key(beside: Core, rng: np.random.Generator | None) -> Value:
     """A key for `Noise`, drawn anew whenever the op on `beside` runs."""
-    held, source = beside._cell.value, stream(rng)
+    held, source, recorder = beside._cell.value, stream(rng), RECORDER.get()
+    # A draw in the middle of a plan is made where the plan runs, to keep its place in the order.
+    device = CPU if recorder is None or recorder.draws_ahead else held.device
 
     def draw() -> Concrete:
-        return from_host(np.array(source.integers(2**63), np.int64))
+        return from_host(np.array(source.integers(2**63), np.int64), device)
 
-    return live(draw, Spec((), "i64"), CPU, near=held).to(held.device)
+    return live(draw, Spec((), "i64"), device, near=held).to(held.device)
 
 
 def need_probability(op: str, p: float) -> None:

@@ -71,6 +71,7 @@ class Body(Recorder):
         self.replays = self.outer is not None and self.outer.replays
         if self.outer is not None:
             self.guards, self.notes = self.outer.guards, self.outer.notes
+        self.draws_ahead = False
         self.arguments: list[Node] = []
         self._entered: Any = [], []
         """Values and histories that a carry may have come to depend on."""
@@ -133,10 +134,6 @@ class Body(Recorder):
             "is recorded; set `lr` to a number there, or write a Python loop"
         )
 
-    def draw(self, produce: Callable[[], Concrete], spec: Spec, device: Device) -> Node:
-        self.draws_ahead = False
-        return super().draw(produce, spec, device)
-
     def graph(
         self, inputs: Sequence[Node], outputs: Sequence[Node], results: Sequence[Node]
     ) -> Subgraph:
@@ -172,7 +169,7 @@ class Body(Recorder):
                 f"{self.name}'s function changes a parameter, so a gradient cannot pass through "
                 "it; `.detach()` what the function returns"
             )
-        if self.outer is not None and not self.draws_ahead:
+        if self.outer is not None and not op.pure:
             self.outer.draws_ahead = False
         results = applied(op, operands, [*[Mark(False, DATA, None)] * len(state), *marks])
         for cell, new in zip(state, results, strict=False):

@@ -11,7 +11,7 @@ from ..._errors import ConfigError, DTypeError, GraphError
 from ..._graph.batching import Vmap
 from ..._graph.node import Node
 from ..._graph.subgraph import row_spec, stacked_spec
-from ..._ops.base import Concrete
+from ..._ops.base import Concrete, Value
 from ..._ops.lazy import Draw
 from ..._shapes import control as rules
 from ..._shapes.axes import resolve_axis
@@ -83,13 +83,8 @@ def for_each(
         )
     cells = [x._cell for x in batches]
     draws = [] if size is UNKNOWN else [x for x in body.results if isinstance(x.op, Draw)]
-    # A key for noise is drawn on the host, and goes to a card at once.
-    moved = {x.inputs[0]: x for x in ancestors(outputs) if isinstance(x.op, Transfer)}
-    sites = [moved.get(x, x) for x in draws]
-    graph = body.graph([*body.arguments, *sites], outputs, body.results)
-    drawn = _drawn(draws, size, lazy_among([*cells, *body.shared()]))
-    cells += [Cell(x.to(site.device), DATA) for x, site in zip(drawn, sites, strict=True)]
-    body.draws_ahead = graph.pure
+    graph = body.graph([*body.arguments, *draws], outputs, body.results)
+    cells += [Cell(x, DATA) for x in _drawn(draws, size, lazy_among([*cells, *body.shared()]))]
     op = Vmap(graph, len(cells))
     return body.apply(op, [*cells, *body.shared()], list(map(Mark.of, results)))
 
@@ -109,10 +104,7 @@ def _drawn(draws: Sequence[Node], size: int, lazy: Node | None) -> list[Value]:
                     x.device.run(made[x].array.__setitem__, (at, ...), x.op.produce().array)
         return made.pop(wanted)
 
-    return [
-        Cell(live(partial(take, x), stacked_spec(x.spec, size), x.device, lazy), DATA)
-        for x in draws
-    ]
+    return [live(partial(take, x), stacked_spec(x.spec, size), x.device, lazy) for x in draws]
 
 
 def _axes(name: str, axes: Any, structure: Any) -> list[Any]:

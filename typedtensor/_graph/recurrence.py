@@ -8,16 +8,16 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 from .._devices.device import Array, Backend
+from .._ops import along
+from .._ops.arithmetic import Where
+from .._ops.base import VJP, Value
+from .._ops.functions import Sigmoid, Tanh
+from .._ops.layout import part
+from .._ops.products import Linear
+from .._ops.tuples import MultiComposite, Pack, tuple_spec
 from .._shapes import recurrence as rules
 from .._shapes.spec import Spec
-from . import along
-from .arithmetic import Where
-from .base import VJP, Value
-from .functions import Sigmoid, Tanh
-from .joining import Stack
-from .layout import part
-from .products import Linear
-from .tuples import MultiComposite, Pack, tuple_spec
+from .loops import scan, split
 
 StepVJP: TypeAlias = Callable[..., tuple[Array, Array, list[Any]]]
 """From the new state's gradients: those of the two projections, and what reaches the old state
@@ -59,15 +59,20 @@ class Sweep(MultiComposite):
 
     def expand(self, projected: Value, weight: Value, *rest: Value) -> Value:
         bias, mask, first = self._sorted(rest)
-        state: Sequence[Value] = first
-        steps, counted = _slices(projected), [] if mask is None else _slices(mask)
-        outputs = list(steps)
-        for time in self._times(len(steps)):
-            new = self.step(steps[time], Linear()(state[0], weight, *bias), *state)
-            if counted:
-                new = [Where()(counted[time], *pair) for pair in zip(new, state, strict=True)]
-            state, outputs[time] = new, new[0]
-        return Pack()(Stack(0)(*outputs), *state)
+        xs, length = [projected] if mask is None else [projected, mask], projected.shape[0]
+
+        def step(*values: Value) -> Sequence[Value]:
+            state, (row, *counts), layer = split(values, len(first), len(xs))
+            new = self.step(row, Linear()(state[0], *layer), *state)
+            if counts:
+                new = [Where()(counts[0], *pair) for pair in zip(new, state, strict=True)]
+            return *new, new[0]
+
+        if length == 1:
+            *last, h = step(*first, *(x.reshape(*x.shape[1:]) for x in xs), weight, *bias)
+            return Pack()(h.reshape(1, *h.shape), *last)
+        *last, outputs = scan(step, first, xs, [weight, *bias], length, self.reverse)
+        return Pack()(outputs, *last)
 
     def forward(self, xp: Backend, *arrays: Array) -> Sequence[Array]:
         return self._run(xp, arrays, None)
@@ -191,15 +196,6 @@ class GruSweep(Sweep):
             return of_input, xp.concatenate((*of_gates, of_fresh * reset), 1), [of_h * update]
 
         return (candidate + update * gap,), vjp
-
-
-def _slices(x: Value) -> list[Value]:
-    """The slices of the first axis. In a graph each slice's gradient is as large as what it was cut
-    from, so cutting in halves keeps their total near linear in the length."""
-    count = x.shape[0]
-    if count <= 4:
-        return [part(x, 0, range(i, i + 1)).reshape(*x.shape[1:]) for i in range(count)]
-    return _slices(part(x, 0, range(count // 2))) + _slices(part(x, 0, range(count // 2, count)))
 
 
 def _columns(x: Value, *shares: int) -> list[Value]:
