@@ -301,7 +301,8 @@ class Optimizer(Resumable):
         return state
 
     def _description(self) -> dict[str, Any]:
-        return self._choices.description(self._list()) | {"lr_factor": self._rate.factor}
+        ended = {"ended_schedule": True} if self._rate.ended_schedule else {}
+        return self._choices.description(self._list()) | {"lr_factor": self._rate.factor} | ended
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LoadReport:
         """Take over a `state_dict()`, with its settings: all of it, or on any problem none."""
@@ -313,18 +314,19 @@ class Optimizer(Resumable):
         self, state: Mapping[str, Any], description: Any, fresh: Collection[Cell] = ()
     ) -> Staged:
         staged, left, slots = Staged(), dict(state), self._list()
-        choices, factor = self._choices, 1.0
+        choices, factor, ended = self._choices, 1.0, False
         if description is not None:
             names = [slot.name for slot in slots if f"{slot.name}.step" in left]
             try:
                 saved = read_choices(description, names, self._checked, self._group_settings)
                 factor = non_negative("a schedule", "lr_factor", description["lr_factor"])
+                ended = description.get("ended_schedule") is True
                 staged.problems += choices.conflicts(saved)
                 saved.earlier_groups = choices.earlier_groups | choices.groups
                 choices = saved
             except (ConfigError, LookupError, TypeError, AttributeError) as error:
                 staged.problems.append(f"its settings are corrupt, or another kind's ({error})")
-        self._stage_rate(staged, left, factor)
+        self._stage_rate(staged, left, factor, ended)
         for slot in slots:
             if slot.parameter._cell in fresh:
                 left.setdefault(f"{slot.name}.step", 0.0)
@@ -342,13 +344,13 @@ class Optimizer(Resumable):
         self._choices, self._has_loaded = choices, True
         Guard.disturb()
 
-    def _stage_rate(self, staged: Staged, left: dict[str, Any], factor: float) -> None:
+    def _stage_rate(self, staged: Staged, left: dict[str, Any], factor: float, ended: bool) -> None:
         steps = stage_count(staged, left, "step", self._steps)
         if "lr" not in left:
             staged.changes += [partial(self._rate.resume, None, factor)] * (steps is not None)
         elif (lr := staged.convert("lr", left.pop("lr"), SCALAR)) is not None:
             if 0 <= lr.array < math.inf:
-                staged.changes.append(partial(self._rate.resume, float(lr.array), factor))
+                staged.changes.append(partial(self._rate.resume, float(lr.array), factor, ended))
             else:
                 staged.problems.append(f"`lr`: needs a rate of 0 or more but gets {lr.array}")
 

@@ -65,6 +65,8 @@ class LearningRate:
         self.schedule: Callable[[int], float] | None = None
         self.awaits_schedule = False
         """A run that had a schedule was loaded, and no file can hold one."""
+        self.ended_schedule = False
+        """A number has replaced a schedule, which the run's script would give again."""
 
     def get(self, ahead: int = 0) -> float:
         """The rate `ahead` steps from now, as a recording of several steps needs it."""
@@ -111,12 +113,17 @@ class LearningRate:
         if self.schedule is not schedule or self.awaits_schedule:
             if schedule is None or not self.awaits_schedule:
                 self.factor = 1.0
+            self.ended_schedule = schedule is None
             self.schedule, self.awaits_schedule = schedule, False
             Guard.disturb()
 
-    def resume(self, number: float | None, factor: float) -> None:
+    def resume(self, number: float | None, factor: float, ended_schedule: bool = False) -> None:
         """Take a saved rate. Without a `number`, the run had a schedule."""
         if number is not None:
             self.number.set(number)
+        self.schedule, self.ended_schedule = (
+            None if ended_schedule else self.schedule,
+            ended_schedule,
+        )
         self.factor, self.awaits_schedule = factor, number is None and self.schedule is None
         Guard.disturb()
