@@ -86,18 +86,15 @@ def test_the_gradient_of_a_flat_row_is_no_alarm(detecting, name):
 
 
 def test_a_compiled_function_runs_eagerly_and_is_compiled_again_afterwards():
-    runs = []
-
     @tt.compile
     def root(x):
-        runs.append(None)
         return x.sqrt()
 
     x = tt.tensor([-1.0])
     assert math.isnan(root(x).item())
     with tt.detect_nans(), pytest.raises(FloatingPointError, match=r"return x\.sqrt\(\)"):
         root(x)
-    assert math.isnan(root(x).item()) and len(runs) == 2
+    assert math.isnan(root(x).item()) and root._recordings == 1
 
 
 def test_a_lazy_graph_is_checked_when_it_runs(detecting):

@@ -48,14 +48,9 @@ def snapshot(model):
 
 
 def counted(function):
-    """The compiled function, and a list that grows whenever it is recorded."""
-    recordings = []
-
-    def noted(*args, **kwargs):
-        recordings.append(None)
-        return function(*args, **kwargs)
-
-    return tt.compile(noted), recordings
+    """The compiled function, and a function that says how often it has been recorded."""
+    compiled = tt.compile(function)
+    return compiled, lambda: compiled._recordings
 
 
 @pytest.mark.parametrize("pattern", ["cccccccc", "ceceecce"])
@@ -122,10 +117,10 @@ def test_floats_are_live_and_other_settings_are_keys():
     x = tt.tensor([8.0])
     assert [function(x, rate)[0].item() for rate in (0.5, 0.75, np.float32(0))] == [4, 2, 8]
     assert function(x, 0.25)[1] == 0.5
-    assert len(recordings) == 1
+    assert recordings() == 1
     assert function(x, 0.5, power=2)[0].item() == 2
     assert function(x.astype(tt.f64), 0.5)[0].dtype is tt.f64
-    assert len(recordings) == 3
+    assert recordings() == 3
 
 
 def test_true_and_one_are_different_settings():
@@ -139,8 +134,6 @@ def test_true_and_one_are_different_settings():
         lambda x, rate: x.sum().item(),
         lambda x, rate: x if x.sum() > 0 else -x,
         lambda x, rate: x.numpy(),
-        lambda x, rate: x * math.sqrt(rate),
-        lambda x, rate: x if rate > 0 else -x,
         lambda x, rate: x.trace() * 2,
         lambda x, rate: x[x > 0],
     ],
@@ -151,11 +144,14 @@ def test_reading_a_value_or_returning_a_tape_is_refused(function):
 
 
 def test_a_tensor_that_leaks_from_a_recording_is_refused():
-    leaked = []
-    tt.compile(lambda x: leaked.append(x * 2))(tt.ones(2))
+    def fail(x):
+        raise ValueError(x * 2)
+
+    with pytest.raises(ValueError, match="lazy") as caught:
+        tt.compile(fail)(tt.ones(2))
     for use in (lambda x: x + 1, lambda x: x.tolist()):
         with pytest.raises(tt.GraphError, match="while a compiled function was recorded"):
-            use(leaked[0])
+            use(caught.value.args[0])
 
 
 def test_an_array_argument_is_refused_with_the_cure():
@@ -282,7 +278,7 @@ def test_gradients_pass_out_and_in():
         apply(found + found)
         opts[1].step((expected * 2).clip_norm(0.1))
         assert_close(model.weight, twin.weight)
-    assert len(recordings) == 1
+    assert recordings() == 1
 
 
 def test_a_result_that_depends_on_a_parameter_is_cut():
@@ -313,7 +309,7 @@ def test_train_and_frozen_flags_and_dtypes_choose_the_plan():
     assert len(function(x).of(model)) == 4
     model.unfreeze()
     assert len(function(x).of(model)) == 6
-    assert len(recordings) == 3
+    assert recordings() == 3
     model.double()
     with pytest.raises(tt.DTypeError):
         function(x)
@@ -338,7 +334,7 @@ def test_rebinding_a_variable_or_a_layer_is_seen():
 
 def test_repeated_recompiling_warns_and_says_why():
     function = tt.compile(lambda x: x)
-    with pytest.warns(RuntimeWarning, match=r"a tensor went from f32\[6\] to f32\[7\]"):
+    with pytest.warns(RuntimeWarning, match=r"`x` went from f32\[6\] to f32\[7\]"):
         for size in range(8):
             function(tt.zeros(size))
 
@@ -382,7 +378,7 @@ def test_parameters_outlive_the_function_and_do_not_keep_it():
     model = nn.Linear(6, 3)
     step = tt.compile(trainer(model, optim.Adam(model)))
     step(*batch())
-    plan = weakref.ref(step._latest[1])
+    plan = weakref.ref(step._latest)
     del step
     gc.collect()
     assert plan() is None

@@ -19,13 +19,16 @@ class Twins:
         self.models.append(copy.deepcopy(self.models[0]))
         self.opts = [make(model) for model in self.models]
         self.body, self.dtype = body or step, dtype
-        self.recordings = self.calls = 0
+        self.calls = 0
 
         def recorded(x, *rest):
-            self.recordings += 1
             return self.body(self.models[0], self.opts[0], x, *rest)
 
         self.compiled = tt.compile(recorded)
+
+    @property
+    def recordings(self):
+        return self.compiled._recordings
 
     def change(self, action):
         for model, opt in zip(self.models, self.opts, strict=True):
@@ -170,14 +173,14 @@ def test_a_function_that_sets_the_mode_leaves_it_set():
         assert run(x).tolist() == run(x).tolist() == model(x.trace()).tolist() == x.tolist()
 
 
-def test_a_function_that_switches_the_mode_and_back_is_recorded_once():
+def test_a_function_that_switches_the_mode_and_back_settles_on_one_plan():
     def body(model, opt, x):
         step(model.eval(), opt, x)
         model.train()
 
     twins = Twins(adam, nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.25)), body)
     twins.step(times=3)
-    assert twins.recordings == 1
+    assert twins.recordings == 2  # The first call finds that no mode was ever set.
 
 
 @pytest.mark.parametrize("change", ["layer", "parameter", "number", "list"])

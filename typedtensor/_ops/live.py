@@ -51,9 +51,9 @@ class LiveFloat(LiveNumber):
 
     def _read(self, *other: object) -> NoReturn:
         raise GraphError(
-            "a float argument of a compiled function changes from call to call, so it cannot be "
-            "read while recording; use it in `+ - * / **` and tensor ops only, or decide outside "
-            "and pass a bool or an int"
+            "a number such as `opt.lr` or `opt.steps` is known only when a compiled function "
+            "runs; use it in `+ - * / **` and tensor ops only, or read it outside the function "
+            "and pass it as an argument"
         )
 
     __float__ = __int__ = __bool__ = __round__ = __lt__ = __le__ = __gt__ = __ge__ = _read
@@ -62,6 +62,12 @@ class LiveFloat(LiveNumber):
 
     def __repr__(self) -> str:
         return "<a float known when the compiled step runs>"
+
+
+class LiveInt(LiveNumber):
+    """Stands in for a Python integer that may differ at each call. It can be compared."""
+
+    __slots__ = ()
 
 
 def as_float(value: Value) -> float:

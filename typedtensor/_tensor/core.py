@@ -10,11 +10,11 @@ import numpy as np
 from .._devices.device import CPU, quiet
 from .._errors import DTypeError, ShapeError, TapeError
 from .._graph.node import Node
-from .._ops.base import Concrete, Op, Value, from_host, scalar
+from .._ops.base import Concrete, LiveNumber, Op, Value, from_host, scalar
 from .._ops.live import LiveFloat
 from .._ops.monitoring import MONITORS
 from .._ops.tuples import DIFFERENTIABLE, MultiOp, Result
-from .._shapes.dtypes import HALVES, need_scalar_fit
+from .._shapes.dtypes import HALVES, INTEGER_RANGES, need_scalar_fit
 from .._shapes.spec import Spec
 from .autodiff.history import History, Leaf, Record, Step, run_recorded
 from .cell import CONSTANT, CUT, DATA, HISTORY, Cell
@@ -186,16 +186,25 @@ def operand(op: str, other: object, beside: Core) -> Core | Value | None:
     held = beside._cell.value
     if isinstance(other, np.generic):
         other = other.item()
-    if isinstance(other, int | float):
-        need_scalar_fit(op, held.spec.dtype, other)
-        return scalar(other, held.spec.dtype, held.device)
-    if isinstance(other, LiveFloat):
-        need_scalar_fit(op, held.spec.dtype, 0.0)
+    if isinstance(other, LiveNumber) and _stays_live(other, held.spec.dtype):
+        need_scalar_fit(op, held.spec.dtype, 0.0 if isinstance(other, LiveFloat) else 0)
         return other.value.astype(held.spec.dtype).to(held.device)
+    if isinstance(other, int | float):
+        number = int(other) if isinstance(other, LiveNumber) else other
+        need_scalar_fit(op, held.spec.dtype, number)
+        return scalar(number, held.spec.dtype, held.device)
     if isinstance(other, np.ndarray):
         tensor: Core = new(from_host(to_array(other, None), held.device), DATA)
         return tensor
     return None
+
+
+def _stays_live(number: Any, dtype: str | None) -> bool:
+    """A live integer reaches a plan as an f64, which must hold it as exactly as `dtype` does."""
+    if isinstance(number, LiveFloat) or dtype not in INTEGER_RANGES:
+        return True
+    fitting = INTEGER_RANGES[dtype]
+    return bool(max(fitting.start, -(2**53)) <= number < min(fitting.stop, 2**53))
 
 
 def need_operand(op: str, other: object, beside: Core) -> Core | Value:

@@ -26,7 +26,10 @@ def make_parameter(tensor: Core) -> Any:
 
 def make_constant(tensor: Core) -> Any:
     """A new constant that starts with `tensor`'s elements: a buffer, or an optimizer's state."""
-    return wrap(Cell(read(need_tensor("a buffer", tensor)._cell), CONSTANT))
+    cell = Cell(read(need_tensor("a buffer", tensor)._cell), CONSTANT)
+    if (recorder := RECORDER.get()) is not None:
+        recorder.buffers.add(cell)
+    return wrap(cell)
 
 
 def is_trainable(tensor: Core) -> bool:

@@ -18,7 +18,7 @@ from .._state.variables import distinct, need_eager
 from .._state.walk import contents, held_directly
 from .._tensor.cell import CUT, HISTORY
 from .._tensor.core import Core, need_tensor
-from .._tensor.staging.recording import RECORDER, WATCHERS, Guard
+from .._tensor.staging.recording import Guard
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._assignments import need_effect
 from ._display import CALLS, default_label, describe, observed_call, summarize
@@ -28,7 +28,6 @@ from ._html import tree_html
 from ._spellings import ARGUMENTS
 from ._types import Lead
 from ._variables import tagged
-from ._watching import ReadWatcher, watch
 
 Forward = TypeVar("Forward", covariant=True)
 In = TypeVar("In", bound=int, contravariant=True)
@@ -106,8 +105,6 @@ class Module(Holder):
 
         def __setattr__(self, name: str, value: object) -> None:
             object.__setattr__(self, name, self._admit(name, value))
-            if (recorder := RECORDER.get()) is not None:
-                watch(self, name, recorder, written=True)
 
         def __delattr__(self, name: str) -> None:
             self._admit(name, None)
@@ -241,9 +238,6 @@ class Module(Holder):
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         twin: Self = copying.deep_copy(self, memo)
         return twin
-
-
-WATCHERS.append(ReadWatcher(Module).active)
 
 
 def _constructor(init: Callable[..., None]) -> Callable[..., None]:

@@ -145,6 +145,7 @@ class Optimizer(Resumable):
         `where` is a predicate on name and tensor, or the number of a `Path`'s group. Where groups
         overlap, the later call wins. Adam's momentum is the first of its `betas`.
         """
+        need_eager("change an optimizer's groups")
         if not callable(where):
             where = need_count("group", "where", where)
         settings = self._group_settings(lr_scale, weight_decay, momentum)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Generic, TypeAlias, TypeVar, cast
 
 from .._state.tags import tag_of
-from .._state.variables import Variable
+from .._state.variables import Variable, need_eager
 from .._tensor.staging.recording import Guard
 from ..nn._settings import need_number
 from ._slot import Settings, Slot
@@ -38,6 +38,7 @@ class Setting(Generic[Kind]):
         return cast(Kind, self if optimizer is None else optimizer._choices.own[self.name])
 
     def __set__(self, optimizer: Any, value: Kind) -> None:
+        need_eager(f"set an optimizer's `{self.name}`")
         checked = self.check(type(optimizer).__name__, self.name, value)
         optimizer._choices.own[self.name] = checked
         optimizer._chose([ALL], {self.name: checked})

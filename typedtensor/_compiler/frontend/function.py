@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Hashable
-from functools import partial, reduce, update_wrapper
+import weakref
+from collections.abc import Callable
+from functools import reduce, update_wrapper
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, Self, TypeVar, cast, overload
 
 from ..._errors import GraphError
 from ..._ops.monitoring import MONITORS
-from ..._shapes.spec import Spec
-from ..._tensor.cell import Cell
-from ..._tensor.core import Core
 from ..._tensor.staging.recording import RECORDER
-from .arguments import fixed_parts, flatten, rebuild
-from .guards import Surroundings
-from .plan import Plan, Recording, signature
+from .locks import RECORDING, new_lock
+from .objects import Habits
+from .plan import UNFIT, Plan
+from .recording import record
 
 F = TypeVar("F", bound=Callable[..., Any], covariant=True)
 G = TypeVar("G", bound=Callable[..., Any])
 
 _WARN_AT: Final = 8
 _MOST_PLANS: Final = 32
-_is_tensor: Final = partial(type.__instancecheck__, Core)
 
 
 class Compiled(Generic[F]):
@@ -37,32 +34,21 @@ class Compiled(Generic[F]):
         update_wrapper(self, function, updated=())
         self._function = function
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._plans: dict[Hashable, list[Plan]] = {}
-        self._pinned: set[Cell] = set()
-        self._latest: tuple[Any, Plan] | None = None
+        self._plans: dict[Plan, list[weakref.ref[Any]]] = {}
+        """From the least recently used, each with references to the objects that it is for."""
+        self._latest: Plan | None = None
+        self._habits = Habits()
         self._recordings = 0
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         # Inside another compiled function this is part of it, and a monitor must see each op.
         if RECORDER.get() is not None or MONITORS:
             return self._function(*args, **kwargs)
-        leaves: list[Any] = []
-        outline: Any
-        if kwargs or not all(map(_is_tensor, args)):
-            outline = flatten(args, leaves), flatten(kwargs, leaves) if kwargs else None
-        else:  # what `flatten` gives for the usual call, sooner
-            outline, leaves = ((tuple, None, (None,) * len(args)), None), list(args)
-        result = self._reuse(outline, leaves)
-        if result is None:
-            with self._lock:  # Another thread may have recorded it meanwhile.
-                result = self._reuse(outline, leaves) or self._record(outline, leaves).call(leaves)
-        if result is None:
-            raise GraphError(
-                f"{self._name} changes what it was recorded for: it freezes or casts a tensor, or "
-                "sets an attribute of a module, after using it; do that outside the function"
-            )
-        return result[0]
+        with self._lock:
+            if (plan := self._latest) is None or (result := plan.call(args, kwargs)) is UNFIT:
+                return self._choose(args, kwargs)
+            return result
 
     if TYPE_CHECKING:  # As a property it has the function's whole type, type variables included.
 
@@ -72,55 +58,44 @@ class Compiled(Generic[F]):
     else:
         __call__ = _call
 
-    def _reuse(self, outline: Any, leaves: list[Any]) -> list[Any] | None:
-        key = outline, signature(leaves, self._pinned)
-        try:
-            plans = self._plans.get(key, ())
-        except TypeError:
-            raise _unhashable(self._name, outline) from None
-        for plan in plans:
-            if (result := plan.call(leaves)) is not None:
-                self._latest = key, plan
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for plan in reversed(list(self._plans)):
+            if plan is not self._latest and (result := plan.call(args, kwargs)) is not UNFIT:
+                self._plans[plan], self._latest = self._plans.pop(plan, []), plan
                 return result
-        return None
+        plan = self._record(args, kwargs)
+        if (result := plan.call(args, kwargs)) is UNFIT:
+            raise GraphError(
+                f"{self._name} changes what it was recorded for, in a way that a plan cannot "
+                f"repeat: {plan.why_unfit(args, kwargs)}; do that outside the function"
+            )
+        return result
 
-    def _record(self, outline: Any, leaves: list[Any]) -> Plan:
-        def call(stand_ins: list[Any]) -> Any:
-            parts = iter(stand_ins)
-            args = rebuild(outline[0], parts)
-            return self._function(*args, **(rebuild(outline[1], parts) if outline[1] else {}))
-
-        surroundings = Surroundings(self._function)
-        made = Recording(call, leaves, self._pinned)
-        captured = made.recorder.captured.keys() - self._pinned
-        self._pinned |= captured
-        if any(
-            isinstance(x, Core) and x._cell in captured and not x._cell.is_parameter for x in leaves
-        ):
-            made = Recording(call, leaves, self._pinned)  # An argument had two identities.
-        key = outline, signature(leaves, self._pinned)
+    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+        with RECORDING:
+            made = record(self._name, self._function, self._habits, args, kwargs)
         self._recordings += 1
         if self._recordings == _WARN_AT and self._latest is not None:
             warnings.warn(
                 f"{self._name} has been compiled {_WARN_AT} times, this time because "
-                f"{_difference(*self._latest, key)}; pad to a few shapes, and pass what changes "
-                "as a tensor or float argument",
+                f"{self._latest.why_unfit(args, kwargs) or 'its state changed'}; pad to a few "
+                "shapes, and pass what changes as a tensor or float argument",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-        plan = Plan(made, surroundings.guards())
-        self._plans[key] = [plan, *self._plans.pop(key, ())]
-        self._latest = key, plan
-        self._forget_oldest()
+        plan, owners = Plan(made), made.guards.watched
+        owners += self._instance(args) if made.recorder.guards else ()
+        forget = _Forgetting(weakref.ref(self), weakref.ref(plan))
+        self._plans[plan], self._latest = [weakref.ref(x, forget) for x in owners], plan
+        for oldest in list(self._plans)[:-_MOST_PLANS]:
+            self._plans.pop(oldest, None)
         return plan
 
-    def _forget_oldest(self) -> None:
-        if sum(map(len, self._plans.values())) > _MOST_PLANS:
-            key, plans = next(iter(self._plans.items()))
-            self._plans[key] = plans[:-1]
-            if len(plans) == 1:
-                del self._plans[key]
-            self._pinned = {cell for kept in self._plans.values() for p in kept for cell in p.cells}
+    def _instance(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The `self` of a method. A plan that holds its optimizer keeps all else alive."""
+        cls = type(args[0]) if args else object
+        is_method = any(x is self for base in cls.__mro__ for x in vars(base).values())
+        return args[:1] if is_method and cls.__weakrefoffset__ else ()
 
     def explain(self, *, timed: bool = False) -> str:
         """The plan of the latest call, a kernel to a line.
@@ -128,9 +103,10 @@ class Compiled(Generic[F]):
         With `timed=True` each line has its share of the time, measured by running the plan on
         copies of that call's inputs. No parameter changes, but hooks fire again.
         """
-        if self._latest is None:
-            return f"{self._name}: no plan yet; one is made at the first call"
-        heading, *lines = self._latest[1].explain(timed)
+        with self._lock:
+            if self._latest is None:
+                return f"{self._name}: no plan yet; one is made at the first call"
+            heading, *lines = self._latest.explain(timed)
         return "\n".join([f"{self._name}: {heading}", *(f"  {line}" for line in lines)])
 
     @overload
@@ -153,11 +129,26 @@ class Compiled(Generic[F]):
         Compiled.__init__(self, *state)
 
 
+class _Forgetting(NamedTuple):
+    """Drops a plan when an object that it was for is gone, so that it holds no dead model."""
+
+    compiled: weakref.ref[Compiled[Any]]
+    plan: weakref.ref[Plan]
+
+    def __call__(self, gone: object) -> None:
+        compiled, plan = self.compiled(), self.plan()
+        if compiled is not None and plan is not None:
+            compiled._plans.pop(plan, None)
+            if compiled._latest is plan:
+                compiled._latest = None
+
+
 def compile(function: G) -> Compiled[G]:
     """`function`, recorded at its first call and from then on run as native code.
 
     Parameters, optimizer state and random streams stay live, so compiled and eager steps can
-    alternate. Python code in the function runs only while it is recorded.
+    alternate. A call does what the plain call would do, or raises `GraphError`; but it prints
+    and logs only while it is recorded.
 
     >>> import typedtensor as tt
     >>> @tt.compile
@@ -169,27 +160,3 @@ def compile(function: G) -> Compiled[G]:
     if not callable(function):
         raise GraphError(f"compile needs a function or a module but gets {type(function).__name__}")
     return Compiled(function)
-
-
-def _unhashable(name: str, outline: Any) -> GraphError:
-    values = [fixed.value for part in outline for fixed in fixed_parts(part)]
-    kinds = [type(value).__name__ for value in values if not isinstance(value, Hashable)]
-    return GraphError(
-        f"{name} is compiled, so it takes tensors, gradients, floats, hashable settings, and "
-        f"tuples, lists, dicts and dataclasses of those, but it gets {', '.join(kinds) or 'more'}; "
-        "convert arrays with `tt.tensor`"
-    )
-
-
-def _difference(old: Any, plan: Plan, new: Any) -> str:
-    if old == new:
-        return plan.why_unfit() or "its state changed"
-    settings = ([fixed for part in key[0] for fixed in fixed_parts(part)] for key in (old, new))
-    for before, after in zip(*settings, strict=False):
-        if before != after:
-            return f"an argument went from {before} to {after}"
-    specs = ([x[0] for x in key[1] if x and isinstance(x[0], Spec)] for key in (old, new))
-    for before, after in zip(*specs, strict=False):
-        if before != after:
-            return f"a tensor went from {before.dtype}{before} to {after.dtype}{after}"
-    return "the number, tape or identity of its arguments changed"

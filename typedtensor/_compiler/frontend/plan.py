@@ -1,260 +1,146 @@
-"""One recording of a function, and how to call it again with other values."""
+"""A recording, built, and how to call it again with other values."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Container
+from typing import Any, Final
 
-import numpy as np
-
-from ..._devices.device import CPU, Array
-from ..._errors import GraphError
-from ..._graph.node import Live, Node, Placeholder
-from ..._ops.base import Concrete, Value
-from ..._ops.live import LiveFloat
-from ..._tensor.autodiff.backward import Deferred
-from ..._tensor.autodiff.gradients import Gradients
-from ..._tensor.autodiff.history import Leaf
-from ..._tensor.cell import CONSTANT, CUT, DATA, HISTORY, Cell
-from ..._tensor.core import Core, wrap
-from ..._tensor.staging.recording import FLOAT, Guard, Recorder, recording
+from ..._devices.device import Array
+from ..._errors import GraphError, TypedTensorError
+from ..._graph.node import Live
+from ..._tensor.cell import Cell
+from ..._tensor.interrupts import Uninterrupted
+from ..._tensor.staging.recording import Guard
+from ..cpu.host import Native
 from ..placement import build
 from ..program import Program
-from .arguments import flatten, rebuild
-from .state import State, contiguous
+from .locks import holding, locks_of
+from .numbers import Changed, Feed
+from .places import Known
+from .recording import Recording
+from .state import State
+from .tensors import array_of, elements
 
-Reader: TypeAlias = Callable[[list[Any]], Array]
-"""From a call's flattened arguments, the array for one input."""
-
-Maker: TypeAlias = Callable[[list[Any], list[Array]], Any]
-"""From a call's flattened arguments and the output arrays, one part of its result."""
-
-
-def signature(leaves: Sequence[Any], pinned: Collection[Cell]) -> tuple[Hashable, ...]:
-    """All that a recording depends on in these arguments. Parameters, and tensors that the
-    function also reaches by itself, count by identity; the rest by what they are like."""
-    found: list[Hashable] = []
-    seen: dict[Cell, int] = {}
-    for leaf in leaves:
-        if isinstance(leaf, Core):
-            cell = leaf._cell
-            if cell in pinned or (cell.origin is not None and cell.is_parameter):
-                found.append((cell, leaf._owns_tape))
-            else:
-                traced = cell.role == HISTORY and cell.own_leaf is not None
-                alias = seen.setdefault(cell, len(seen))
-                value = cell.value
-                found.append((value.spec, value.device, leaf._owns_tape, cell.role, traced, alias))
-        elif isinstance(leaf, Gradients):
-            held = tuple((key, cell.value.spec) for key, cell in leaf._parameters.items())
-            found.append((held, tuple(_traced_among(leaf, leaves))))
-        else:
-            found.append(None)
-    return tuple(found)
-
-
-def _traced_among(grads: Gradients, leaves: Sequence[Any]) -> list[int]:
-    """Which of the arguments are traced leaves that `grads` has a gradient for."""
-    tensors = [(i, x) for i, x in enumerate(leaves) if isinstance(x, Core)]
-    return [i for i, x in tensors if not x._cell.is_parameter and x in grads]
-
-
-def _array(value: Value | None) -> Array:
-    if not isinstance(value, Concrete):
-        raise GraphError("a compiled function takes real tensors, not lazy ones; `eval` them first")
-    return contiguous(value)
-
-
-def _argument(index: int, leaves: list[Any]) -> Array:
-    value = leaves[index]._cell.value
-    if type(value) is Concrete and value.array.flags.c_contiguous:
-        return value.array
-    return _array(leaves[index]._cell.read())
-
-
-class Recording:
-    """Calls the function on stand-ins for its arguments, and keeps what it did."""
-
-    def __init__(
-        self, call: Callable[[list[Any]], Any], leaves: list[Any], pinned: Collection[Cell]
-    ) -> None:
-        self.recorder = Recorder()
-        self.readers: dict[Node, Reader] = {}
-        self.outputs: list[Node] = []
-        self._stand_ins: dict[Cell, tuple[int, Cell, Value]] = {}
-        try:
-            with recording(self.recorder):
-                arguments = [
-                    self._tensor(i, x, pinned) if isinstance(x, Core) else x
-                    for i, x in enumerate(leaves)
-                ]
-                arguments = [self._other(i, arguments, leaves) for i in range(len(leaves))]
-                results: list[Any] = []
-                self.outline = flatten(call(arguments), results)
-                self.makers = list(map(self._maker, results))
-                self.assigned = [
-                    (index, self._output(cell.value))
-                    for index, cell, start in self._stand_ins.values()
-                    if cell.value is not start
-                ]
-        finally:
-            self.recorder.scope.refusal = (
-                "this tensor was made while a compiled function was recorded, and has no value; "
-                "return it from the function, or `assign` it to a tensor made outside"
-            )
-
-    def _input(self, like: Value, reader: Reader) -> Node:
-        node = self.recorder.scope.source(Placeholder("an argument"), like.spec, like.device)
-        self.readers[node] = reader
-        return node
-
-    def _tensor(self, index: int, tensor: Core, pinned: Collection[Cell]) -> Any:
-        cell = tensor._cell
-        if cell in pinned or cell.is_parameter:
-            return tensor
-        if cell not in self._stand_ins:
-            node = self._input(cell.value, partial(_argument, index))
-            traced = cell.role == HISTORY and cell.own_leaf is not None
-            stand_in = Cell.leaf(node, False) if traced else Cell(node, cell.role, cell.origin)
-            self._stand_ins[cell] = index, stand_in, node
-        return wrap(self._stand_ins[cell][1], tensor._owns_tape)
-
-    def _other(self, index: int, arguments: list[Any], leaves: list[Any]) -> Any:
-        given = arguments[index]
-        if isinstance(given, Core):
-            return given
-        if not isinstance(given, Gradients):
-            return LiveFloat(self._input(Value(FLOAT, CPU), lambda x: np.array(float(x[index]))))
-
-        def of_parameter(leaf: Leaf) -> Reader:
-            return lambda leaves: _array(leaves[index]._parameters[leaf].read())
-
-        def of_traced(at: int) -> Reader:
-            return lambda leaves: _array(leaves[index]._find(leaves[at]._cell.own_leaf))
-
-        held = given._parameters.items()
-        totals = {leaf: self._input(cell.value, of_parameter(leaf)) for leaf, cell in held}
-        traced = {
-            arguments[at]._cell.own_leaf: self._input(leaves[at]._cell.value, of_traced(at))
-            for at in _traced_among(given, leaves)
-        }
-        return _gradients(totals, traced)
-
-    def _output(self, value: Value) -> Callable[[list[Array]], Concrete]:
-        at, spec, device = len(self.outputs), value.spec, value.device
-        self.outputs.append(self.recorder.scope.lift(value))
-        return lambda arrays: Concrete(spec, arrays[at], device)
-
-    def _maker(self, result: Any) -> Maker:
-        if isinstance(result, Core):
-            return self._tensor_maker(result)
-        if isinstance(result, Gradients):
-            return self._gradients_maker(result)
-        if isinstance(result, LiveFloat):
-            number = self._output(result.value)
-            return lambda leaves, arrays: float(number(arrays).array)
-        return lambda leaves, arrays: result
-
-    def _tensor_maker(self, tensor: Core) -> Maker:
-        if tensor._owns_tape:
-            raise GraphError(
-                "a compiled function cannot return a tensor that owns a tape; call `backward` "
-                "inside it and return the gradients, or return the tensor's `.detach()`"
-            )
-        cell = tensor._cell
-        value = self._output(self.recorder.read(cell))
-        lost = cell.origin.source if cell.origin and cell.role in (HISTORY, CUT) else None
-        role = CUT if lost else CONSTANT if cell.role == CONSTANT else DATA
-        return lambda leaves, arrays: wrap(Cell(value(arrays), role, lost))
-
-    def _gradients_maker(self, grads: Gradients) -> Maker:
-        totals = {leaf: self._output(value) for leaf, value in grads._values().items()}
-        arguments: dict[object, int] = {
-            cell.own_leaf: index for index, cell, _ in self._stand_ins.values()
-        }
-        traced = [
-            (x, arguments.get(x), self._output(value)) for x, value in grads._traced().items()
-        ]
-
-        def make(leaves: list[Any], arrays: list[Array]) -> Gradients:
-            return _gradients(
-                {leaf: value(arrays) for leaf, value in totals.items()},
-                {x if at is None else leaves[at]._cell.own_leaf: v(arrays) for x, at, v in traced},
-            )
-
-        return make
-
-
-def _gradients(parameters: Mapping[Leaf, Value], traced: Mapping[Any, Value]) -> Gradients:
-    done = Deferred(list(traced))
-    done.totals = dict(traced)
-    return Gradients._of(parameters, [(1, done)])
+UNFIT: Final = object()
+"""What `Plan.call` gives, with nothing done, if the plan does not fit."""
 
 
 class Plan:
-    """A recording, built. Its inputs are the captured cells, then the arguments, then the draws."""
+    """The program's inputs are, in order: the state, which is always the same cells; the bound
+    cells that it writes; those that it reads; the shares of gradients; the draws; the numbers."""
 
-    def __init__(self, made: Recording, guards: Sequence[Guard]) -> None:
-        recorder = made.recorder
-        self._state = State(recorder.captured, recorder.written)
-        self.cells = self._state.cells
-        self._readers = list(made.readers.values())
+    def __init__(self, made: Recording) -> None:
+        recorder, guards = made.recorder, made.guards
+        captured, bound = recorder.captured, guards.bound
+        self._name, self._catches = made.name, made.observer.catches
+        self._state = State([cell for cell in captured if cell not in bound], recorder.written)
+        written = [cell for cell in recorder.written if cell in bound]
+        read = [cell for cell in captured if cell in bound and cell not in recorder.written]
+        steady = [cell for cell in read if not _moves(bound[cell], made.moving)]
+        read = [*steady, *(cell for cell in read if _moves(bound[cell], made.moving))]
+        shares = [share for share in made.tensors.shares if share.leaf.cell() in guards.cells]
+        self._matcher = guards.returning(
+            [guards.cells[cell] for cell in written],
+            [guards.cells[cell] for cell in read],
+            [f"({guards.name(x.gradients)}, {guards.cells[x.leaf.cell()]})" for x in shares],
+            [guards.numbers[index] for index in made.numbers.labels],
+            made.kept,
+        )
+        self._match, self._finish = self._matcher.match, made.finish
         self._draws = [node.op.read for node in recorder.live if isinstance(node.op, Live)]
-        self._outline, self._makers, self._assigned = made.outline, made.makers, made.assigned
+        self._starts = [(stream, start) for stream, (start, _) in made.observer.streams.items()]
+        self._feed = Feed(made.numbers)
         self._guards, self._epoch = recorder.guards, -1
-        self._always = guards
-        self._lock = threading.RLock()
-        self._last_inputs: list[Array] | None = None
-        inputs = [*recorder.captured.values(), *made.readers, *recorder.live]
-        updates = {recorder.captured[cell]: node for cell, node in recorder.written.items()}
-        program = Program(inputs, made.outputs, updates, recorder.results).simplified()
-        self._executable = build(program, steady=len(recorder.captured))
+        self._locks = locks_of(recorder.written)
+        self._last: tuple[list[Cell], list[Array]] | None = None
 
-    def broken_guard(self) -> str | None:
-        for guard in self._always:
+        inputs = [captured[cell] for cell in (*self._state.cells, *written, *read)]
+        inputs += [*(share.node for share in shares), *recorder.live]
+        updates = {captured[cell]: node for cell, node in recorder.written.items()}
+        inputs_and_numbers = [*inputs, *made.numbers.inputs.values()]
+        program = Program(inputs_and_numbers, made.tensors.outputs, updates, recorder.results)
+        steady_count = len(self._state.cells) + len(written) + len(steady)
+        self._executable = build(program.simplified(), steady=steady_count)
+        for index, array in enumerate(self._feed.arrays, len(inputs)):
+            self._executable.moved(index, array)
+        # Native code writes all state in one call, which Ctrl-C cannot split.
+        is_native = isinstance(self._executable, Native)
+        self._is_atomic = not made.has_effects and (is_native or not updates)
+
+    def _broken_guard(self) -> str | None:
+        """The library's own guards are checked only when one of them may have failed."""
+        epoch = Guard.epoch
+        for guard in self._guards:
             if not guard.holds():
                 return guard.what
-        if self._epoch != (epoch := Guard.epoch):
-            for guard in self._guards:
-                if not guard.holds():
-                    return guard.what
-            self._epoch = epoch
+        self._epoch = epoch
         return None
 
-    def why_unfit(self) -> str | None:
-        return self.broken_guard() or self._state.change()
+    def why_unfit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        if why := self._matcher.why_not(args, kwargs) or self._broken_guard():
+            return why
+        try:
+            self._feed.update(self._match(args, kwargs)[3])
+        except Changed as change:
+            return str(change)
+        return self._state.change()
 
-    def call(self, leaves: list[Any]) -> list[Any] | None:
-        """A list of the one result, or `None`, with nothing done, if the plan no longer fits."""
-        if self.broken_guard() is not None:
-            return None
-        with self._lock:
-            self._last_inputs = None
-            inputs = [reader(leaves) for reader in self._readers]
-            if self._draws and self._state.change() is None:
-                inputs += [contiguous(draw()) for draw in self._draws]
-            arrays = self._state.bind(self._executable)
-            if arrays is None:
-                return None
-            for index, array in enumerate(inputs, len(arrays)):
-                self._executable.moved(index, array)
-            outputs = self._executable.run(arrays + inputs)
-            self._last_inputs = inputs
-        for index, value in self._assigned:
-            leaves[index]._cell.write(value(outputs))
-        if self._outline is None:  # a single tensor
-            return [self._makers[0](leaves, outputs)]
-        return [rebuild(self._outline, iter([make(leaves, outputs) for make in self._makers]))]
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            found = self._match(args, kwargs)
+            if found[3]:
+                self._feed.update(found[3])
+        except Exception:
+            return UNFIT
+        if self._epoch != Guard.epoch and self._guards and self._broken_guard():
+            return UNFIT
+        if self._is_atomic:
+            return holding(self._locks, self._run, found)
+        with Uninterrupted():
+            return holding(self._locks, self._run, found)
+
+    def _run(self, found: tuple[Any, ...]) -> Any:
+        written, read, shares, _, kept = found
+        executable, self._last = self._executable, None
+        inputs = [*map(elements, read)]
+        if shares:
+            inputs += [array_of(gradients._find(cell.own_leaf)) for gradients, cell in shares]
+        arrays = self._state.bind(executable)
+        if arrays is None:
+            return UNFIT
+        for stream, start in self._starts:
+            stream.bit_generator.state = start
+        if self._draws:
+            inputs += [array_of(draw()) for draw in self._draws]
+        given = [*(cell.writable("a call") for cell in written), *inputs] if written else inputs
+        for index, array in enumerate(given, len(arrays)):
+            executable.moved(index, array)
+        try:
+            outputs = executable.run(arrays + given + self._feed.arrays)
+        except (IndexError, TypedTensorError) as error:
+            if self._catches is None:
+                raise
+            raise GraphError(
+                f"{self._name} has a handler that might have caught this error ({self._catches}), "
+                f"but a compiled function cannot go on after one: {error}; catch it outside"
+            ) from error
+        self._last = written, inputs
+        return self._finish(kept, self._feed.values, outputs)
 
     def explain(self, timed: bool) -> list[str]:
         if not timed:
             return self._executable.explain(None)
-        with self._lock:
-            if self._last_inputs is None or self._state.change() is not None:
-                raise GraphError(
-                    "timing needs the inputs of a successful call; call it again first"
-                )
-            state = [_array(cell.read()) for cell in self._state.cells]
-            return self._executable.explain(state + self._last_inputs)
+        if self._last is None or self._state.change() is not None:
+            raise GraphError("timing needs the inputs of a successful call; call it again first")
+        written, inputs = self._last
+        cells = map(elements, [*self._state.cells, *written])
+        return self._executable.explain([*cells, *inputs, *self._feed.arrays])
+
+
+def _moves(known: Known, moving: Container[object]) -> bool:
+    """Whether the way to it leads through an argument, or through something that is replaced."""
+    while known.origin is not None:
+        if known.origin in moving or known.origin.holder in moving:
+            return True
+        known = known.origin.holder
+    return False

@@ -11,11 +11,7 @@ from ..._ops.base import Concrete
 from ..._tensor.cell import CONSTANT, Cell, Exposure, Loan
 from ..._tensor.staging.recording import FLOAT
 from ..executable import Executable
-
-
-def contiguous(value: Concrete) -> Array:
-    array = value.array
-    return array if array.flags.c_contiguous else value.device.run(array.copy)
+from .tensors import elements
 
 
 class _Lease(Loan):
@@ -60,25 +56,29 @@ class State:
         return None
 
     def bind(self, executable: Executable) -> list[Array] | None:
-        """The arrays for one call, or `None` if a cell has changed too much for this plan."""
+        """The arrays for one call, or `None` if a cell has changed too much for this plan.
+
+        Ctrl-C may stop it anywhere, so what says that a cell is in order is always set last.
+        """
         arrays = self.arrays.copy()  # It keeps them alive, whatever other threads do.
         if not self._read and not self.lapsed:
             return arrays
         if self.change() is not None:
             return None
         for index in self._read:
-            array = arrays[index] = contiguous(self.cells[index].concrete("a call"))
+            array = arrays[index] = elements(self.cells[index])
             if self._seen[index]() is not array:
-                self._seen[index] = ref(array)
+                self._seen[index] = type(None)
                 executable.moved(index, array)
+                self._seen[index] = ref(array)
         for index in list(self.lapsed):
             cell, arrays[index] = self.cells[index], None
             array = arrays[index] = cell.writable("a call")
             executable.moved(index, array)
             if not isinstance(cell.value, Exposure):
-                self.lapsed.remove(index)
-                self.arrays[index] = array
                 cell.value = _Lease(cell, array, self, index)
+                self.arrays[index] = array
+                self.lapsed.remove(index)
         return arrays
 
 

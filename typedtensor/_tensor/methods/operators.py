@@ -8,6 +8,7 @@ from ..._errors import DTypeError
 from ..._ops import arithmetic as ops
 from ..._ops.base import Op
 from ..._ops.division import FloorDivide, Remainder
+from ..._ops.live import is_live
 from ..._ops.products import Product
 from ..core import Core, apply, operand
 from ..spellings import methods_explain_keywords
@@ -82,7 +83,7 @@ class Operators(Core):
         return self._binary("remainder", Remainder(), other, reflected=True)
 
     def __pow__(self, other: Any) -> Any:
-        if isinstance(other, int | float):
+        if isinstance(other, int | float) and not is_live(other):
             return apply(ops.ConstantPower(other), self)
         return self._binary("power", ops.Power(), other)
 

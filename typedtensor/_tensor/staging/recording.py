@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Final, cast
 
 import numpy as np
@@ -40,6 +41,8 @@ class Recorder:
         """Whether draws are made before the plan runs: only until their number depends on data."""
         self.results: list[Node] = []
         """Every op's result, since even an unused one must report an index that is out of range."""
+        self.buffers: set[Cell] = set()
+        """The buffers that the function has made, which cannot outlive the call."""
         self.guards: list[Guard] = []
         self.notes: dict[object, Any] = {}
         """For callers that must remember something until the recording ends."""
@@ -78,7 +81,7 @@ class Recorder:
 
 
 class Guard:
-    """Something that a recording relied on. A plan is reused only while `holds()`.
+    """A part of the library's own state that a plan relies on. It is reused while `holds()`.
 
     Guards are checked again only after `Guard.disturb()`, so whatever changes such a thing must
     call it.
@@ -95,23 +98,33 @@ class Guard:
         Guard.epoch += 1
 
 
-RECORDER: Final[ContextVar[Recorder | None]] = ContextVar("recorder", default=None)
+class _PerThread(threading.local):
+    recorder: Recorder | None = None
 
-WATCHERS: Final[list[Callable[[], AbstractContextManager[None]]]] = []
-"""Entered around each recording, for observers that would slow eager code."""
+
+class _Current:
+    """The recorder of this thread. Unlike a context variable, no new thread can inherit it."""
+
+    def __init__(self) -> None:
+        self._local = _PerThread()
+        self.get: Callable[[], Recorder | None] = partial(getattr, self._local, "recorder")
+
+    def set(self, recorder: Recorder | None) -> None:
+        self._local.recorder = recorder
+
+
+RECORDER: Final = _Current()
 
 
 @contextmanager
 def recording(recorder: Recorder | None) -> Iterator[None]:
     """Send ops to `recorder`. With `None`, tensors made inside are real and outlive a recording."""
-    token = RECORDER.set(recorder)
+    outer = RECORDER.get()
     try:
-        with ExitStack() as stack:
-            for watcher in WATCHERS if recorder else ():
-                stack.enter_context(watcher())
-            yield
+        RECORDER.set(recorder)
+        yield
     finally:
-        RECORDER.reset(token)
+        RECORDER.set(outer)
 
 
 class _Inner(Recorder):
@@ -133,11 +146,8 @@ def recording_beside(value: Value) -> Iterator[None]:
     recorder, node = RECORDER.get(), value.plain
     if recorder is not None and isinstance(node, Node) and node.scope.depth > recorder.scope.depth:
         recorder = _Inner(node.scope, recorder)
-    token = RECORDER.set(recorder)
-    try:
+    with recording(recorder):
         yield
-    finally:
-        RECORDER.reset(token)
 
 
 def read(cell: Cell) -> Value:

@@ -79,11 +79,12 @@ class Body(Recorder):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        token = RECORDER.set(self)
+        before = RECORDER.get()
+        RECORDER.set(self)
         try:
             yield
         finally:
-            RECORDER.reset(token)
+            RECORDER.set(before)
             self.scope.refusal = (
                 f"this tensor was made while {self.name}'s function was recorded, and has no "
                 "value outside it; return it from that function"

@@ -1,0 +1,199 @@
+"""The register of what a recorded call has found, as it was before the call."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, Final
+
+import numpy as np
+
+from ..._tensor.core import Core
+from .authors import Author, author_of_module
+from .numbers import FLOATS, Numbers
+from .places import (
+    ENTRY,
+    IN_CLASS,
+    INDEX,
+    OWN_DICT,
+    Access,
+    Kind,
+    Known,
+    Place,
+    Site,
+    contents,
+    kind_of,
+)
+
+_BULK: Final = 64
+_CONTAINERS: Final = (Kind.TUPLE, Kind.LIST, Kind.DICT, Kind.SET)
+
+
+@dataclass
+class Habits:
+    """What the recordings of one function have shown of its numbers, by their names."""
+
+    seen: dict[str, Any] = field(default_factory=dict)
+    varying: set[str] = field(default_factory=set)
+    rigid: set[str] = field(default_factory=set)
+    """The integers whose values Python needs, so that a stand-in gains nothing."""
+    takes_stand_ins: bool = True
+
+
+class Objects:
+    """Each object is entered once, and each place once, before code that names it has run."""
+
+    def __init__(
+        self,
+        numbers: Numbers,
+        habits: Habits,
+        stored: Collection[Any],
+        on_new: Callable[[Known], None],
+    ) -> None:
+        self.known: dict[int, Known] = {}
+        self.reads: list[Place] = []
+        """In order, so that a place comes after the one that holds its holder."""
+        self.site = Site("", 0)
+        self.arguments: list[Known] = []
+        self._numbers, self._habits, self._stored, self._on_new = numbers, habits, stored, on_new
+
+    def all(self) -> list[Known]:
+        return list(dict.fromkeys(self.known.values()))
+
+    def enter(self, value: Any, label: str, origin: Place | None = None) -> Known | None:
+        """The record of an object, or `None` for an atom."""
+        if (known := self.known.get(id(value))) is not None:
+            return known
+        if (kind := kind_of(value)) is Kind.ATOM:
+            return None
+        kind = Kind.QUIET if value is sys.modules else kind
+        known = self.known[id(value)] = Known(value, kind, label, self.site, origin)
+        if kind in _CONTAINERS:
+            known.before = contents(value)
+        elif kind is Kind.GENERATOR:
+            known.before = state_of(value)
+        elif kind is Kind.MODULE and value.__name__ == "numpy.random":
+            self.enter(sys.modules["numpy.random.mtrand"]._rand, label)
+        self._on_new(known)
+        return known
+
+    def place(self, holder: Known, access: Access, key: Any, label: str) -> Place:
+        if (place := holder.places.get((access, key))) is None:
+            value = holder.before[key] if access is INDEX else access.get(holder.value, key)
+            place = Place(holder, access, key, label, self.site, value, value)
+            holder.places[access, key] = place
+            if access.put is not None and holder.kind is not Kind.TUPLE and not holder.appended:
+                self._substitute(place)
+        return place
+
+    def read(self, place: Place) -> Known | None:
+        if not place.read:
+            place.read = True
+            self.reads.append(place)
+            place.target = self.enter(place.before, place.label, place)
+        return place.target
+
+    def _substitute(self, place: Place) -> None:
+        value = place.before
+        if self._is_live(place, value):
+            place.given = self._numbers.source(value, place.label)
+        elif kind_of(value) is Kind.TUPLE and any(self._is_live(place, x) for x in value):
+            if id(value) in self.known or not (type(value) is tuple or hasattr(value, "_make")):
+                return
+            parts = self.read(place)
+            assert parts is not None
+            items = self.items(parts)
+            for item in items:
+                if self._is_live(place, item.before):
+                    item.given = self._numbers.source(item.before, item.label)
+            place.given = tuple.__new__(type(value), [x.given for x in items] or value)
+            self.known[id(place.given)] = parts
+        if place.given is not value:
+            place.put(place.given)
+
+    def _is_live(self, place: Place, value: object) -> bool:
+        """Whether a number is worth a stand-in, or is better built into the plan."""
+        habits, holder = self._habits, place.holder
+        if not habits.takes_stand_ins or place.label in habits.rigid:
+            return False
+        is_number = type(value) in (int, *FLOATS) and value is place.before
+        if is_number and habits.seen.setdefault(place.label, value) != value:
+            habits.varying.add(place.label)
+        is_argument, varies = holder in self.arguments, place.label in habits.varying
+        if type(value) is int and value is place.before:
+            counts = type(place.key) is str and place.key in self._stored
+            return (varies or (counts and not is_argument)) and _is_users(place)
+        # A setting of zero tends to switch something off, which the plan can then leave out.
+        return type(value) in FLOATS and (
+            is_argument or varies or (value != 0 and _is_users(place))
+        )
+
+    def own_dict(self, known: Known) -> Known | None:
+        """The dict of an instance's or a module's attributes, if it has one."""
+        if not (type(known.value).__dictoffset__ or isinstance(known.value, threading.local)):
+            return None
+        if known.kind is Kind.MODULE:
+            table = self.enter(vars(known.value), known.label)
+        else:
+            table = self.read(self.place(known, OWN_DICT, None, known.label))
+        assert table is not None
+        table.owner = table.owner or known
+        return table
+
+    def entry(self, table: Known, key: Any) -> Place:
+        if table.owner is not None or not table.label:
+            label = f"{table.label}.{key}".lstrip(".")
+        else:
+            label = f"{table.label}[{key!r}]" if type(key) in (str, int) else f"{table.label}[...]"
+        return self.place(table, ENTRY, key, label)
+
+    def items(self, known: Known) -> list[Place]:
+        """The places of a container's items. Those of a set are its keys, and have none."""
+        known.sized = True
+        if known.kind is Kind.SET or known.bulk is not None:
+            return []
+        keys = known.before if known.kind is Kind.DICT else range(len(known.before))
+        if len(keys) > _BULK and not known.places:
+            values = dict.values(known.value) if known.kind is Kind.DICT else known.before
+            if all(kind_of(value) is Kind.ATOM for value in values):
+                known.bulk = dict(zip(keys, values, strict=True))
+                return []
+        if known.kind is Kind.DICT:
+            return [self.entry(known, key) for key in keys]
+        return [self.place(known, INDEX, i, f"{known.label}[{i}]") for i in keys]
+
+    def keep_array(self, known: Known) -> None:
+        value = known.value
+        frozen = isinstance(value, np.ndarray) and not value.flags.writeable
+        if frozen and (value.base is None or isinstance(value, np.memmap)):
+            known.fixed = True
+        else:
+            known.before = copy.copy(value)
+
+
+def _is_users(place: Place) -> bool:
+    """Whether the place is the user's, and not a setting of one of our layers or of `math`."""
+    holder = (
+        place.holder.value if place.access is IN_CLASS else (place.holder.owner or place.holder)
+    )
+    if isinstance(holder, Known):
+        if isinstance(holder.value, ModuleType):
+            return author_of_module(holder.value.__name__) is Author.USER
+        holder = type(holder.value)
+    return author_of_module(holder.__module__) in (Author.USER, Author.STANDARD)
+
+
+def state_of(generator: Any) -> Any:
+    """Of a NumPy generator. One of Python's is caught when it is called."""
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    source = getattr(generator, "bit_generator", generator)
+    return source.state if isinstance(source, np.random.BitGenerator) else None
+
+
+def is_parameter(value: object) -> bool:
+    return isinstance(value, Core) and value._cell.is_parameter

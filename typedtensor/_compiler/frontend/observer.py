@@ -1,0 +1,273 @@
+"""A profile hook that tells which code runs while a function is recorded."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import random
+import sys
+from collections import deque
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, Final
+
+import numpy as np
+
+from ..._errors import GraphError
+from ..._tensor.staging.recording import RECORDER
+from .authors import Author, author_of, author_of_module
+from .bytecode import Chain
+from .numbers import StandIn
+from .places import Kind, Site, kind_of, users_site
+from .reach import Reach, uses_of
+from .refusals import (
+    CLOCK,
+    HIDDEN,
+    OUTSIDE,
+    RANDOM,
+    SEED,
+    THREAD,
+    Reason,
+    Refusals,
+    hides_state,
+    reason_against,
+)
+
+_CONCURRENT: Final = ("queue", "subprocess", "multiprocessing", "concurrent", "asyncio")
+_APPENDING: Final = frozenset(["a", "ab", "at"])
+_NEW_ERROR: Final = GraphError.__init__.__code__
+
+
+class Observer:
+    """Debuggers and coverage use the trace hook or `sys.monitoring`, and go on working."""
+
+    def __init__(self, reach: Reach, refusals: Refusals) -> None:
+        self.catches: Site | None = None
+        """Where the user's code could catch an error that is raised only when a plan runs."""
+        self.streams: dict[Any, tuple[Any, Site]] = {}
+        """The generators that the function made and gave to our draws, and their first states."""
+        self._raised: GraphError | None = None
+        self._displaced: tuple[Any, Any] | None = None
+        self.asks_type = False
+        self.asks_identity = False
+        self.fault: BaseException | None = None
+        """What stopped the hook. Python removes one that raises, so the rest was not seen."""
+        self._reach, self._refusals = reach, refusals
+        self._watched: set[FrameType] = set()
+        self._seen: set[tuple[int, ...]] = set()
+        self._codes: dict[int, CodeType] = {}
+        self._muted: FrameType | None = None
+        """The frame that is printing, or doing something else that happens only once."""
+        self._resume: Any = None
+        self._own_generators: dict[int, object] = {}
+        self._alive = False
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        watched, library, enter, event_in = self._watched, set(), self._enter, self._event
+
+        def hook(frame: FrameType, event: str, argument: Any) -> None:
+            try:
+                if event != "call":
+                    if frame in watched:
+                        event_in(frame, event, argument)
+                elif (filename := frame.f_code.co_filename) not in library:
+                    self._alive = True
+                    if filename == _NEW_ERROR.co_filename:
+                        self._enter_error(frame)
+                    elif (author := author_of(filename)) is Author.LIBRARY:
+                        library.add(filename)
+                    elif self._muted is None:
+                        enter(frame, author)
+            except BaseException as error:
+                self.fault = error
+                raise
+
+        tracer = sys.gettrace()
+        self._displaced = sys.getprofile(), hook
+        sys.setprofile(hook)
+        if self._is_alive():
+            return call()
+        sys.settrace(None)  # At a debugger's prompt, hooks are off until they are asked for.
+        try:
+            return sys.call_tracing(call, ())
+        finally:
+            sys.settrace(tracer)
+
+    def stop(self) -> None:
+        if self._displaced is not None:
+            (profiler, hook), self._displaced = self._displaced, None
+            if sys.getprofile() is not hook and self.fault is None:
+                self.fault = GraphError("a compiled function cannot start a profiler")
+            sys.setprofile(profiler if callable(profiler) else None)
+            if hasattr(profiler, "enable") and not callable(profiler):  # cProfile before 3.12
+                profiler.enable()
+            self._watched.clear()
+
+    def swallowed(self) -> BaseException | None:
+        """An error that only a recording raises, and that the function caught and went on from."""
+        return self.fault or (self._raised if self.catches else None)
+
+    def _is_alive(self) -> bool:
+        return self._alive
+
+    def is_printing(self, frame: FrameType) -> bool:
+        """Whether what the frame computes now is only going to be printed or logged."""
+        if self._muted is not None:
+            return self._resume is None
+        calls = uses_of(frame.f_code).printing
+        return any(frame.f_lasti in span and _prints(frame, chain) for span, chain in calls)
+
+    def _enter_error(self, frame: FrameType) -> None:
+        if frame.f_code is _NEW_ERROR and self._muted is None and self._raised is None:
+            error = frame.f_locals["self"]
+            self._raised = error if isinstance(error, GraphError) else None
+
+    def _enter(self, frame: FrameType, author: Author) -> None:
+        code, for_user = frame.f_code, frame.f_back in self._watched
+        if author is Author.QUIET or code.co_name == "__del__":
+            # Others of them may be calling the user's function, as `typing.Generic` does.
+            if for_user or code.co_name in ("__del__", "_find_and_load"):
+                self._mute(frame)
+        elif author is Author.CARD:
+            self._mute(frame)
+        elif author is Author.STREAMS:
+            self._enter_streams(frame)
+        elif author is Author.ARRAYS:
+            if for_user:
+                self._watched.add(frame)
+        elif author is Author.LAYERS:
+            self._enter_named(frame, author)
+        elif code in self._reach.cached:  # It runs once, so what it makes must be real.
+            self._mute(frame)
+            self._resume = RECORDER.get()
+            RECORDER.set(None)
+        elif author is Author.USER or for_user:
+            self._watched.add(frame)
+            if author is Author.STANDARD:
+                self._enter_standard(frame)
+            if author is Author.USER or self._is_followed(frame):
+                self._enter_named(frame, author)
+        elif code.co_name == "is_dataclass":
+            self._enter_fields(frame)
+
+    def _mute(self, frame: FrameType) -> None:
+        self._muted = frame
+        self._watched.add(frame)
+
+    def _is_followed(self, frame: FrameType) -> bool:
+        """Whether a frame of Python's library works for the user's code, and not for NumPy's."""
+        caller: FrameType | None = frame
+        while caller and author_of(caller.f_code.co_filename) is Author.STANDARD:
+            caller = caller.f_back
+        return caller is not None and author_of(caller.f_code.co_filename) is Author.USER
+
+    def _enter_named(self, frame: FrameType, author: Author) -> None:
+        code, given, reach = frame.f_code, dict(frame.f_locals), self._reach
+        uses, known = uses_of(code), reach.objects.known
+        if code.co_name in ("__setattr__", "__delattr__") and code.co_argcount >= 2:
+            reach.assigning(given.get(code.co_varnames[0]), given.get(code.co_varnames[1]))
+        objects = (known.get(id(value)) for value in given.values())
+        key = id(code), *(id(x) if x and x.kind is not Kind.TENSOR else 0 for x in objects)
+        if author is not Author.LAYERS:
+            self.asks_type |= any(isinstance(given.get(name), StandIn) for name in uses.typed)
+        if key not in self._seen:
+            self._seen.add(key)
+            self._codes[id(code)] = code  # so that no other gets its id
+            if author is Author.LAYERS:
+                reach.enter_layers(code, given)
+            else:
+                reach.enter_users(code, frame.f_globals, given)
+                self.asks_type |= uses.asks_type
+                if uses.catches and author is Author.USER:
+                    self.catches = Site(code.co_filename, uses.catches)
+        # Before 3.13 Python now copies `f_locals` back, so it must have the cells' stand-ins.
+        frame.f_locals  # noqa: B018
+
+    def _enter_standard(self, frame: FrameType) -> None:
+        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+        if module.startswith(_CONCURRENT) or (module, name) == ("threading", "Thread.start"):
+            self._refuse(THREAD, f"{module}.{name}", frame)
+        if (module, name) == ("random", "Random.__init__") and frame.f_locals["x"] is not None:
+            self._own_generators[id(frame.f_locals["self"])] = frame.f_locals["self"]
+
+    def _enter_streams(self, frame: FrameType) -> None:
+        if RECORDER.get() is None:
+            return
+        if frame.f_code.co_name == "seed":
+            self._refuse(SEED, "tt.seed", frame)
+        given = frame.f_locals.get("rng")
+        is_own = any(given is value for value in frame.f_globals.values())
+        is_new = not is_own and id(given) not in self._reach.objects.known
+        if is_new and isinstance(given, np.random.Generator):
+            self.streams.setdefault(given, (given.bit_generator.state, users_site(frame)))
+
+    def _enter_fields(self, frame: FrameType) -> None:
+        """Our own code is about to take a dataclass apart."""
+        known = self._reach.objects.known.get(id(frame.f_locals["obj"]))
+        caller = frame.f_back and author_of(frame.f_back.f_code.co_filename)
+        if known and caller is Author.LIBRARY and hasattr(known.value, "__dataclass_fields__"):
+            self._reach.open(known)
+            self._reach.settle()
+
+    def _event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "return":
+            self._watched.discard(frame)
+            if frame is self._muted:
+                self._unmute(frame, argument)
+        elif event != "c_call":
+            if frame is self._muted and argument is print:
+                self._muted = None
+        elif self._muted is None:
+            self._calling(frame, argument)
+
+    def _unmute(self, frame: FrameType, result: object) -> None:
+        self._muted = None
+        if self._resume is not None:
+            RECORDER.set(self._resume)
+            self._resume = None
+            if known := self._reach.objects.enter(result, f"{frame.f_code.co_name}()"):
+                known.fixed = True
+                self._reach.escape(known)
+        elif frame.f_code.co_name == "_find_and_load":
+            self._reach.imported()
+        self._reach.settle()
+
+    def _calling(self, frame: FrameType, function: Any) -> None:
+        owner = getattr(function, "__self__", None)
+        if function is print:
+            self._muted = frame if author_of(frame.f_code.co_filename) is Author.USER else None
+        elif function is id or function is hash:
+            self.asks_identity |= author_of(frame.f_code.co_filename) is Author.USER
+        elif function is open:
+            if _APPENDING.isdisjoint(x for x in frame.f_code.co_consts if isinstance(x, str)):
+                self._refuse(OUTSIDE, "open", frame)
+        elif type(owner) is deque:
+            if function.__name__ == "append" and (
+                known := self._reach.objects.known.get(id(owner))
+            ):
+                known.appended += 1
+        elif id(owner) in self._reach.objects.known and hides_state(owner, function.__name__):
+            self._refuse(HIDDEN, self._reach.objects.known[id(owner)].label, frame)
+        elif issubclass(type(owner), random.Random):
+            if id(owner) not in self._own_generators:
+                self._refuse(RANDOM, "random", frame)
+        elif hasattr(function, "__self__") and (reason := reason_against(function)):
+            is_shown = reason is CLOCK and self.is_printing(frame)
+            if not is_shown:
+                self._refuse(reason, function.__qualname__, frame)
+
+    def _refuse(self, reason: Reason, name: str, frame: FrameType) -> None:
+        self._refusals.refuse(reason, name, users_site(frame))
+
+
+def _prints(frame: FrameType, chain: Chain) -> bool:
+    """Whether the chain leads to `print`, or to a method of a logger, a progress bar or a file."""
+    names = frame.f_globals if chain.scope == "global" else frame.f_locals
+    found = names.get(chain.root, frame.f_builtins.get(chain.root))
+    if not chain.steps:
+        return found is print
+    for step in chain.steps[:-1]:
+        found = inspect.getattr_static(found, str(step.key), None)
+    module = found.__name__ if inspect.ismodule(found) else getattr(found, "__module__", None)
+    is_quiet = kind_of(found) is Kind.QUIET or author_of_module(module) is Author.QUIET
+    return is_quiet or isinstance(found, io.IOBase)

@@ -1,0 +1,206 @@
+"""Calling a function once, to learn what it reads, computes and changes."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from ..._errors import GraphError
+from ..._graph.node import Node, ancestors
+from ..._tensor.interrupts import Uninterrupted
+from ..._tensor.staging.recording import RECORDER, Recorder
+from .authors import is_users
+from .changes import Assigned, Changes
+from .effects import Effects
+from .guards import Guards
+from .numbers import Numbers, StandIn, plain
+from .objects import Habits
+from .observer import Observer
+from .places import ENTRY, INDEX, Kind, Known, Site, kind_of, users_site
+from .reach import Reach
+from .refusals import HIDDEN, HISTORY, MIXED_DRAWS, RANDOM, Refusals
+from .retained import retained
+from .tensors import Tensors, array_of
+
+
+class Recording:
+    """Nothing that the function changes stays changed: the plan's first run changes it again."""
+
+    def __init__(self, name: str, function: Callable[..., Any], habits: Habits) -> None:
+        self.name, self._function = name, function
+        self.recorder = Recorder()
+        self.tensors = Tensors(self.recorder)
+        self.numbers = Numbers(self.recorder, lambda frame: self.observer.is_printing(frame))
+        self._refusals = Refusals(name)
+        self._reach = Reach(self.numbers, habits, self._refusals, self.tensors.found)
+        self._objects = self._reach.objects
+        self.observer: Observer = Observer(self._reach, self._refusals)
+        self._changes: Changes | None = None
+        self._site = _site_of(function)
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            try:
+                RECORDER.set(self.recorder)
+                given, named = self._enter(args, kwargs)
+                result = self.observer.run(lambda: self._function(*given, **named))
+            finally:
+                self._undo()
+        except BaseException:
+            self._undo()  # Ctrl-C may have come just before the first try.
+            self._close()
+            raise
+        try:
+            RECORDER.set(self.recorder)
+            self._conclude(result)
+        finally:
+            self._close()
+
+    def _enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
+        objects, function = self._objects, self._function
+        objects.site = self._site
+        given, named = list(args), dict(kwargs)
+        positional, keywords = objects.enter(given, "args"), objects.enter(named, "kwargs")
+        assert positional is not None and keywords is not None
+        objects.arguments += [positional, keywords]
+        positional.sized = keywords.sized = True
+        parameters = _parameters(function)
+        labels = [*parameters, *(f"args[{at}]" for at in range(len(parameters), len(args)))]
+        places = [objects.place(positional, INDEX, at, labels[at]) for at in range(len(args))]
+        places += [objects.place(keywords, ENTRY, key, key) for key in kwargs]
+        self._reach.escape(objects.enter(function, self.name))
+        is_followed = is_users(getattr(function, "__func__", function))
+        for place in places:
+            known = objects.read(place)
+            self._need_real(place.before)
+            if not (is_followed and place.label in parameters):
+                self._reach.escape(known)
+        self._reach.settle()
+        return given, named
+
+    def _need_real(self, argument: object) -> None:
+        if isinstance(argument, np.ndarray):
+            raise GraphError(
+                f"{self.name} is compiled, and would be compiled again for each new array, but it "
+                "gets ndarray; convert arrays with `tt.tensor`"
+            )
+        if kind_of(argument) is Kind.TENSOR and isinstance(argument._cell.value, Node):  # type: ignore[attr-defined]
+            array_of(None)
+
+    def _undo(self) -> None:
+        with Uninterrupted():
+            self.observer.stop()
+            RECORDER.set(None)
+            if self._changes is None:
+                self._rewritten = self.tensors.restore()
+                self._changes = Changes(self._objects, self._reach.stored)
+
+    def _close(self) -> None:
+        RECORDER.set(None)
+        self.numbers.close()
+        self.recorder.scope.refusal = (
+            "this tensor was made while a compiled function was recorded, and has no value; "
+            "return it from the function, or `assign` it to a tensor made outside"
+        )
+
+    def _conclude(self, result: object) -> None:
+        assert self._changes is not None
+        changes, objects, refusals = self._changes, self._objects, self._refusals
+        if error := refusals.first or self.observer.swallowed():
+            raise error
+        for known in changes.drawn:
+            refusals.refuse(RANDOM, known.label, known.site)
+        for stream, (state, site) in self.observer.streams.items():
+            if stream.bit_generator.state != state:
+                refusals.refuse(MIXED_DRAWS, "rng=", site)
+        for known in changes.unseen:
+            refusals.refuse(HIDDEN, known.label, known.site)
+        for known in self._rewritten:
+            refusals.refuse(HISTORY, known.label, known.site)
+        self._guard_unchanged_stores()
+        effects = Effects(objects, self.tensors, self.numbers, refusals, self._site)
+        self.finish = effects.function(changes.made, result)
+        self.has_effects = bool(changes.made)
+        self._fix_retained()
+        self.guards = Guards(objects, self.tensors, self._reach.has_run)
+        self.kept = [
+            self.guards.name(x) if isinstance(x, Known) else self.guards.cells[x]
+            for x in effects.needed
+        ]
+        replaced = [x.place if isinstance(x, Assigned) else x[0] for x in changes.made]
+        self.moving = {*objects.arguments, *replaced}
+        """The holders and places whose tensors are others at each call."""
+
+    def _guard_unchanged_stores(self) -> None:
+        """A store of what a place already held does not show, so it must go on holding that."""
+        assert self._changes is not None
+        objects = self._objects
+        assigned = {x.place for x in self._changes.made if isinstance(x, Assigned)}
+        for place in [place for known in objects.all() for place in known.places.values()]:
+            if place.given is not place.before:
+                objects.read(place)
+            elif place in assigned or place.access.put is None:
+                continue
+            elif kind_of(place.before) is Kind.ATOM or id(place.before) in objects.known:
+                objects.read(place)
+            elif kind_of(place.before) is Kind.TUPLE and (constant := objects.read(place)):
+                constant.fixed = True
+
+    def _fix_retained(self) -> None:
+        """What the plan's ops and hooks hold must be what a later call would give them."""
+        recorder, known = self.recorder, self._objects.known
+        results = [*self.tensors.outputs, *recorder.written.values(), *recorder.results]
+        for held in retained([node.op for node in ancestors([*results, *recorder.live])], known):
+            if isinstance(held, StandIn):
+                plain(held)
+            elif id(held) in known:
+                known[id(held)].fixed = True
+        if self.observer.asks_identity:
+            for found in self._objects.all():
+                found.fixed |= found.escaped and found.kind is not Kind.TUPLE
+
+
+def record(
+    name: str,
+    function: Callable[..., Any],
+    habits: Habits,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Recording:
+    """A stand-in is not a number in every way. Where that shows, the numbers themselves serve."""
+    while True:
+        made = Recording(name, function, habits)
+        try:
+            made.run(args, kwargs)
+        except Exception as error:
+            if not made.numbers.labels or isinstance(error, GraphError):
+                raise
+        else:
+            if not (made.numbers.labels and made.observer.asks_type):
+                if made.numbers.rigid <= habits.rigid:
+                    return made
+                habits.rigid |= made.numbers.rigid
+                continue
+        made = Recording(name, function, replace(habits, takes_stand_ins=False))
+        made.run(args, kwargs)
+        return made
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    """The names of the positional parameters of a function or a method."""
+    code = getattr(function, "__code__", None) if inspect.isroutine(function) else None
+    names = list(code.co_varnames[: code.co_argcount]) if code else []
+    return names[1:] if isinstance(function, MethodType) else names
+
+
+def _site_of(function: Callable[..., Any]) -> Site:
+    """Where the function is written, or else where it is called."""
+    if is_users(plain_function := getattr(function, "__func__", function)):
+        return Site(plain_function.__code__.co_filename, plain_function.__code__.co_firstlineno)
+    return users_site(sys._getframe())

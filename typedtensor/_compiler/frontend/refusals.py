@@ -1,0 +1,93 @@
+"""What a plan cannot repeat, and how the user is told."""
+
+from __future__ import annotations
+
+import datetime
+import io
+from types import ModuleType
+from typing import Any, Final, NamedTuple, NoReturn
+
+from ..._errors import GraphError
+from .authors import Author, author_of_module
+from .places import Kind, Site, is_changeable, kind_of
+
+
+class Reason(NamedTuple):
+    does: str
+    cure: str
+
+
+_PASS: Final = "do that outside the function, and pass the result as an argument"
+RANDOM: Final = Reason(
+    "draws from or seeds `{}`", f"draw with `tt.rand` or `tt.randint`, or {_PASS}"
+)
+SEED: Final = Reason("calls `{}`", "seed before the call")
+MIXED_DRAWS: Final = Reason("draws with NumPy from a generator that it gives as `{}`", "use two")
+CLOCK: Final = Reason("reads the clock with `{}`", _PASS)
+OUTSIDE: Final = Reason("calls `{}`, which deals with the world outside Python", _PASS)
+ITERATOR: Final = Reason(
+    "uses the iterator `{}`", "take its next item outside the function, and pass that"
+)
+THREAD: Final = Reason("hands work to another thread or process with `{}`", "do that outside it")
+HIDDEN: Final = Reason("uses `{}`, whose state cannot be seen", _PASS)
+KEPT: Final = Reason("makes {}", "make that outside the function")
+HISTORY: Final = Reason("gives `{}` a history in place", "write to a `.clone()`, or `.detach()`")
+
+_CLOCKS: Final = {"now", "today", "utcnow"}
+_HARMLESS: Final = {"fspath", "getpid", "getcwd", "cpu_count", "sleep", "_path_normpath"}
+_SYSTEM: Final = {"posix", "nt", "_socket", "select", "_posixsubprocess", "_uuid", "fcntl"}
+_MEMORY: Final = {"mmap", "_ctypes"}
+_READERS: Final = ("__getitem__", "__iter__", "__float__", "__array__")
+_STATEFUL: Final = {"_socket", "_queue", "sqlite3", "mmap", "_hashlib", "_csv"}
+
+
+def reason_against(function: Any) -> Reason | None:
+    """Why a call of this built-in function cannot be repeated, if that is so."""
+    name, owner = function.__name__, function.__self__
+    if isinstance(owner, ModuleType):
+        module = owner.__name__
+        if name in _HARMLESS or name.startswith("_path"):
+            return None
+        if module == "time":
+            return CLOCK
+        if module == "_thread" and name.startswith("start"):
+            return THREAD
+        if name == "urandom":
+            return RANDOM
+        reads = name in ("input", "fromfile")
+        return OUTSIDE if module in _SYSTEM or reads else None
+    if isinstance(owner, type):
+        return CLOCK if issubclass(owner, datetime.date) and name in _CLOCKS else None
+    if isinstance(owner, io.IOBase):
+        reads = name.startswith("read") and name != "readable"
+        return OUTSIDE if reads and not isinstance(owner, io.StringIO | io.BytesIO) else None
+    if type(owner).__module__ in _STATEFUL:
+        return HIDDEN
+    return None
+
+
+def hides_state(owner: object, method: str | None = None) -> bool:
+    """Whether this method of an object, or else an operator, can read what no guard sees."""
+    if kind_of(owner) is not Kind.OPAQUE:
+        return False
+    if isinstance(owner, io.IOBase):
+        return method in ("getvalue", "getbuffer", "read", "readline", "readlines", "tell", "seek")
+    native = next(base for base in type(owner).__mro__ if not is_changeable(base))
+    if native.__module__ not in _MEMORY and author_of_module(native.__module__) is not Author.USER:
+        return False
+    return method is not None or any(hasattr(type(owner), name) for name in _READERS)
+
+
+class Refusals:
+    """The first refusal of a recording is kept, since the function may catch what is raised."""
+
+    def __init__(self, function: str) -> None:
+        self._function = function
+        self.first: GraphError | None = None
+
+    def refuse(self, reason: Reason, name: str, site: Site) -> NoReturn:
+        self.first = self.first or GraphError(
+            f"{self._function} {reason.does.format(name)} ({site}), which a compiled function "
+            f"cannot repeat at each call; {reason.cure}"
+        )
+        raise self.first
