@@ -6,16 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, Final
 
-import numpy as np
-
 from .._devices.device import CPU, Array, Backend
 from .._shapes import attention as rules
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
+from .._shapes.varying import span, varies
 from .arithmetic import StopGradient, Where
-from .base import Composite, Value, from_host
+from .base import Composite, Value
+from .counting import counted
 from .gathering import InRange, Take
-from .joining import Concat
+from .joining import Concat, positions
 from .noise import Dropout
 from .normalisation import Inner
 from .statistics import Softmax, softmax_terms
@@ -100,7 +100,8 @@ class AttentionWeights(Composite):
             scores = scores + options["bias"]
         mask, (queries, keys) = options.get("mask"), scores.shape[-2:]
         if self.causal and queries > 1:
-            earlier = from_host(np.tri(queries, keys, keys - queries, dtype=bool), q.device)
+            last_seen = counted(span(keys - queries, keys), q.device).reshape(queries, 1)
+            earlier = positions(keys, q).reshape(1, keys) <= last_seen
             mask = earlier if mask is None else both(mask, earlier)
         return scores, mask
 
@@ -130,7 +131,7 @@ class Attention(Composite):
     def expand(self, q: Value, k: Value, v: Value, *given: Value) -> Value:
         shape = self.result_shape(q, k, v, *given)
         work = math.prod(shape) * k.shape[-2] if q.shape[-1] else 0
-        if q.device is CPU and work >= _IN_BLOCKS_FROM:
+        if q.device is CPU and (varies(work) or work >= _IN_BLOCKS_FROM):
             return Attend(self.weights).results(q, k, v, *given)[0]
         return self.weights(q, k, *given) @ v
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._shapes import linalg as rules
 from .._shapes.spec import Spec
+from .._shapes.varying import Range
 from .base import Composite, Value
 from .joining import positions
 from .layout import Movement, Unslice, along, part
@@ -21,9 +22,7 @@ def identity(size: int, beside: Value) -> Value:
 
 def _flat_positions(columns: int, offset: int, length: int) -> range:
     start = offset if offset >= 0 else -offset * columns
-    return (
-        range(start, start + (length - 1) * (columns + 1) + 1, columns + 1) if length else range(0)
-    )
+    return Range.of(start, length, columns + 1) if length else range(0)
 
 
 class Diagonal(Movement, Composite):

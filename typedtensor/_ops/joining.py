@@ -207,13 +207,9 @@ class Roll(Movement, Composite):
 
 def _wrapped(position: int, size: int) -> int:
     """`position % size`, without a division where that can be spared."""
-    return (
-        position + size
-        if -size <= position < 0
-        else position
-        if 0 <= position < size
-        else position % size
-    )
+    if not -size <= position < size:
+        return position % size
+    return position + size if position < 0 else position
 
 
 class Flip(Movement, Composite):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._shapes import patterns as rules
 from .._shapes.patterns import Names
 from .._shapes.spec import Spec
-from .._shapes.varying import span, typical
+from .._shapes.varying import Range, typical
 from .base import Composite, Value
 from .layout import Movement, part
 
@@ -68,7 +68,7 @@ class _Term(NamedTuple):
             rest = [i for i in range(len(names)) if i not in pair]
             size = self.sizes[name]
             square = x.permute(*rest, *pair).reshape(*[x.shape[i] for i in rest], size * size)
-            x = part(square, -1, span(0, size * size, size + 1))
+            x = part(square, -1, Range.of(0, size, size + 1))
             names = [*(names[i] for i in rest), name]
         return _Term(x, tuple(names))
 

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
+from operator import mul
 from typing import Any
 
-import numpy as np
-
-from .._devices.device import Array
-from .._devices.dtypes import TO_NUMPY
 from .._shapes import pooling as rules
 from .._shapes.spec import Spec, cached
+from .._shapes.varying import Range, divided, identical, varies
 from .._shapes.windows import per_axis, rank_of
-from .base import Composite, Value, from_host
+from .arithmetic import Extremum
+from .base import Composite, Value
+from .counting import counted
+from .division import FloorDivide
+from .gathering import take_along
+from .joining import positions
 from .maxima import MaxPool
 from .window_sums import WindowSum
-from .windows import Axis, Geometry, select
+from .windows import Axis, Geometry, replaced
 
 
 def _whole(x: Value, axes: list[Axis]) -> bool:
     """Whether there is one window, which is the image."""
-    return all(axis == Axis(n, n) for axis, n in zip(axes, x.shape[-len(axes) :], strict=True))
+    return all(
+        identical(axis, Axis(n, n)) for axis, n in zip(axes, x.shape[-len(axes) :], strict=True)
+    )
 
 
 def _max_pool(x: Value, axes: list[Axis]) -> Value:
@@ -39,16 +45,20 @@ def _max_pool(x: Value, axes: list[Axis]) -> Value:
     return peaks.reshape(*lead, *peaks.shape[-rank:])
 
 
-def _averages(x: Value, axes: list[Axis], counts: Array) -> Value:
-    """The sums of the windows over `counts`, a NumPy array that broadcasts to them."""
+def _averages(x: Value, axes: list[Axis], counts: Sequence[Value | int]) -> Value:
+    """The sums of the windows over the product of `counts`, each of which broadcasts to them."""
     if _whole(x, axes):
         x = x.sum(tuple(range(-len(axes), 0)), keepdims=True)
     else:
         for position, axis in enumerate(axes, -len(axes)):
             x = x if axis == Axis() else WindowSum(axis, position)(x)
-    if counts.min() == counts.max():
-        return x / int(counts.min())
-    return x / from_host(counts.astype(TO_NUMPY[x.dtype]), x.device)
+    total: Any = reduce(mul, counts)
+    return x / (total.astype(x.dtype) if isinstance(total, Value) else total)
+
+
+def _on_axis(vector: Value, position: int, rank: int) -> Value:
+    """A vector along an axis counted from the end, among so many."""
+    return vector.reshape(*replaced((1,) * rank, position, *vector.shape))
 
 
 class Pool(Composite):
@@ -94,14 +104,18 @@ class AveragePooling(Pool):
     def expand(self, x: Value) -> Value:
         axes = self.axes(x)
         if self.divisor_override is not None:
-            return _averages(x, axes, np.array(self.divisor_override))
-        counts = map(self._counts, axes, x.shape[-len(axes) :])
-        return _averages(x, axes, reduce(np.multiply.outer, counts))
+            return _averages(x, axes, [self.divisor_override])
+        return _averages(x, axes, [self._counts(x, axes, at) for at in range(-len(axes), 0)])
 
-    def _counts(self, axis: Axis, size: int) -> Array:
+    def _counts(self, x: Value, axes: list[Axis], position: int) -> Value | int:
+        axis, size = axes[position], x.shape[position]
         margin = axis.before if self.count_include_pad else 0
-        starts = np.arange(axis.count(size)) * axis.stride - axis.before
-        return np.minimum(starts + axis.kernel, size + margin) - np.maximum(starts, -margin)
+        if margin == axis.before and not self.ceil_mode:
+            return axis.kernel
+        starts = counted(Range.of(-axis.before, axis.count(size), axis.stride), x.device)
+        stops = Extremum("minimum")(starts + axis.kernel, starts.like(size + margin))
+        counts = stops - Extremum("maximum")(starts, starts.like(-margin))
+        return _on_axis(counts, position, len(axes))
 
 
 class AdaptivePooling(Composite):
@@ -119,19 +133,29 @@ class AdaptivePooling(Composite):
 
     def expand(self, x: Value) -> Value:
         shape, average = self.result_shape(x), "avg" in self.name.lower()
-        axes, counts = [], []
-        for position in range(-rank_of(self.name), 0):
+        rank, axes = rank_of(self.name), []
+        counts: list[Value | int] = []
+        for position in range(-rank, 0):
             size, count = x.shape[position], shape[position]
-            edges = np.arange(count + 1)[:, None] * size
-            starts, stops = edges[:-1] // count, -(-edges[1:] // count)
-            longest = int((stops - starts).max())
-            places = starts + np.arange(longest)
-            x = select(x, position, np.minimum(places, stops - 1).ravel())
-            if average and (places >= stops).any():
-                inside = (places < stops).reshape(-1, *[1] * ~position)
-                x = x.where(from_host(inside, x.device))
+            if (longest := divided(size, count)) is not None:
+                counts.append(longest)
+            else:
+                longest = _longest(size, count)
+                edges = (positions(count, x) * size).reshape(count, 1)
+                starts = FloorDivide()(edges, edges.like(count))
+                stops = FloorDivide()(edges + (size + count - 1), edges.like(count))
+                places = starts + positions(longest, x).reshape(1, longest)
+                taken = Extremum("minimum")(places, stops - 1).reshape(count * longest)
+                x = take_along(x, taken, position % len(shape))
+                if average:
+                    x = x.where(_on_axis((places < stops).reshape(count * longest), position, rank))
+                counts.append(_on_axis((stops - starts).reshape(count), position, rank))
             axes.append(Axis(longest, longest))
-            counts.append((stops - starts).ravel())
-        if average:
-            return _averages(x, axes, reduce(np.multiply.outer, counts))
-        return _max_pool(x, axes)
+        return _averages(x, axes, counts) if average else _max_pool(x, axes)
+
+
+def _longest(size: int, count: int) -> int:
+    """The length of the longest of `count` windows, or, where a size varies, a bound on it."""
+    if varies(size) or varies(count):
+        return size // count + 2
+    return max(-(-(at + 1) * size // count) - at * size // count for at in range(count))

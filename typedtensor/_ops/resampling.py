@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from .._devices.dtypes import TO_NUMPY
 from .._shapes import resampling as rules
 from .._shapes.spec import Spec
-from .base import Composite, Value, from_host
+from .._shapes.varying import divided, varies
+from .arithmetic import Extremum
+from .base import Composite, Value
+from .functions import Ceil, Floor
+from .gathering import take_along
+from .joining import positions
 from .window_sums import WindowSpread
-from .windows import Axis, select
+from .windows import Axis
 
 
 class Interpolate(Composite):
@@ -33,27 +35,43 @@ class Interpolate(Composite):
         for position in range(-1, 1 - len(shape), -1):
             size, factor = shape[position], self.scale_factor
             factor = factor[position] if isinstance(factor, tuple) else factor
-            if size != x.shape[position]:
-                x = resize(x, position, size, 1 / factor if factor else x.shape[position] / size)
+            gap = size - x.shape[position]
+            # Without a factor, resampling to the same size changes nothing, and needs no guard.
+            if (varies(gap) and not factor) or gap:
+                x = resize(x, position, size, factor)
         return x
 
-    def _nearest(self, x: Value, position: int, size: int, step: float) -> Value:
+    def _nearest(self, x: Value, position: int, size: int, factor: float | None) -> Value:
         old = x.shape[position]
-        # Rounded as PyTorch rounds, or a sample that falls on an edge could go the other way.
-        places = np.minimum(np.floor(np.arange(size, dtype=np.float32) * np.float32(step)), old - 1)
-        repeats = size // old
-        if np.array_equal(places, np.arange(old).repeat(repeats)):
+        repeats = divided(size, old)
+        if repeats is not None and repeats in (2, 4, 8, 16) and factor in (None, repeats):
             return WindowSpread(Axis(repeats, repeats), position, size)(x)
-        return select(x, position, places)
+        # Rounded as PyTorch rounds, or a sample that falls on an edge could go the other way.
+        places = positions(size, x).astype("f32") * _step(x, old, size, factor).astype("f32")
+        return _sampled(x, position, Extremum("minimum")(places.astype("i64"), _i64(x, old - 1)))
 
-    def _linear(self, x: Value, position: int, size: int, step: float) -> Value:
-        last = x.shape[position] - 1
+    def _linear(self, x: Value, position: int, size: int, factor: float | None) -> Value:
+        old, counted = x.shape[position], positions(size, x).astype("f64")
         if self.align_corners:
-            places = np.linspace(0, last, size)
+            places = counted * (old - 1) / max(size - 1, 1)
         else:
-            places = np.clip((np.arange(size) + 0.5) * step - 0.5, 0, last)
-        below = np.floor(places)
-        shares = (places - below).astype(TO_NUMPY[x.dtype])
-        share = from_host(shares if position == -1 else shares[:, None], x.device)
-        lower, upper = select(x, position, below), select(x, position, np.ceil(places))
+            places = (counted + 0.5) * _step(x, old, size, factor) - 0.5
+            places = Extremum("minimum")(places.where(places > 0), places.like(old - 1))
+        below = Floor()(places)
+        share = (places - below).astype(x.dtype).reshape(size, *[1] * ~position)
+        lower, upper = (_sampled(x, position, at.astype("i64")) for at in (below, Ceil()(places)))
         return lower * (1 - share) + upper * share
+
+
+def _step(x: Value, old: int, size: int, factor: float | None) -> Value:
+    """The distance between samples, in elements of `x`."""
+    wide = Value(Spec((), "f64"), x.device)
+    return wide.like(1 / factor) if factor else wide.like(old) / size
+
+
+def _i64(x: Value, number: int) -> Value:
+    return Value(Spec((), "i64"), x.device).like(number)
+
+
+def _sampled(x: Value, position: int, places: Value) -> Value:
+    return take_along(x, places, position % len(x.shape))

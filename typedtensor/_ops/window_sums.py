@@ -8,7 +8,9 @@ from typing import Any
 
 from .._devices.device import Array, Backend
 from .._shapes.spec import Spec
+from .._shapes.varying import span, varies
 from .base import Composite, Value
+from .layout import Unslice, along, part
 from .windows import Axis, at, combine, replaced, shifted, taps
 
 
@@ -29,6 +31,14 @@ class WindowSum(Composite):
         if self.axis.tiles(size):
             split = replaced(shape, self.position, shape[self.position], self.axis.kernel)
             return x.reshape(*split).sum((self.position,))
+        if varies(size):  # How much of a tap is padding would depend on the size.
+            (wide, places), position = self.axis.spans(size), self.position
+            shape, inside = (
+                replaced(x.shape, position, wide),
+                span(self.axis.before, self.axis.before + size),
+            )
+            padded = Unslice(along(shape, position, inside), shape)(x)
+            return reduce(add, [part(padded, position, tap) for tap in places])
         moves = taps(self.axis, size)
         return reduce(add, [shifted(x, self.position, t.places, t.windows, shape) for t in moves])
 
@@ -58,6 +68,11 @@ class WindowSpread(Composite):
             single = replaced(shape, self.position, count, 1)
             tiled = replaced(shape, self.position, count, self.axis.kernel)
             return y.reshape(*single).broadcast_to(*tiled).reshape(*shape)
+        if varies(self.size):
+            (wide, places), position = self.axis.spans(self.size), self.position
+            shape = replaced(y.shape, position, wide)
+            padded = reduce(add, [Unslice(along(shape, position, tap), shape)(y) for tap in places])
+            return part(padded, position, span(self.axis.before, self.axis.before + self.size))
         moves = taps(self.axis, self.size)
         return reduce(add, [shifted(y, self.position, t.windows, t.places, shape) for t in moves])
 

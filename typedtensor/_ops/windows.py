@@ -14,9 +14,8 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import numpy as np
 
 from .._devices.device import Array, Backend
-from .._shapes.varying import identical, sliced, span
-from .base import Value, from_host
-from .gathering import take_along
+from .._shapes.varying import Range, at_most, divided, identical, sliced, span
+from .base import Value
 from .layout import Slice, Unslice, along
 
 Pair: TypeAlias = tuple[int, int]
@@ -51,7 +50,15 @@ class Axis(NamedTuple):
     def tiles(self, size: int) -> bool:
         """Whether each element is in exactly one window, and no padding is in any."""
         plain = self.stride == self.kernel == self.extent and not self.before
-        return plain and self.count(size) * self.stride == size
+        even = plain and divided(size, self.stride) is not None
+        return even and self.count(size) * self.stride == size
+
+    def spans(self, size: int) -> tuple[int, list[range]]:
+        """The size of a padded axis that holds all the windows, and each tap's places in it."""
+        count = self.count(size)
+        after = at_most((count - 1) * self.stride + self.extent - self.before - size)
+        places = [Range.of(k * self.dilation, count, self.stride) for k in range(self.kernel)]
+        return self.before + size + max(after, 0), places
 
     def wide(self, size: int) -> bool:
         """Whether the windows are tiles so long that NumPy should run along them, not across."""
@@ -144,13 +151,6 @@ def batches(count: int, bytes_each: int, budget: int = CACHE_BYTES) -> Iterator[
     """Even runs of `count` things, each within the budget if one thing is."""
     runs = -(-count // max(budget // max(bytes_each, 1), 1))
     return (slice(count * i // runs, count * (i + 1) // runs) for i in range(runs))
-
-
-def select(x: Value, position: int, places: Array) -> Value:
-    """The elements at these places, a NumPy vector, along an axis counted from the end."""
-    if np.array_equal(places, np.arange(x.shape[position])):
-        return x
-    return take_along(x, from_host(places.astype(np.int64), x.device), position % len(x.shape))
 
 
 def shifted(x: Value, position: int, source: slice, target: slice, shape: tuple[int, ...]) -> Value:

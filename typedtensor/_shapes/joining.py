@@ -106,8 +106,11 @@ def split(x: Spec, size: Dim | Shape, axis: int = 0) -> Specs:
     if isinstance(size, int) and size < 1:
         raise ShapeError(f"split needs a size of 1 or more but gets {size}")
     if isinstance(whole, int) and isinstance(size, int):
-        starts = range(0, max(whole, 1), size)
-        return tuple(resized(x, at, min(size, whole - start)) for start in starts)
+        pieces = []
+        while whole > size:
+            pieces.append(resized(x, at, size))
+            whole -= size
+        return (*pieces, resized(x, at, whole))
     count = _exact_count(whole, size)
     if isinstance(count, int) and count > 0:
         return (resized(x, at, size),) * count

@@ -49,10 +49,10 @@ def _factors(op: str, given: Factors, rank: int) -> tuple[float | Dim, ...]:
 def _scaled(size: Dim, factor: float | Dim) -> Dim:
     if not isinstance(factor, float):
         return size * factor
-    if isinstance(size, int):
-        return math.floor(size * factor)
     numerator, divisor = factor.as_integer_ratio()
-    return size * numerator // divisor if divisor <= 1024 else UNKNOWN
+    if divisor <= 1024:
+        return size * numerator // divisor
+    return math.floor(size * factor) if isinstance(size, int) else UNKNOWN
 
 
 def _resized_rank(op: str, x: Spec, mode: str | None) -> int:

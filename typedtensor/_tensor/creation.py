@@ -12,20 +12,23 @@ from .._devices.dtypes import BY_NAME, FROM_NUMPY, TO_NUMPY, DType, f32, i64, na
 from .._devices.random import stream
 from .._errors import ConfigError, DTypeError, TapeError
 from .._graph.node import Node
+from .._ops.arithmetic import Where
 from .._ops.base import Concrete, Value, from_host
+from .._ops.counting import counted
 from .._ops.lazy import DrawLike, FillLike
 from .._ops.live import is_live
 from .._shapes import creation as rules
 from .._shapes.dims import UNKNOWN
 from .._shapes.dtypes import FLOATS, need_finite_fit, need_scalar_fit
 from .._shapes.spec import Spec
+from .._shapes.varying import now, span, varies
 from . import dlpack
 from .cell import CONSTANT, CUT, DATA, HISTORY
 from .conversion import HostArray, to_array
 from .core import Core, integers, need_tensor, new
 from .distributions import Distribution
 from .spellings import explains_keywords
-from .staging.recording import RECORDER, live
+from .staging.recording import FLOAT, RECORDER, live
 
 Rng: TypeAlias = np.random.Generator | None
 
@@ -71,16 +74,17 @@ def _refuse_history(data: object) -> None:
 
 def _filled(spec: Spec, number: float, device: Device) -> Any:
     hollow = Value(spec, device)
-    if is_live(number):
+    if not is_live(number):
+        need_finite_fit("a fill", spec.dtype, number)
+    if is_live(number) or any(map(varies, spec.shape)):
         return new(hollow.full_like(number), CONSTANT)
-    need_finite_fit("a fill", spec.dtype, number)
     array = device.full(hollow.shape, number, TO_NUMPY[spec.dtype])
     return new(Concrete(spec, array, device), CONSTANT)
 
 
 def _drawn(spec: Spec, draw: Callable[[tuple[int, ...]], HostArray], device: Device) -> Any:
     shape = Value(spec, device).shape
-    return new(live(lambda: from_host(draw(shape), device), spec, device), DATA)
+    return new(live(lambda: from_host(draw(now(shape)), device), spec, device), DATA)
 
 
 @explains_keywords
@@ -151,9 +155,9 @@ def randperm(
     [0, 1, 2, 3]
     """
     spec, source = rules.randperm(integers("randperm", (size,))[0], name_of(dtype)), stream(rng)
-    need_scalar_fit("randperm", spec.dtype, max(int(size) - 1, 0))
+    need_scalar_fit("randperm", spec.dtype, max(Value(spec, CPU).shape[0] - 1, 0))
     kind = TO_NUMPY[spec.dtype]
-    return _drawn(spec, lambda _: source.permutation(size).astype(kind), get_device(device))
+    return _drawn(spec, lambda shape: source.permutation(shape[0]).astype(kind), get_device(device))
 
 
 @explains_keywords
@@ -174,6 +178,12 @@ def arange(
         )
     start, stop, step = integers("arange", given, "bounds")
     spec = rules.arange(start, stop, step, name_of(dtype))
+    if varies(start) or varies(stop):
+        for bound in (start, stop - (1 if step > 0 else -1)) if spec.shape[0] else ():
+            need_scalar_fit("arange", spec.dtype, bound)
+        return new(
+            counted(span(start, stop, step), get_device(device)).astype(spec.dtype), CONSTANT
+        )
     array = to_array(np.arange(start, stop, step), spec.dtype)
     return new(from_host(array, get_device(device)), CONSTANT)
 
@@ -185,6 +195,12 @@ def linspace(
     """`steps` evenly spaced numbers from `start` to `stop`, both included, as a constant."""
     spec = rules.linspace(integers("linspace", (steps,))[0], name_of(dtype))
     _refuse_history([start, stop])
+    if varies(count := Value(spec, CPU).shape[0]) and count > 1:
+        at, first, last = counted(span(count), get_device(device)), float(start), float(stop)
+        spaced = (
+            at.astype("f64") * (Value(FLOAT, at.device).like(last - first) / (count - 1)) + first
+        )
+        return new(Where()(at < count - 1, spaced, spaced.like(last)).astype(spec.dtype), CONSTANT)
     array = to_array(np.linspace(float(start), float(stop), steps), spec.dtype)
     return new(from_host(array, get_device(device)), CONSTANT)
 
@@ -196,6 +212,11 @@ def eye(
     """A constant with ones on the diagonal."""
     rows, columns = integers("eye", (rows, rows if columns is None else columns))
     spec = rules.eye(rows, columns, name_of(dtype))
+    if varies(rows) or varies(columns):
+        down, across = (counted(span(size), get_device(device)) for size in (rows, columns))
+        return new(
+            down.reshape(rows, 1).equals(across.reshape(1, columns)).astype(spec.dtype), CONSTANT
+        )
     array = np.eye(rows, columns, dtype=TO_NUMPY[spec.dtype])
     return new(from_host(array, get_device(device)), CONSTANT)
 

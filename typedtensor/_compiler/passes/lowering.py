@@ -20,7 +20,17 @@ from ..._ops.products import MatMul
 from ..._ops.tuples import TUPLE, Result, part_specs
 from ..._shapes.varying import span
 from ..ir.elementwise import code_for, is_costly
-from ..ir.expressions import Expression, Term, coordinate, formula, literal, parts, position, stored
+from ..ir.expressions import (
+    Expression,
+    Term,
+    coordinate,
+    formula,
+    integer,
+    literal,
+    parts,
+    position,
+    stored,
+)
 from ..ir.kernels import Check, Combination, Definition, Scan, Store
 from ..ir.views import Buffer, Sizes, View
 from . import contraction, selection
@@ -245,7 +255,7 @@ def _counted(op: Count, shape: Sizes) -> Term:
     if not shape:
         return Term(shape, start)
     return Term(
-        shape, formula("i64", f"{{0}} + {{1}} * {op.step:d}LL", start, coordinate(shape, 0))
+        shape, formula("i64", f"{{0}} + {{1}} * {integer(op.step)}", start, coordinate(shape, 0))
     )
 
 

@@ -16,13 +16,13 @@ class Range:
 
     __slots__ = ("count", "start", "step")
 
-    def __init__(self, start: Integer, count: Integer, step: int) -> None:
+    def __init__(self, start: Integer, count: Integer, step: Integer) -> None:
         self.start, self.count, self.step = start, count, step
 
     @classmethod
-    def of(cls, start: Integer, count: Integer, step: int = 1) -> Positions:
-        start, count = +start, +count
-        if type(start) is type(count) is int:
+    def of(cls, start: Integer, count: Integer, step: Integer = 1) -> Positions:
+        start, count, step = +start, +count, +step
+        if type(start) is type(count) is type(step) is int:
             return range(start, start + count * step, step)
         return cast(range, cls(start, count, step))
 
@@ -47,8 +47,9 @@ class Range:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Range | range):
             return NotImplemented
-        gaps = self.start - other.start, self.count - extent(cast(range, other))
-        return self.step == other.step and all(type(gap) is int and not gap for gap in gaps)
+        count = extent(cast(range, other))
+        gaps = self.start - other.start, self.count - count, self.step - other.step
+        return all(type(gap) is int and not gap for gap in gaps)
 
     def __hash__(self) -> int:
         return hash((self.start, self.count, self.step))

@@ -99,14 +99,13 @@ def _mapped(item: Any, change: Callable[[Size], Any]) -> Any:
     if isinstance(item, Size):
         return change(item)
     if isinstance(item, Range):
-        start, count = _mapped(item.start, change), _mapped(item.count, change)
-        same = start is item.start and count is item.count
-        return item if same else Range.of(start, count, item.step)
+        parts = item.start, item.count, item.step
+        return item if (changed := _mapped(parts, change)) is parts else Range.of(*changed)
     if isinstance(item, tuple | list):
-        parts = [_mapped(part, change) for part in item]
-        if all(new is old for new, old in zip(parts, item, strict=True)):
+        items = [_mapped(part, change) for part in item]
+        if all(new is old for new, old in zip(items, item, strict=True)):
             return item
-        return getattr(item, "_make", type(item))(parts)
+        return getattr(item, "_make", type(item))(items)
     if is_dataclass(item) and not isinstance(item, type) and hasattr(item, "__dict__"):
         fields = list(vars(item).values())
         if (changed := _mapped(fields, change)) is not fields:

@@ -19,6 +19,7 @@ from ..._ops.transfer import Transfer
 from ..._shapes import elementwise as rules
 from ..._shapes.dims import product
 from ..._shapes.dtypes import need_integer
+from ..._shapes.varying import now
 from .. import dlpack
 from ..autodiff.history import Leaf, Step
 from ..cell import HISTORY, Cell, unreadable
@@ -148,7 +149,9 @@ class Access(Core):
         held, source = self._cell.value, stream(rng)
         spec, shape, device = held.spec, held.shape, held.device
         dist._check(spec.dtype)
-        draw = live(lambda: from_host(dist._draw(source, shape, spec.dtype), device), spec, device)
+        draw = live(
+            lambda: from_host(dist._draw(source, now(shape), spec.dtype), device), spec, device
+        )
         self._overwrite(draw)
 
     def _overwrite(self, value: Value) -> None:
