@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from math import gcd, lcm
@@ -49,6 +50,32 @@ class Symbol:
 
     def __str__(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The key of a size variable, such as `B`. It may equal arithmetic on others, as `H * W`."""
+
+    module: str
+
+
+@dataclass(frozen=True)
+class Integer:
+    """The key of an `int` whose value is not known, such as `cfg.dim`. It may equal any size.
+
+    If there are `options` it is one of them. It is never taken for the size `unlike`.
+    """
+
+    identity: Hashable
+    options: tuple[int | Polynomial, ...] = ()
+    unlike: Dim | None = None
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The key of a symbol about which nothing is assumed, to find out what a rule would assume."""
+
+    key: Hashable
 
 
 @dataclass(frozen=True)
@@ -119,6 +146,9 @@ class Polynomial:
 Dim: TypeAlias = int | Polynomial | Unknown
 Shape: TypeAlias = tuple[Dim, ...]
 
+CLASHES: Final[ContextVar[list[tuple[Dim, Dim]] | None]] = ContextVar("clashes", default=None)
+"""The checker sets it to a list, to learn which sizes a rule has found to differ."""
+
 
 @_remembered
 def symbol(name: str, key: Hashable = None) -> Polynomial:
@@ -156,35 +186,55 @@ def assume_exact(dim: Dim) -> Dim:
     """`dim` with `h * (d // h)` taken to be `d`, as whoever splits an axis means it.
 
     `2 * ((d + 1) // 2)` stays as it is: `d + 1` may have been split, or `d` rounded up.
+    So does a sum, such as the `t + 2 * (k // 2) - k + 1` of a padded window.
     """
-    return _undivided(dim, False) if isinstance(dim, Polynomial) else dim
-
-
-def assume_odd(dim: Dim, odd: Symbol) -> Dim:
-    """`dim` with `2 * odd + 1` in the place of `odd`."""
-    return substitute(
-        dim, lambda name: (2 * _from_atom(name) + 1) if name == odd else _from_atom(name)
-    )
+    is_product = isinstance(dim, Polynomial) and all(count > 0 for _, count in dim.terms)
+    return _undivided(dim, False) if is_product else dim
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Whether the two are known not to be the same size. Divisions are taken to come out even."""
-    if a == b or a is UNKNOWN or b is UNKNOWN:
+    """Whether the two cannot be the same size. If only their numbers can tell, they do not."""
+    if a == b or isinstance(a, Unknown) or isinstance(b, Unknown) or _may_be_equal(a, b):
         return False
-    gap = a - b
-    return not isinstance(gap, Polynomial) or not _may_vanish(gap)
+    if (clashes := CLASHES.get()) is not None:
+        clashes.append((a, b))
+    return True
 
 
-def symbols_in(dim: Dim) -> list[Symbol]:
+@_remembered
+def symbols_in(dim: Dim) -> tuple[Symbol, ...]:
     """The symbols that it is made from, by name."""
     found: dict[Symbol, Dim] = {}
     substitute(dim, lambda name: found.setdefault(name, UNKNOWN))
-    return sorted(found, key=str)
+    return tuple(sorted(found, key=str))
+
+
+def as_symbol(dim: object) -> Symbol | None:
+    """The symbol, if the size is nothing more."""
+    match dim:
+        case Polynomial([([Symbol() as only], 1)]):
+            return only
+    return None
+
+
+def replaced(dim: Dim, sizes: Mapping[Symbol, Dim]) -> Dim:
+    """`dim` with these symbols replaced. The others stand for themselves."""
+    if not isinstance(dim, Polynomial) or not any(name in sizes for name in symbols_in(dim)):
+        return dim
+    return substitute(dim, lambda name: sizes.get(name, _from_atom(name)))
 
 
 def better_known(a: Dim, b: Dim) -> Dim:
     """Of two sizes that do not differ, the one that says more."""
-    return b if a is UNKNOWN else a
+    return a if a == b else min(a, b, key=_vagueness)
+
+
+def _vagueness(dim: Dim) -> tuple[bool, bool, int]:
+    if not isinstance(dim, Polynomial):
+        return dim is UNKNOWN, False, 0
+    keys = [name.key for name in symbols_in(dim)]
+    has_options = any(isinstance(key, Integer) and key.options for key in keys)
+    return False, has_options, sum(len(atoms) for atoms, _ in dim.terms)
 
 
 def exact_quotient(numerator: int | Polynomial, divisor: int | Polynomial) -> Dim | None:
@@ -216,6 +266,36 @@ def cancelled(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
 def show(shape: Iterable[Dim]) -> str:
     """A shape as messages write it: `[B, 128]`."""
     return f"[{', '.join(map(str, shape))}]"
+
+
+@_remembered
+def _may_be_equal(a: int | Polynomial, b: int | Polynomial) -> bool:
+    gap = a - b
+    if not isinstance(gap, Polynomial):
+        return gap == 0
+    names = symbols_in(gap)
+    if any(isinstance(name.key, Exact) for name in names):
+        return False
+    for name in names:
+        if isinstance(name.key, Integer) and name.key.unlike in (a, b):
+            return name not in (as_symbol(a), as_symbol(b))
+        if isinstance(name.key, Integer) and name.key.options:
+            pairs = ((replaced(a, {name: n}), replaced(b, {name: n})) for n in name.key.options)
+            return any(_may_be_equal(*pair) for pair in pairs)
+    if _may_vanish(gap):
+        return True
+    has_arithmetic = any(isinstance(x, Polynomial) and as_symbol(x) is None for x in (a, b))
+    kinds = (Integer, Variable) if has_arithmetic else (Integer,)
+    return any(isinstance(name.key, kinds) for name in names) and _has_a_solution(a, b, gap)
+
+
+def _has_a_solution(a: int | Polynomial, b: int | Polynomial, gap: Polynomial) -> bool:
+    """`T + 1 = 0`, `2 * N = 7` and `D = 4 * D` have none, in sizes that are of any use."""
+    counts = [count for atoms, count in gap.terms if atoms]
+    constant = sum(count for atoms, count in gap.terms if not atoms)
+    if constant % gcd(*counts) or all(count * constant > 0 for count in counts):
+        return False
+    return 0 in (a, b) or a * _terms(b)[0][1] != b * _terms(a)[0][1]
 
 
 @_remembered

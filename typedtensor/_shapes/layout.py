@@ -5,7 +5,6 @@ from .axes import Axes, resolve_axes, resolve_axis
 from .dims import (
     UNKNOWN,
     Dim,
-    Polynomial,
     Shape,
     Unknown,
     assume_exact,
@@ -38,11 +37,6 @@ def reshape(x: Spec, *sizes: Dim) -> Spec:
     elif differ(have, want):
         have, want = assume_exact(have), assume_exact(want)
         raise ShapeError(f"{refusal}: {have} elements are not {want}; -1 stands for the rest")
-    if (moved := _carried_variable(x.shape, sizes)) is not None:
-        raise ShapeError(
-            f"{refusal}: that carries {moved} across another axis, which scrambles the elements; "
-            "split or merge axes in order, then `permute`"
-        )
     return Spec(sizes, x.dtype)
 
 
@@ -57,37 +51,6 @@ def _remaining(refusal: str, have: Dim, want: Dim) -> Dim:
     if isinstance(have, int) and isinstance(want, int) and have % want:
         raise ShapeError(f"{refusal}: {have} elements are not a multiple of {want}")
     return have // want
-
-
-def _carried_variable(old: Shape, new: Shape) -> Dim | None:
-    """A symbolic axis that both shapes have, but with different numbers of elements before it."""
-
-    def before(shape: Shape, dim: Dim) -> list[Dim]:
-        return [assume_exact(product(shape[:i])) for i, size in enumerate(shape) if size == dim]
-
-    def inside_a_split(shape: Shape, start: Dim, dim: Polynomial) -> bool:
-        """Whether the elements from `start` on could be a factor of another axis of `shape`."""
-        for i, size in enumerate(shape):
-            if isinstance(size, Polynomial) and size != dim:
-                first = assume_exact(product(shape[:i]))
-                if _divides(first, start) and _divides(start * dim, first * size):
-                    return True
-        return False
-
-    if UNKNOWN in old or UNKNOWN in new:
-        return None
-    for dim in old:
-        if isinstance(dim, Polynomial) and dim in new:
-            was, now = before(old, dim), before(new, dim)
-            if not set(was) & set(now) and not any(inside_a_split(old, s, dim) for s in now):
-                return dim
-    return None
-
-
-def _divides(divisor: Dim, dim: Dim) -> bool:
-    if isinstance(divisor, Unknown) or isinstance(dim, Unknown):
-        return True
-    return exact_quotient(dim, divisor) is not None
 
 
 @rule()

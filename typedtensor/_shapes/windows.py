@@ -5,7 +5,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from .._errors import ConfigError, ShapeError
 from . import dtypes
-from .dims import Dim, Shape, assume_odd, show, symbols_in
+from .dims import Dim, Shape, show
 from .settings import need_size
 from .spec import Spec
 
@@ -70,19 +70,10 @@ def need_image(op: str, x: Spec, rank: int) -> None:
         raise ShapeError(f"{op} needs {LAYOUTS[rank]} with something to slide over but gets {x}")
 
 
-def _room(padded: Dim, extent: Dim) -> Dim:
-    """How far a window can move. A kernel `K` that is padded by `K // 2` is taken to be odd."""
-    room = padded - extent
-    for kernel in symbols_in(extent):
-        if kernel not in symbols_in(odd := assume_odd(room, kernel)):
-            room = odd
-    return room
-
-
 def slid(op: str, x: Spec, slides: list[Slide]) -> Shape:
     """How many windows fit along each of the last axes."""
     pairs = zip(x.shape[-len(slides) :], slides, strict=True)
-    counts = tuple(_room(n + 2 * s.padding, s.extent) // s.stride + 1 for n, s in pairs)
+    counts = tuple((n + 2 * s.padding - s.extent) // s.stride + 1 for n, s in pairs)
     if any(isinstance(count, int) and count < 1 for count in counts):
         least = show(slide.extent - 2 * slide.padding for slide in slides)
         raise ShapeError(

@@ -1,0 +1,1 @@
+"""Annotations: reading them, matching values against them, and making values from them."""

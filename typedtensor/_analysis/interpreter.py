@@ -1,0 +1,90 @@
+"""The machine, with the operations that every part of the analysis may ask of it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Final
+
+from .hints import conforming
+from .hints.matching import Matcher
+from .hints.reading import Hint
+from .library import layers
+from .library.obligations import under
+from .python import containers
+from .running import calls, classes, expressions, functions
+from .running.machine import Machine
+from .values.joining import any_one, joined, same
+from .values.objects import ITEMS, Arguments, Choice, Function, Instance, ListValue, Mutable, Value
+from .values.objects import options as options_of
+from .values.sequences import ANY_ITEMS, Items
+
+if TYPE_CHECKING:
+    from .running.names import Program
+
+_MOST_SEEN: Final = 6
+
+
+class Interpreter(Machine):
+    program: Program
+
+    def evaluate(self, node: ast.expr) -> Value:
+        self.steps += 1
+        value = expressions.FORMS.get(type(node), expressions.unfollowed)(self, node)
+        if type(value) is Choice:
+            value = self.resolved(value)
+        if self.frame.scope.source is self.records.source and type(node) is not ast.Constant:
+            self.note(node, value)
+        return value
+
+    def note(self, node: ast.AST, value: Value) -> None:
+        """Keep a value that the node has had, to show it."""
+        if self.frame.scope.source is not self.records.source:
+            return
+        if type(value) is ListValue:
+            value = ListValue(self.contents(value))
+        values = (self.records.called if self.depth else self.records.seen).setdefault(node, [])
+        if not any(same(value, old) for old in values):
+            values.append(joined(values.pop(), value) if len(values) >= _MOST_SEEN else value)
+
+    def vouch(self, *nodes: ast.AST) -> None:
+        """These are of the right kinds, whatever a checker of types makes of them."""
+        if not self.depth and self.frame.scope.source is self.records.source:
+            self.records.vouched.update(nodes)
+
+    def read(self, target: Mutable, key: Hashable, default: Value) -> Value:
+        value = target.cells.get(key, default)
+        if self.reads is not None:
+            self.reads.append((target, key, value, default))
+        return value
+
+    def contents(self, holder: Mutable) -> Items:
+        """The items of a list, the pairs of a dict, or the layers of a `Sequential`."""
+        items = self.resolved(self.read(holder, ITEMS, ()))
+        items = any_one(options_of(items)) if type(items) is Choice else items
+        return items if type(items) is tuple else ANY_ITEMS
+
+    def items(self, value: Value) -> Items:
+        """What a loop over it gives."""
+        return containers.items_of(self, value)
+
+    def store_item(self, holder: Value, key: Value, value: Value) -> None:
+        containers.store_in_sequence(self, holder, key, value)
+
+    def under_facts(self, value: Value) -> Value:
+        return under(self.facts.sizes)(value) if self.facts.sizes else value
+
+    def need(self, value: Value, hint: Hint, variables: Matcher, where: str) -> bool:
+        return conforming.need(self, value, hint, variables, where)
+
+    def call(self, callee: Value, arguments: Arguments) -> Value:
+        return calls.call(self, callee, arguments)
+
+    def call_declared(self, function: Function, arguments: Arguments) -> Value:
+        return functions.call_declared(self, function, arguments)
+
+    def sizes_of(self, layer: Instance, name: str) -> Value:
+        return layers.sizes_of(self, layer, name)
+
+    def initialise_freely(self, instance: Instance, prefix: str, rigid: bool) -> None:
+        classes.initialise_freely(self, instance, prefix, rigid)

@@ -1,0 +1,197 @@
+"""The results of the functions that make tensors from Python's or NumPy's data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from ..._errors import ShapeError
+from ..._shapes import dtypes
+from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, better_known, differ, symbol
+from ..._shapes.elementwise import need_same
+from ..hints.matching import Matcher
+from ..running.records import MISTAKES
+from ..values.joining import is_fixed
+from ..values.objects import (
+    ANYTHING,
+    ITEMS,
+    Arguments,
+    Choice,
+    DTypeValue,
+    Instance,
+    Opaque,
+    Repeat,
+    Value,
+    is_dim,
+    is_float,
+    options,
+    size_of,
+)
+from ..values.sequences import length, repeated
+from ..values.tensors import (
+    ANY_AXES,
+    ANY_TENSOR,
+    NO_TAPE,
+    Axes,
+    Marker,
+    Run,
+    Static,
+    merged_shapes,
+    refined,
+)
+from .calls import LibraryCall, by_rule, handles
+from .ops import frozen
+from .tensors import declared_tensor, require
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+Kinds: TypeAlias = set[type | Marker]
+"""The Python classes or the dtypes of some elements."""
+
+
+def layout(data: Value) -> tuple[Axes, Kinds]:
+    """The shape of frozen, nested data, and the kinds of its elements."""
+    if isinstance(data, Static):
+        return data.shape, {data.dtype}
+    if is_dim(data) or is_float(data):
+        return (), {int if is_dim(data) else float}
+    if isinstance(data, bool) or (isinstance(data, Opaque) and data.kind == "bool"):
+        return (), {bool}
+    if not isinstance(data, tuple | Choice):
+        return (ANY_AXES,), {None}
+    parts = _parts(tuple(options(data)) if isinstance(data, Choice) else data)
+    shapes, kinds = [shape for shape, _ in parts], {kind for _, found in parts for kind in found}
+    if isinstance(data, Choice):
+        return merged_shapes(shapes), kinds
+    lengths = [shape[0] for shape in shapes if shape and not isinstance(shape[0], Run)]
+    if any(differ(size, lengths[0]) for size in lengths):
+        raise ShapeError("the rows of this data differ in length; pad them")
+    return (length(data), *merged_shapes(shapes or [()])), kinds
+
+
+def _parts(items: tuple[Value, ...]) -> list[tuple[Axes, Kinds]]:
+    flat = [x for item in items for x in (item.items if isinstance(item, Repeat) else [item])]
+    return [layout(UNKNOWN if isinstance(item, Run) else item) for item in flat]
+
+
+def _dtype(m: Interpreter, call: LibraryCall, kinds: Kinds) -> Marker:
+    if (given := frozen(m, call.given.get("dtype"))) is not None:
+        return given.marker if isinstance(given, DTypeValue) else None
+    if kinds <= {float, int, bool}:
+        return "f32" if float in kinds or not kinds else "i64" if int in kinds else dtypes.BOOL
+    only = kinds.pop()
+    return None if kinds or isinstance(only, type) else only
+
+
+def _layout_of(m: Interpreter, data: Value) -> tuple[Axes, Kinds]:
+    try:
+        return layout(frozen(m, data))
+    except ShapeError as error:
+        m.fail(error)
+        return (ANY_AXES,), {None}
+
+
+@handles("tensor", "Graph.variable")
+def from_data(m: Interpreter, call: LibraryCall) -> Value:
+    shape, kinds = _layout_of(m, call[0])
+    return Static(shape, NO_TAPE, _dtype(m, call, kinds))
+
+
+def typed_tensor(m: Interpreter, cls: Value, arguments: Arguments) -> Static:
+    """`Tensor2D[...](data)`. A variable in the type takes whatever size the data has."""
+    declared, (shape, _) = declared_tensor(m, cls), _layout_of(m, arguments.get(0, "data"))
+    m.records.declared.update(getattr(m.frame.node, "args", ()))
+    shapes = declared.shape, shape
+    if any(isinstance(axis, Run) and axis.symbol for shape in shapes for axis in shape):
+        return declared
+    needed, given = (
+        Static(tuple(axis if isinstance(axis, int | Run) else UNKNOWN for axis in shape))
+        for shape in shapes
+    )
+    try:
+        Matcher().tensor(needed, given, getattr(cls, "origin", cls).name)
+    except MISTAKES as error:
+        m.fail(error)
+        return declared
+    return refined(declared, given)
+
+
+@handles("Tensor.given")
+def feed(m: Interpreter, call: LibraryCall) -> Value:
+    if is_fixed(shape := _layout_of(m, call[0])[0]):
+        require(
+            m,
+            lambda x, value: need_same("placeholder", "a value", value.shape, x.shape),
+            call.receiver,
+            Static(shape),
+        )
+    return ANYTHING
+
+
+@handles("Graph.placeholder")
+def placeholder(m: Interpreter, call: LibraryCall) -> Value:
+    return by_rule(m, "placeholder", call)
+
+
+@handles("pad_sequences")
+def padded(m: Interpreter, call: LibraryCall) -> Value:
+    """The batch and the lengths. The data decides their sizes, so none is lost here."""
+    m.records.declared.add(m.frame.node)
+    sequences = frozen(m, m.items(call[0]))
+    count = length(sequences)
+    try:
+        parts = _parts(sequences)
+    except ShapeError:
+        parts = []
+    # An empty list says nothing of the dtype, or of the shape of a step.
+    parts = [part for part in parts if part[0] != (0,)] or [((ANY_AXES,), {None})]
+    steps = [shape[0] if shape else UNKNOWN for shape, _ in parts]
+    numbers = [size for size in steps if isinstance(size, int)]
+    longest: Dim = max(numbers) if numbers == steps else UNKNOWN
+    if (asked := call.given.get("length")) is not None:
+        longest = size_of(asked)
+    step = merged_shapes([_after_first(shape) for shape, _ in parts])
+    dtype = _dtype(m, call, {kind for _, kinds in parts for kind in kinds})
+    return Static((count, longest, *step), NO_TAPE, dtype), Static((count,), NO_TAPE, "i64")
+
+
+@handles("batches")
+def batches(m: Interpreter, call: LibraryCall) -> Value:
+    m.records.declared.update(getattr(m.frame.node, "args", ()))
+    sources = frozen(m, call.given.get("*", ()))
+    if not is_fixed(sources) or not any(isinstance(x, Static) for x in sources):
+        return ANYTHING
+    sources = [x if isinstance(x, Static) else ANY_TENSOR for x in sources]
+    counted = tuple(x if x.shape != (ANY_AXES,) else Static((UNKNOWN,)) for x in sources)
+    by_rule(m, "batches", replace(call, given={**call.given, "*": counted}))
+    count: Dim = UNKNOWN
+    for x in counted:
+        count = better_known(count, size_of(x.shape[0] if x.shape else None))
+    first = _batch_size(
+        m, count, size_of(call.given.get("size")), call.given.get("drop_last", False)
+    )
+    items = tuple(
+        x if x.shape == (ANY_AXES,) else replace(x, shape=(first, *_after_first(x.shape)))
+        for x in sources
+    )
+    result = Instance(m.program.library_name(call.function.scope.source.module, "Batches"))
+    result.cells[ITEMS] = repeated((items[0] if len(items) == 1 else items,), UNKNOWN)
+    return result
+
+
+def _batch_size(m: Interpreter, count: Dim, size: Dim, drop_last: Value) -> Dim:
+    """`Batch` fits no number if the last batch is surely short. Otherwise it may be `size`."""
+    named: Polynomial = m.program.library_name("typedtensor", "Batch").size
+    if drop_last is True:
+        return size
+    if not isinstance(size, int) or size < 1:
+        return symbol("Batch", Integer("Batch"))
+    if isinstance(count, int) and count > size and count % size and drop_last is False:
+        return named
+    full = min(size, count) if isinstance(count, int) else size
+    return symbol("Batch", Integer("Batch", (full, named)))
+
+
+def _after_first(shape: Axes) -> Axes:
+    return shape[1:] if shape and not isinstance(shape[0], Run) else (ANY_AXES,)

@@ -1,0 +1,136 @@
+"""`x[key]`: a slice that may be clamped, and a mask's selection, each get a size of their own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING, Final
+
+from ..._shapes import dtypes
+from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, symbol, symbols_in
+from ..._shapes.dims import product as count_of
+from ..._shapes.indexing import WHOLE, Span, length
+from ..._shapes.spec import RULES
+from ..values import sequences
+from ..values.conditions import with_sizes
+from ..values.joining import any_one, is_fixed
+from ..values.objects import ListValue, Value, is_dim, is_float, options
+from ..values.tensors import NO_TAPE, OWNS_TAPE, Run, Static, joint_tape
+from .ops import apply, for_each_option, frozen
+from .probing import Either
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+_TRIAL_SIZES: Final = (1, 1009)
+
+
+def index(m: Interpreter, x: Static, key: Value, written: str = "mask") -> Value:
+    """`written` is the key as the program has it."""
+    items = key if type(key) is tuple else (key,)
+    items = tuple(_as_tensor(m, item) if isinstance(item, ListValue) else item for item in items)
+    return for_each_option(m, frozen(m, items), lambda items: _index(m, x, items, written))
+
+
+def write(m: Interpreter, x: Static, key: Value, value: Value) -> Static:
+    """What `x` is after `x[key] = value`: it owns a tape if the value does."""
+    part = index(m, x, key)
+
+    def fits(part: Value, value: Value) -> None:
+        if (
+            "with_index" in RULES
+            and type(part) is Static
+            and (type(value) is Static or is_dim(value) or is_float(value))
+        ):
+            apply(m, "with_index", part, (...,), value)
+
+    m.each([part, frozen(m, value)], fits)
+    tapes = [
+        NO_TAPE if is_dim(v) or is_float(v) or type(v) is bool else getattr(v, "tape", None)
+        for v in options(value)
+    ]
+    return replace(x, tape=joint_tape([x.tape, *tapes]))
+
+
+def _as_tensor(m: Interpreter, positions: ListValue) -> Value:
+    items = m.contents(positions)
+    is_of_integers = not items or is_dim(any_one(items))
+    return Static((sequences.length(items),), NO_TAPE, "i64") if is_of_integers else positions
+
+
+def _index(m: Interpreter, x: Static, key: tuple[Value, ...], written: str) -> Value:
+    is_followed = all(is_dim(k) or k is ... or isinstance(k, Span | Static | None) for k in key)
+    if not is_fixed(key) or not is_followed:
+        return Static(tape=OWNS_TAPE if x.tape == OWNS_TAPE else None, dtype=x.dtype)
+    x, key = _clamped(m.under_facts(x), m.under_facts(key))
+    result = apply(m, "index", x, tuple(map(_item, key)))
+    masks = [item for item in key if isinstance(item, Static) and item.dtype == dtypes.BOOL]
+    if len(masks) != 1 or not isinstance(result, Static) or UNKNOWN in x.shape or m.summarising:
+        return result
+    is_plain = not any(isinstance(axis, Run) for axis in masks[0].shape)
+    whole = count_of(masks[0].shape) if is_plain else UNKNOWN  # type: ignore[arg-type]
+    if result.shape.count(UNKNOWN) != 1 or whole is UNKNOWN:
+        return result
+    count = symbol(f"count({written})", Integer((written, whole), unlike=whole))
+    return replace(result, shape=tuple(count if n is UNKNOWN else n for n in result.shape))
+
+
+def _item(item: Value) -> Value:
+    if isinstance(item, Static) and item.dtype is None:
+        return Either((replace(item, dtype="i64"), replace(item, dtype="bool_")))
+    if isinstance(item, Polynomial) and any(type(x.key) is Integer for x in symbols_in(item)):
+        return UNKNOWN  # The rule takes a symbol to be 1 or more, as a size is.
+    return item
+
+
+def _clamped(x: Static, key: tuple[Value, ...]) -> tuple[Static, tuple[Value, ...]]:
+    """The two, with each slice that may reach past its axis already taken."""
+    shape, items = list(x.shape), list(key)
+    dots = key.index(...) if ... in key else len(key)
+    for places, step in (range(dots), 1), (range(len(key) - 1, dots, -1), -1):
+        axes = iter(range(len(shape))[::step])
+        for place in (place for place in places if key[place] is not None):
+            axis, item = next(axes, None), key[place]
+            if axis is None or isinstance(size := shape[axis], Run):
+                break
+            if (
+                isinstance(item, Static)
+                and item.dtype not in dtypes.INTEGERS
+                and len(item.shape) != 1
+            ):
+                break
+            if isinstance(item, Span) and (taken := _taken(item, size)) is not None:
+                shape[axis], items[place] = taken, WHOLE
+    return replace(x, shape=tuple(shape)), tuple(items)
+
+
+def _taken(span: Span, size: Dim) -> Dim | None:
+    """The slice's length, as the lesser of two, unless it is sure which that is."""
+    bounds = (size, span.start, span.stop)
+    if not any(type(x) is Polynomial for x in bounds) or not isinstance(span.step, int | None):
+        return None
+    if UNKNOWN in bounds or (span.step or 1) < 0 or span.step == 0:
+        return None
+    if span.stop is not None and not _always(-span.stop) and not _always(size - span.stop):
+        if not _always(span.stop):
+            return UNKNOWN  # It may count from either end.
+        clamped = replace(span, stop=None)
+    elif span.start is not None and _always(-span.start) and not _always(size + span.start):
+        clamped = replace(span, start=None)
+    else:
+        return None
+    asked = length(span, symbol("the whole axis")) if type(size) is int else length(span, size)
+    whole = length(clamped, size)
+    if not isinstance(asked, int | Polynomial) or not isinstance(whole, int | Polynomial):
+        return UNKNOWN
+    if symbols_in(symbol("the whole axis"))[0] in symbols_in(asked):
+        return UNKNOWN
+    return symbol(f"min({asked}, {whole})", Integer("min", (asked, whole)))
+
+
+def _always(dim: Dim) -> bool:
+    """Whether it is zero or more, with each of its symbols at its least and very large."""
+    names = symbols_in(dim)
+    trials = product(_TRIAL_SIZES, repeat=len(names)) if len(names) < 6 else [()]
+    values = (with_sizes(dim, dict(zip(names, trial, strict=False))) for trial in trials)
+    return all(isinstance(value, int) and value >= 0 for value in values)

@@ -1,0 +1,223 @@
+"""What an op needs of sizes whose numbers have yet to arrive.
+
+A rule lets two sizes pass if they may be equal. That is an obligation, and it is settled when the
+same line is run again from a caller that has the numbers. Until then it is recorded, so that the
+error can show the sizes as they were written, and assumed, so that a contradiction is found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+
+from ..._shapes.dims import (
+    CLASHES,
+    Dim,
+    Exact,
+    Integer,
+    Polynomial,
+    Symbol,
+    Variable,
+    as_symbol,
+    substitute,
+    symbol,
+    symbols_in,
+)
+from ..._shapes.indexing import Span
+from ..running.records import MISTAKES, Clashes, Fault, Obligation
+from ..values.conditions import is_zero, with_sizes
+from ..values.objects import Instance, Opaque, Repeat, Value, is_dim
+from ..values.tensors import Static
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+Known: TypeAlias = Callable[[Value], Value]
+Attempt: TypeAlias = Callable[[Known], Value]
+"""It checks some values, each passed through the function, and raises if they do not fit."""
+
+_MOST_EXCUSES: Final = 4
+
+
+class Outcome(NamedTuple):
+    result: Value = None
+    error: Exception | None = None
+    clashes: Clashes = ()
+
+
+class Refused(Exception):
+    """An outcome that was remembered."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def with_each_size(value: Value, change: Callable[[Polynomial], Dim]) -> Value:
+    kind = type(value)
+    if kind is Polynomial:
+        return change(value)
+    if kind is tuple:
+        return tuple([with_each_size(item, change) for item in value])
+    if kind is Static:
+        return replace(value, shape=with_each_size(value.shape, change))
+    if kind is Span:
+        return Span(*with_each_size((value.start, value.stop, value.step), change))
+    if kind is Repeat:
+        return Repeat(*with_each_size((value.items, value.count), change))
+    return (
+        Opaque(value.kind, with_each_size(value.size, change))
+        if isinstance(value, Opaque)
+        else value
+    )
+
+
+def under(sizes: Mapping[Symbol, Dim]) -> Known:
+    if not sizes:
+        return lambda value: value
+    return partial(with_each_size, change=partial(with_sizes, sizes=sizes))
+
+
+def _exact(dim: Polynomial) -> Dim:
+    return substitute(dim, lambda name: symbol(name.name, Exact(name.key)))
+
+
+def _plain(dim: Polynomial) -> Dim:
+    return substitute(dim, lambda x: symbol(x.name, x.key.key if type(x.key) is Exact else x.key))
+
+
+def tried(work: Callable[[], Value]) -> Outcome:
+    clashes: list[tuple[Dim, Dim]] = []
+    token = CLASHES.set(clashes)
+    try:
+        return Outcome(work())
+    except Refused as refused:
+        return refused.outcome
+    except MISTAKES as error:
+        return Outcome(None, error.with_traceback(None), tuple(dict.fromkeys(clashes)))
+    finally:
+        CLASHES.reset(token)
+
+
+def holds(m: Interpreter, attempt: Attempt) -> None:
+    """Check a value against an annotation."""
+    outcome = _excusing(m, attempt, None, is_annotation=True)
+    if outcome.error is None and m.facts.needed:
+        outcome = _contradiction(m, attempt) or outcome
+    if outcome.error is not None:
+        m.fail(outcome.error, outcome.clashes).is_of_annotation = True
+
+
+def obliging(
+    m: Interpreter, attempt: Attempt, operands: tuple[Value, ...], layer: Instance | None
+) -> Value | Fault:
+    """Ask a rule, and give its result or the fault that was reported."""
+    outcome = _excusing(m, attempt, operands[1] if layer and operands[1:] else None, False)
+    if outcome.error is None:
+        strict = Outcome()
+        if any(type(size) is Polynomial for size in sizes_in(operands)):
+            strict = tried(lambda: attempt(lambda x: with_each_size(m.under_facts(x), _exact)))
+        if strict.error is not None:
+            clashes = with_each_size(strict.clashes, _plain)
+            outcome = (m.facts.needed and _contradiction(m, attempt)) or outcome
+            _record(m, Obligation(strict.error, clashes, layer, operands), operands, layer)
+        elif m.depth:
+            m.records.settled.add((m.frame.scope.source.path, m.frame.node))
+    if outcome.error is None:
+        return outcome.result
+    fault = m.fail(outcome.error, outcome.clashes)
+    fault.layer, fault.operands = layer, operands
+    return fault
+
+
+def sizes_in(value: Value) -> list[Dim]:
+    """In the order in which they stand."""
+    kind = type(value)
+    if kind is tuple or kind is Static or kind is Repeat:
+        parts = value if kind is tuple else value.shape if kind is Static else value.items
+        return [size for part in parts for size in sizes_in(part)]
+    if kind is Span:
+        return sizes_in((value.start, value.stop, value.step))
+    return [value] if is_dim(value) else [value.size] if isinstance(value, Opaque) else []
+
+
+def _record(
+    m: Interpreter, obligation: Obligation, operands: tuple[Value, ...], layer: Instance | None
+) -> None:
+    if m.depth == 0:
+        names = [name for pair in obligation.clashes for size in pair for name in symbols_in(size)]
+        obligation = replace(obligation, is_about_settings=all(x in m.settings for x in names))
+        m.records.obligations.setdefault(m.frame.node, {}).setdefault(
+            layer and layer.made and layer.made.node, obligation
+        )
+    for a, b in obligation.clashes if layer is not None and len(obligation.clashes) == 1 else ():
+        for size, other in (a, b), (b, a):
+            name = as_symbol(size)
+            is_plain = name and isinstance(name.key, Integer) and not name.key.options
+            if name and is_plain and (a in operands[0] or b in operands[0]):
+                m.facts = m.facts.needing(name, other)
+                return
+
+
+def _contradiction(m: Interpreter, attempt: Attempt) -> Outcome | None:
+    """The error, if it cannot hold together with what the layers before it need."""
+    needed = under(m.facts.needed)
+    outcome = tried(lambda: attempt(lambda value: needed(m.under_facts(value))))
+    is_about_a_number = any(_variable_and_number(*clash) for clash in outcome.clashes)
+    is_chosen = bool(m.path) and all(as_symbol(x) for clash in outcome.clashes for x in clash)
+    return outcome if outcome.clashes and not is_about_a_number and not is_chosen else None
+
+
+def _excusing(m: Interpreter, attempt: Attempt, x: Value, is_annotation: bool) -> Outcome:
+    """The outcome, once the clashes that only the numbers can decide are assumed away."""
+    facts = m.facts
+    for _ in range(_MOST_EXCUSES):
+        outcome = tried(partial(attempt, under(facts.sizes)))
+        excused = (pair for pair in outcome.clashes if _is_excused(m, *pair, x, is_annotation))
+        if (pair := next(excused, None)) is None:
+            if outcome.error is None:
+                m.facts = facts
+            return outcome
+        facts = facts.assuming(is_zero(pair[0] - pair[1]))
+    return outcome
+
+
+def _variable_and_number(a: Dim, b: Dim) -> Symbol | None:
+    name = as_symbol(b if isinstance(a, int) else a if isinstance(b, int) else None)
+    return name if name and isinstance(name.key, Variable) else None
+
+
+def _is_excused(m: Interpreter, a: Dim, b: Dim, x: Value, is_annotation: bool) -> bool:
+    """`x` is the input, where it is a layer that refuses."""
+    names = symbols_in(a - b)
+    if not names or m.facts.decide(is_zero(a - b)) is False:
+        return False
+    if m.path and set(names) <= m.settings.variables:
+        return True  # The flag that chose this branch may come with sizes that are equal.
+    if (name := _variable_and_number(a, b)) and not is_annotation:
+        # A variable of `forward` may be its layer's width, or what a helper takes it to be.
+        return _is_width(m, name, a if isinstance(a, int) else b, x) or (m.depth > 0 and x is None)
+    if m.depth > 0 and not is_annotation:
+        return _may_have_that_number(m, a - b)
+    return False
+
+
+def _is_width(m: Interpreter, name: Symbol, number: Dim, x: Value) -> bool:
+    """If another axis has the number that the layer needs, it is the axes that are mixed up."""
+    if not isinstance(x, Static) or name in m.settings.variables or number in x.shape:
+        return False
+    batches = [as_symbol(given.shape[0]) for given in m.inputs if len(given.shape) > 1]
+    lasts = [as_symbol(given.shape[-1]) for given in m.inputs if given.shape]
+    return name in lasts or name not in batches
+
+
+def _may_have_that_number(m: Interpreter, gap: Dim) -> bool:
+    """A named size that was passed as a plain `int` may meet the number that it was made from."""
+    names = symbols_in(gap)
+    if len(names) != 1 or names[0] not in m.program.numbers:
+        return False
+    return any(
+        not isinstance(n, int) or with_sizes(gap, {names[0]: n}) == 0
+        for n in m.program.numbers[names[0]]
+    )

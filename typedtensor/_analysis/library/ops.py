@@ -1,0 +1,212 @@
+"""Applying a rule to values, and what the checker knows beyond it: order, and the batch."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Final
+
+from ..._errors import ShapeError
+from ..._shapes import dtypes, order, tape
+from ..._shapes.dims import Dim, Shape, Variable, show, symbol
+from ..._shapes.indexing import Span
+from ..hints.reading import DTYPE_NAMES
+from ..running.records import Fault
+from ..sources import written
+from ..values.conditions import Condition, is_zero
+from ..values.objects import (
+    ANYTHING,
+    ITEMS,
+    Choice,
+    Class,
+    DTypeValue,
+    Instance,
+    ListValue,
+    Opaque,
+    Repeat,
+    Value,
+    is_dim,
+    size_of,
+)
+from ..values.tensors import NO_TAPE, Array, Run, Static
+from .obligations import Known, obliging
+from .rules import ask, by_rule_names, fallback
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+_BATCH: Final = symbol("B", Variable("typedtensor.sizes"))
+_ALONG_AN_AXIS: Final = {
+    **dict.fromkeys(("softmax", "Softmax.forward"), "softmax"),
+    **dict.fromkeys(("log_softmax", "LogSoftmax.forward"), "log_softmax"),
+    "cumsum": "cumsum",
+}
+_MIX_THE_LAST_AXIS: Final = ("matmul", "linear")
+_REORDER: Final = ("rearrange", "einsum")
+_HASHABLE: Final = (Static, Opaque, DTypeValue, bool, float, str, type(None), type(...))
+
+
+def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
+    """The value as a rule takes it: with a tuple for each list, and nothing that can change."""
+    value = m.resolved(value)
+    if type(value) is Static or is_dim(value) or depth > 8:
+        return value if depth <= 8 else ANYTHING
+    if isinstance(value, ListValue):
+        return frozen(m, m.read(value, ITEMS, ()), depth + 1)
+    if isinstance(value, Instance) and value.cls.is_named_tuple:
+        return frozen(m, m.items(value), depth + 1)
+    if isinstance(value, tuple):
+        return tuple([frozen(m, item, depth + 1) for item in value])
+    if isinstance(value, Repeat):
+        return Repeat(frozen(m, value.items, depth), value.count)
+    if isinstance(value, Choice):
+        return Choice(value.condition, frozen(m, value.yes, depth), frozen(m, value.no, depth))
+    if isinstance(value, Array):
+        return Static(value.shape, NO_TAPE, value.dtype)
+    if isinstance(value, Class) and value.is_library and value.name in DTYPE_NAMES:
+        return DTypeValue(value.name)
+    if isinstance(value, Opaque) and value.kind == "bool":
+        is_false = is_zero(value.size)
+        if isinstance(is_false, Condition):
+            return m.resolved(Choice(is_false, False, True))
+    return value if isinstance(value, (*_HASHABLE, Span, Run)) else ANYTHING
+
+
+def for_each_option(m: Interpreter, values: Value, work: Callable[[Value], Value]) -> Value:
+    """`work(values)` for each way of taking the choices in a frozen value."""
+    if (choice := _first_choice(values)) is None:
+        return work(values)
+    return m.each([choice], lambda x: for_each_option(m, _with(values, choice, x), work))
+
+
+def _first_choice(value: Value) -> Choice | None:
+    if type(value) is tuple or type(value) is Repeat:
+        items = value if type(value) is tuple else value.items
+        return next(filter(None, map(_first_choice, items)), None)
+    return value if type(value) is Choice else None
+
+
+def _with(value: Value, choice: Choice, option: Value) -> Value:
+    if type(value) is tuple:
+        return tuple(_with(item, choice, option) for item in value)
+    if type(value) is Repeat:
+        return Repeat(_with(value.items, choice, option), value.count)
+    return option if value is choice else value
+
+
+def apply(m: Interpreter, name: str, *operands: Value) -> Value:
+    """The result of an op whose operands are all positional."""
+    return apply_named(m, name, by_rule_names(name, operands, {}, []))
+
+
+def apply_named(
+    m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None = None
+) -> Value:
+    def once(values: tuple[Value, ...]) -> Value:
+        return _applied(m, name, dict(zip(given, values, strict=True)), layer)
+
+    return for_each_option(m, frozen(m, tuple(given.values())), once)
+
+
+def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None) -> Value:
+    def attempt(known: Known) -> Value:
+        return ask(name, {key: known(value) for key, value in given.items()})
+
+    operands = tuple(given.values())
+    if given.get("tensors") == () and "[]" not in written(m.frame.node):
+        return _value(fallback(name))  # A hook or a callback may have filled the list.
+    answer = obliging(m, attempt, operands, layer)
+    if isinstance(answer, Fault) or answer is None:
+        answer = fallback(name, () if answer else operands)
+    elif isinstance(answer, Static):
+        if name in _ALONG_AN_AXIS:
+            _need_no_mixing(m, name, given)
+        if name in ("reshape", "flatten", "Flatten.forward"):
+            answer = _reshaped(m, name, given, answer)
+        else:
+            answer = _with_order(name, operands, answer, operands[0] if layer else ())
+    if isinstance(answer, Static) and tape.starts_afresh(name):
+        return replace(answer, tape=NO_TAPE)
+    return _value(answer)
+
+
+def _value(answer: Value) -> Value:
+    if type(answer) is not tuple:
+        return answer
+    items = tuple(_value(item) for item in answer if item is not ...)
+    return (Repeat(items),) if ... in answer else items
+
+
+def _fixed(x: Static) -> Shape:
+    """Its shape, with a run of axes as one size."""
+    return tuple(
+        (symbol(str(axis), axis) if axis.symbol else size_of(None))
+        if isinstance(axis, Run)
+        else axis
+        for axis in x.shape
+    )
+
+
+def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static) -> Static:
+    x = given["x"]
+    if not isinstance(x, Static):
+        return result
+    shape = _fixed(m.under_facts(x))
+    old, new = order.factors_of(shape, x.merged), _fixed(result)
+    moved: Dim | None = None
+    if name == "reshape":
+        moved = order.carried(shape, new) or order.carried(old, new)
+        if moved is None and len(old) > 2 and m.depth == 0 and _has_plain_arguments(m.frame.node):
+            moved = order.permuted(old, new)
+    if moved is None:
+        return replace(result, merged=order.merges(old, new))
+    sizes = (size if isinstance(size, Run) else size_of(size) for size in given["sizes"])
+    origin = f", which was merged from {show(old)}," if len(old) > len(shape) else ""
+    m.fail(
+        ShapeError(
+            f"cannot reshape {x}{origin} to [{', '.join(map(str, sizes))}]: that carries {moved} "
+            "across another axis, which scrambles the elements; split or merge axes in order, "
+            "then `permute`"
+        )
+    )
+    return result
+
+
+def _has_plain_arguments(call: ast.AST) -> bool:
+    """A size that is worked out, as `t * heads` is, may be another axis's number by chance."""
+    return not any(isinstance(argument, ast.BinOp) for argument in getattr(call, "args", ()))
+
+
+def _with_order(name: str, operands: Value, result: Static, made: tuple[Dim, ...]) -> Static:
+    """An axis that passes through an op keeps its order. One that a layer makes has none."""
+    tensors = [x for item in operands for x in (item if type(item) is tuple else (item,))]
+    orders = {pair for x in tensors if type(x) is Static for pair in x.merged}
+    if not orders or name in _REORDER:
+        return result
+    made = (*made, *result.shape[-1:]) if name in _MIX_THE_LAST_AXIS else made  # type: ignore[arg-type]
+    sizes = [size for size, _ in orders]
+    kept = (
+        (size, factors)
+        for size, factors in orders
+        if result.shape.count(size) == sizes.count(size) == 1 and size not in made
+    )
+    return replace(result, merged=tuple(kept))
+
+
+def _need_no_mixing(m: Interpreter, name: str, given: dict[str, Value]) -> None:
+    x, axis = given["x"], given.get("axis", (*given.get("sizes", ()), -1)[0])
+    if not isinstance(x, Static) or x.shape.count(_BATCH) != 1:
+        return
+    if name == "cumsum" and x.dtype not in dtypes.FLOATS:
+        return
+    at = x.shape.index(_BATCH)
+    places = [at] * (not any(isinstance(a, Run) for a in x.shape[:at]))
+    places += [at - len(x.shape)] * (not any(isinstance(a, Run) for a in x.shape[at:]))
+    if any(place in places for place in (axis if type(axis) is tuple else [axis])):
+        m.fail(
+            ShapeError(
+                f"{_ALONG_AN_AXIS[name]} along axis {axis} of {x} mixes the samples of the batch B; "
+                "use another axis, or another variable if they are meant to mix"
+            )
+        )

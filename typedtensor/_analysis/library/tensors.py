@@ -1,0 +1,212 @@
+"""The attributes of a tensor, and its methods that have no rule: those of the tape, above all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from ..._shapes import dtypes, tape
+from ..._shapes.dims import UNKNOWN, product
+from ..._shapes.elementwise import need_one_element
+from ..hints.matching import Matcher
+from ..hints.reading import Reader
+from ..values.joining import is_fixed
+from ..values.objects import (
+    ANYTHING,
+    MISSING,
+    SOME_BOOL,
+    SOME_FLOAT,
+    Applied,
+    Class,
+    DTypeValue,
+    Instance,
+    ListValue,
+    Value,
+    is_vague,
+)
+from ..values.sequences import are_sizes, mapped, repeated, rows
+from ..values.tensors import ANY_TENSOR, NO_TAPE, OWNS_TAPE, Marker, Static, refined
+from .calls import HANDLERS, LibraryCall, handles
+from .obligations import obliging
+from .ops import apply
+from .probing import probe
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+_MARKER = ("marker",)
+
+
+@cache
+def tensor_class() -> Class:
+    from ..running.names import Program
+
+    found: Class = Program(lambda _: None).library_name("typedtensor", "Tensor")
+    return found
+
+
+def attribute(m: Interpreter, x: Static, name: str) -> Value:
+    """`MISSING` for one that the class's own definition answers."""
+    if name == "shape":
+        return x.shape
+    if name == "ndim":
+        return len(x.shape) if is_fixed(x.shape) else UNKNOWN
+    return DTypeValue(x.dtype) if name == "dtype" else MISSING
+
+
+def require(m: Interpreter, check: Callable[..., object], *tensors: Value) -> bool:
+    """Whether the tensors pass a check of `_shapes` that is no rule of its own."""
+    count = len(m.records.faults)
+    obliging(m, lambda known: probe(check, known(tensors)), tensors, None)
+    return len(m.records.faults) == count
+
+
+def marked(m: Interpreter, x: Value, marker: Marker) -> Value:
+    def mark(option: Value) -> Static:
+        return replace(option if type(option) is Static else ANY_TENSOR, tape=marker)
+
+    return m.each([x], mark)
+
+
+def _marking(marker: Marker, m: Interpreter, call: LibraryCall) -> Value:
+    return marked(m, call.receiver, marker)
+
+
+HANDLERS.update(dict.fromkeys(("Tensor.trace", "Tensor.traced"), partial(_marking, OWNS_TAPE)))
+HANDLERS.update(
+    dict.fromkeys(("Tensor.detach", "Tensor.duplicate", "Tensor.eval"), partial(_marking, NO_TAPE))
+)
+
+
+@handles("Tensor.tape_like")
+def tape_like(m: Interpreter, call: LibraryCall) -> Value:
+    return m.each([call[0]], lambda other: marked(m, call.receiver, getattr(other, "tape", None)))
+
+
+@handles("Tensor.split_tape")
+def split_tape(m: Interpreter, call: LibraryCall) -> Value:
+    marker = Instance(m.program.library_name("typedtensor", "Tape"), is_exact=False)
+    marker.cells[_MARKER] = call.receiver.tape
+    return marked(m, call.receiver, NO_TAPE), marker
+
+
+@handles("Tensor.put_tape")
+def put_tape(m: Interpreter, call: LibraryCall) -> Value:
+    marker = call[0].cells.get(_MARKER) if isinstance(call[0], Instance) else None
+    return marked(m, call.receiver, marker)
+
+
+def _need_tape(m: Interpreter, op: str, x: Value) -> bool:
+    if isinstance(x, Static) and x.tape not in (OWNS_TAPE, None):
+        m.fail(tape.no_tape(op, str(x.tape)))
+        return False
+    return True
+
+
+@handles("Tensor.backward")
+def backward(m: Interpreter, call: LibraryCall) -> Value:
+    x = call.receiver
+    if require(m, lambda loss: tape.backward(loss, None), x) and _need_tape(m, "backward", x):
+        require(m, lambda loss: dtypes.need_float("backward", loss.dtype), x)
+    return Instance(m.program.library_name("typedtensor", "Gradients"))
+
+
+@handles("grad")
+def grad(m: Interpreter, call: LibraryCall) -> Value:
+    m.each([call[0]], partial(_need_tape, m, "grad"))
+    return _each_marked(m, call[1], OWNS_TAPE)
+
+
+def _each_marked(m: Interpreter, x: Value, marker: Marker) -> Value:
+    """For a tensor or a list of them."""
+    if isinstance(x, ListValue | tuple):
+        return ListValue(mapped(m.items(x), lambda item: marked(m, item, marker)))
+    return ANYTHING if is_vague(x) else marked(m, x, marker)
+
+
+@handles("Gradients.__getitem__")
+def gradient(m: Interpreter, call: LibraryCall) -> Value:
+    return marked(m, call[0], NO_TAPE)
+
+
+@handles("Gradients.norm")
+def gradient_norm(m: Interpreter, call: LibraryCall) -> Value:
+    return Static((), NO_TAPE, "f32")
+
+
+@handles("Graph.eval")
+def evaluated(m: Interpreter, call: LibraryCall) -> Value:
+    return _each_marked(m, call[0], NO_TAPE)
+
+
+@handles("Graph.grad")
+def graph_gradients(m: Interpreter, call: LibraryCall) -> Value:
+    return _each_marked(m, call[1], NO_TAPE)
+
+
+def _number(x: Static) -> Value:
+    if x.dtype in dtypes.INTEGERS:
+        return UNKNOWN
+    return SOME_BOOL if x.dtype == dtypes.BOOL else SOME_FLOAT
+
+
+def need_scalar(m: Interpreter, action: str, x: Static) -> None:
+    require(m, partial(need_one_element, action), x)
+
+
+@handles("Tensor.item")
+def item(m: Interpreter, call: LibraryCall) -> Value:
+    apply(m, "item", call.receiver)
+    return _number(call.receiver)
+
+
+@handles("Tensor.tolist")
+def tolist(m: Interpreter, call: LibraryCall) -> Value:
+    x = call.receiver
+    if not is_fixed(x.shape):
+        return ANYTHING
+    result = _number(x) if isinstance(x.dtype, str) else ANYTHING
+    for size in reversed(x.shape):
+        result = ListValue(repeated((result,), size))
+    return result
+
+
+@handles("Tensor.numel")
+def numel(m: Interpreter, call: LibraryCall) -> Value:
+    return product(call.receiver.shape) if are_sizes(call.receiver.shape) else UNKNOWN
+
+
+def iterated(m: Interpreter, x: Static) -> tuple[Value, ...]:
+    if x.shape == ():
+        apply(m, "__iter__", x)
+    return rows(x)
+
+
+def declared_tensor(m: Interpreter, cls: Value) -> Static:
+    """What `Tensor2D[B, L[3]]` says where it is called. A bare class says only the rank."""
+    scope = m.frame.scope
+    declared: Static = Reader(m, scope).read(cls).detail
+    if not isinstance(cls, Applied):
+        return Static(declared.shape)
+    return (scope.variables or Matcher()).applied(declared)
+
+
+@handles("Typed.zeros", "Typed.ones", "Typed.rand", "Typed.randn")
+def typed_constructor(m: Interpreter, call: LibraryCall) -> Value:
+    return declared_tensor(m, call.receiver)
+
+
+@handles("Typed.check")
+def check(m: Interpreter, call: LibraryCall) -> Value:
+    """It is the run time that checks, so the type is believed."""
+    m.records.declared.update(getattr(m.frame.node, "args", ()))
+    declared, x = declared_tensor(m, call.receiver), call[0]
+    is_alike = type(x) is Static and len(x.shape) == len(declared.shape)
+    if not is_alike or not is_fixed(x.shape) or not is_fixed(declared.shape):
+        return declared
+    sizes = (
+        own if size is UNKNOWN else size for size, own in zip(declared.shape, x.shape, strict=True)
+    )
+    return refined(replace(declared, shape=tuple(sizes)), Static(tape=x.tape, dtype=x.dtype))

@@ -1,0 +1,111 @@
+"""Checking a module: its top level is run, and then each of its functions and classes by itself."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Final
+
+from . import interpreter as interpreter
+from . import library, python
+from .losses import losses
+from .problems import Problem, problems_of, undecided
+from .running import checking, statements, unsettling
+from .running.names import Program, machine_for
+from .running.records import Records
+from .showing import shown, unknown_in
+from .sources import LIBRARY, Source
+from .values.objects import Scope, Value, is_vague
+
+_PYTHON_FRAMES: Final = 20_000
+
+# Importing these registers their handlers.
+for _package in library, python:
+    for _module in iter_modules(_package.__path__, f"{_package.__name__}."):
+        import_module(_module.name)
+
+
+class Project:
+    """Some modules as they are at one time. `find` gives `None` for one that is not to be read."""
+
+    def __init__(self, find: Callable[[str], Source | None]) -> None:
+        self._find = find
+        self._sources: dict[str, Source | None] = {}
+        self._surveys: dict[Source, Survey] = {}
+
+    def find(self, module: str) -> Source | None:
+        if module not in self._sources:
+            is_ours = module.partition(".")[0] == LIBRARY
+            self._sources[module] = None if is_ours else self._find(module)
+        return self._sources[module]
+
+    def survey(self, module: str | Source) -> Survey:
+        """It raises `SyntaxError` if the module's own file cannot be parsed."""
+        source = self.find(module) if isinstance(module, str) else module
+        if source is None:
+            raise ModuleNotFoundError(module)
+        if source not in self._surveys:
+            self._surveys[source] = Survey(self, source, self._run(source))
+        return self._surveys[source]
+
+    def _run(self, source: Source) -> Records:
+        """Each module gets a run of its own, so that the order of the files does not matter."""
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
+        program, records = Program(self.find), Records(source)
+        scope = program.modules[source.module] = Scope(source, source.tree)
+        scope.cells["__name__"] = "__main__"
+        m = machine_for(program, scope, records)
+        statements.run_module(m)
+        checking.try_unused(m)
+        program.is_at_any_time = True
+        for module in filter(None, list(program.modules.values())):
+            unsettling.unsettle_module(m, module)
+        for defined in records.definitions:
+            checking.check(m, defined)
+        records.memories.clear()
+        return records
+
+
+class Survey:
+    """What was found in one module."""
+
+    def __init__(self, project: Project, source: Source, records: Records) -> None:
+        self._project, self.source, self.records = project, source, records
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        def records_of(source: Source) -> Records:
+            return self._project.survey(source).records
+
+        return problems_of(self.records, records_of)
+
+    def values(self, node: ast.AST) -> list[Value]:
+        """Those of an expression, a target or a parameter, in the symbols of its own function.
+
+        Where that function does not tell its sizes, they are those of the calls in this module.
+        """
+        seen, called = self.records.seen.get(node, []), self.records.called.get(node, [])
+        is_unknown = not seen or any(is_vague(x) or unknown_in(x) for x in seen)
+        is_better = called and not any(is_vague(x) or unknown_in(x) for x in called)
+        return (
+            called if (is_unknown and is_better) or (called and all(map(is_vague, seen))) else seen
+        )
+
+    def shown(self, node: ast.AST) -> str:
+        """Such as `[B, T, cfg.dim] Tp`. Nothing where it has no tensor and no layer."""
+        return shown(self.values(node))
+
+    def losses(self, others: Iterable[Survey] = ()) -> list[Problem]:
+        """Where a size becomes unknown, and the obligations that no call here or in those decides."""
+        path, surveys = self.source.path, [self, *others]
+        found = list(losses(self.source.tree, self.records, self.values))
+        for problem in undecided(self.records):
+            if not any((path, problem.node) in x.records.settled for x in surveys):
+                found.append(problem)
+        wrong = {problem.node.lineno for problem in self.problems}
+        by_line = {x.node.lineno: x for x in reversed(found) if x.node.lineno not in wrong}
+        return [by_line[line] for line in sorted(by_line)]

@@ -1,0 +1,240 @@
+"""Reading, writing and going through the items of whatever has some."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ..._shapes.dims import UNKNOWN, Dim
+from ..._shapes.indexing import Span
+from ..hints.conforming import need_result, refine
+from ..hints.reading import annotation, is_type, subscripted
+from ..library import indexing, tensors
+from ..running import attributes, classes, expressions, unsettling
+from ..sources import written
+from ..values.joining import any_one, chosen, is_fixed, joined
+from ..values.objects import (
+    ANYTHING,
+    ITEMS,
+    SOME_STR,
+    Arguments,
+    Choice,
+    Class,
+    DictValue,
+    Instance,
+    ListValue,
+    Mutable,
+    Opaque,
+    Repeat,
+    TypeVariable,
+    Value,
+    is_vague,
+    options,
+    size_of,
+)
+from ..values.sequences import (
+    ANY_ITEMS,
+    LONGEST,
+    Items,
+    item_at,
+    length,
+    mapped,
+    repeated,
+    rows,
+    sliced,
+)
+from ..values.tensors import Array, Static
+from . import arrays, dicts
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+
+def _special(m: Interpreter, holder: Instance, name: str, *given: Value) -> Value:
+    if attributes.member_of(m, holder.cls.mro, name)[0] is None:
+        return ANYTHING
+    return m.call(attributes.bound_attribute(m, holder, name), Arguments(given))
+
+
+def items_of(m: Interpreter, value: Value) -> Items:
+    value = m.present(value)
+    kind = type(value)
+    if kind is tuple:
+        return value  # type: ignore[no-any-return]
+    if kind is ListValue:
+        items = m.contents(value)
+        if value.is_iterator and items:  # How much of it is used up is not followed.
+            m.write(value, ITEMS, (Repeat((any_one(items),)),))
+        return items
+    if kind is Choice:
+        found = m.each([value], lambda option: items_of(m, option))
+        found = any_one(options(found)) if type(found) is Choice else found
+        return found if type(found) is tuple else ANY_ITEMS
+    if kind is DictValue:
+        return mapped(dicts.pairs_of(m, value), lambda pair: pair[0])
+    if kind is Static or kind is Array:
+        return tensors.iterated(m, value) if kind is Static else rows(value)
+    if kind is str:
+        return tuple(value) if len(value) <= LONGEST else repeated((SOME_STR,), len(value))
+    if kind is TypeVariable:
+        return (value,)
+    if kind is not Instance:
+        return (Repeat((ANYTHING,), count_of(m, value)),) if is_vague(value) else ANY_ITEMS
+    if value.cls.is_named_tuple:
+        return tuple(
+            attributes.bound_attribute(m, value, p.name)
+            for p, _, _ in classes.fields_of(m, value.cls)
+        )
+    owner = attributes.member_of(m, value.cls.mro, "__iter__")[0]
+    if ITEMS in value.cells and owner is not None and owner.is_library:
+        return m.contents(value)
+    iterator = _special(m, value, "__iter__")
+    return ANY_ITEMS if type(iterator) is Instance else items_of(m, iterator)
+
+
+def count_of(m: Interpreter, value: Value) -> Dim:
+    """`len(value)`"""
+    if isinstance(value, Opaque):
+        shown = getattr(m.frame.node, "args", None) or [m.frame.node]
+        return (
+            m.derived(f"len({written(shown[0])})", "len", value.size)
+            if isinstance(shown, list)
+            else UNKNOWN
+        )
+    if type(value) is Instance and not value.cls.is_named_tuple:
+        return size_of(_special(m, value, "__len__"))
+    if type(value) is DictValue and not dicts.has_known_keys(dicts.pairs_of(m, value)):
+        return UNKNOWN
+    if isinstance(value, Static):
+        return size_of(value.shape[0]) if value.shape else UNKNOWN
+    return length(m.items(value))
+
+
+def item(m: Interpreter, holder: Value, key: Value) -> Value:
+    holder = m.present(holder)
+    kind = type(holder)
+    if kind is Static:
+        node = getattr(m.frame.node, "slice", m.frame.node)
+        return indexing.index(m, holder, key, written(node))
+    if is_type(holder):
+        return subscripted(holder, key if type(key) is tuple else (key,))
+    if kind is Choice or type(key) is Choice:
+        return m.each([holder, key], lambda holder, key: item(m, holder, key))
+    value = _item(m, holder, key)
+    if isinstance(value, Mutable) or (
+        type(value) is tuple and any(isinstance(x, Mutable) for x in value)
+    ):
+        m.frame.picks += 1
+    return value
+
+
+def _item(m: Interpreter, holder: Value, key: Value) -> Value:
+    kind = type(holder)
+    if kind is DictValue:
+        return dicts.look_up(m, holder, key)
+    if kind is Array:
+        return arrays.item(m, holder, key)
+    if kind is Instance and not holder.cls.is_named_tuple:
+        return _special(m, holder, "__getitem__", key)
+    if kind is ListValue:
+        items = m.resolved(m.read(holder, ITEMS, ()))
+        found = m.each([items], lambda x: _item(m, x if type(x) is tuple else ANY_ITEMS, key))
+        return ListValue(found) if type(key) is Span else found
+    if kind is tuple or kind is Instance:
+        items = m.items(holder)
+        return sliced(items, key) if type(key) is Span else item_at(items, key)
+    if is_vague(holder) and isinstance(key, str | int):
+        return Opaque("anything", m.derived(written(m.frame.node), holder.size, "item", key))
+    return SOME_STR if kind is str else ANYTHING
+
+
+def _changed(items: Value, change: Callable[[Items], Items]) -> Value:
+    if type(items) is Choice:
+        return chosen(items.condition, _changed(items.yes, change), _changed(items.no, change))
+    return change(items if type(items) is tuple else ANY_ITEMS)
+
+
+def change(m: Interpreter, holder: Mutable, work: Callable[[Items], Items]) -> None:
+    m.write(holder, ITEMS, _changed(m.resolved(m.read(holder, ITEMS, ())), work))
+
+
+def extend(m: Interpreter, holder: Mutable, more: Items) -> None:
+    def longer(items: Items) -> Items:
+        both = items + more
+        return both if len(both) <= 8 * LONGEST else (Repeat((any_one(both),), length(both)),)
+
+    change(m, holder, longer)
+
+
+def _admitted(
+    m: Interpreter, holder: ListValue | DictValue, value: Value, where: str, key: Value = None
+) -> tuple[Value, bool]:
+    """The value as the container's annotation has it, and whether that is sure to allow it."""
+    if holder.declared is None:
+        held = m.contents(holder)
+        return value, not m.depth and expressions.holds_ours(m, value) and (
+            not held or expressions.holds_ours(m, held)
+        )
+    (whole, variables), m.frame.accepted = holder.declared, []
+    hint = whole.parts[-1]
+    if isinstance(cls := whole.detail, Class):
+        hint, where = annotation(m, cls.scope.declared.get(key), cls.scope), f"item {key!r}"
+    if not need_result(m, value, hint, variables, where):
+        return ANYTHING, True
+    return refine(m, value, hint, variables, "an item"), bool(m.frame.accepted)
+
+
+def add(m: Interpreter, holder: ListValue, more: Items, where: str) -> bool:
+    """Extend a list of the user's. Whether it is sure to allow these items."""
+    taken: list[bool] = []
+
+    def admit(value: Value) -> Value:
+        value, is_taken = _admitted(m, holder, value, where)
+        taken.append(is_taken)
+        return value
+
+    extend(m, holder, mapped(more, admit) if holder.declared or not m.depth else more)
+    return bool(taken) and all(taken)
+
+
+def store(m: Interpreter, holder: Value, key: Value, value: Value, where: str) -> bool:
+    """`holder[key] = value`. Whether the holder is sure to allow it."""
+    if type(holder) is Instance:
+        _special(m, holder, "__setitem__", key, value)
+    if not isinstance(holder, ListValue | DictValue):
+        return False
+    if type(key) is Span:
+        unsettling.empty(m, holder)
+        return False
+    value, is_taken = _admitted(m, holder, value, where, key)
+    if isinstance(holder, DictValue):
+        m.each([key], lambda key: dicts.store(m, holder, key, value))
+    else:
+        store_in_sequence(m, holder, key, value)
+    return is_taken
+
+
+def store_in_sequence(m: Interpreter, holder: Mutable, key: Value, value: Value) -> None:
+    def replaced(items: Items) -> Items:
+        if type(key) is int and is_fixed(items) and -len(items) <= key < len(items):
+            return (*items[:key], value, *items[key:][1:])
+        return mapped(items, lambda old: joined(old, value))
+
+    change(m, holder, replaced)
+
+
+def without(items: Items, key: Value) -> Items:
+    """After `del items[key]`."""
+    if is_fixed(items) and type(key) is int and -len(items) <= key < len(items):
+        return (*items[:key], *items[key:][1:])
+    if key in (0, -1) and items:
+        return sliced(items, Span(1) if key == 0 else Span(stop=-1))
+    return (Repeat((any_one(items),)),) if items else ()
+
+
+def delete(m: Interpreter, holder: Value, key: Value) -> None:
+    for option in options(holder):
+        if type(option) is DictValue:
+            dicts.remove(m, option, key)
+        elif type(option) is ListValue:
+            change(m, option, lambda items: without(items, key))

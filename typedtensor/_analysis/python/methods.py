@@ -1,0 +1,169 @@
+"""The methods of lists, dicts and texts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
+
+from ..._shapes.dims import UNKNOWN
+from ..running import unsettling
+from ..values.joining import any_one, is_fixed
+from ..values.objects import (
+    ANYTHING,
+    ITEMS,
+    MISSING,
+    Arguments,
+    DictValue,
+    Instance,
+    ListValue,
+    Native,
+    Repeat,
+    Value,
+)
+from ..values.sequences import Items, backwards, mapped
+from . import containers, dicts
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+Method = Callable[[Any, "Interpreter", Arguments], Value]
+
+_OF_TEXTS: Final = frozenset(
+    [
+        "lower",
+        "upper",
+        "strip",
+        "lstrip",
+        "rstrip",
+        "split",
+        "startswith",
+        "endswith",
+        "removeprefix",
+        "removesuffix",
+    ]
+)
+
+
+def method_of(holder: Value, name: str) -> Value:
+    """`MISSING` for one that is not followed and changes nothing."""
+    if type(holder) is str and name in _OF_TEXTS:
+        return Native(partial(_of_text, getattr(holder, name)))
+    if type(holder) is ListValue and name not in ("index", "count"):
+        return Native(partial(_OF_LISTS.get(name, _shuffle), holder))
+    if type(holder) is DictValue:
+        return Native(partial(_OF_DICTS.get(name, _shuffle), holder))
+    return MISSING
+
+
+def namespace_of(m: Interpreter, instance: Instance) -> Value:
+    """`vars(instance)`. If it is there to be changed, the attributes are no longer known."""
+    text = m.frame.scope.source.text.splitlines()[m.frame.node.lineno - 1]
+    if any(f"{end}{use}" in text for end in ("__dict__", ")") for use in (".update(", "[")):
+        unsettling.open_up(m, instance)
+        return ANYTHING
+    return DictValue(
+        tuple((name, x) for name, x in instance.cells.items() if isinstance(name, str))
+    )
+
+
+def _of_text(method: Callable[..., Any], m: Interpreter, given: Arguments) -> Value:
+    if (
+        given.named
+        or not all(type(x) is str and x for x in given.positional[:1])
+        or given.positional[1:]
+    ):
+        return ANYTHING
+    try:
+        result = method(*given.positional)
+    except TypeError:
+        return ANYTHING
+    return ListValue(tuple(result)) if isinstance(result, list) else result
+
+
+def _shuffle(holder: ListValue | DictValue, m: Interpreter, given: Arguments) -> Value:
+    """Any other method leaves some of the items, in some order."""
+    containers.change(m, holder, lambda items: (Repeat((any_one(items),)),) if items else ())
+    return ANYTHING
+
+
+def _adding(items: Items, given: Arguments, holder: ListValue, m: Interpreter, name: str) -> None:
+    if containers.add(m, holder, items, f"{name}: argument 1"):
+        m.frame.accepted = list(given.positional)
+
+
+def _insert(holder: ListValue, m: Interpreter, given: Arguments) -> None:
+    at = given.get(0)
+    _adding((given.get(1),), given, holder, m, "insert")
+
+    def moved(items: Items) -> Items:
+        if type(at) is int and (at == 0 or is_fixed(items)):
+            return (*items[:-1][:at], items[-1], *items[:-1][at:])
+        return (Repeat((any_one(items),)),)
+
+    containers.change(m, holder, moved)
+
+
+def _pop(holder: ListValue, m: Interpreter, given: Arguments) -> Value:
+    key = given.get(0, default=-1)
+    value = containers.item(m, holder, key)
+    containers.delete(m, holder, key)
+    m.frame.picks += 1
+    return value
+
+
+def _clear(holder: ListValue | DictValue, m: Interpreter, given: Arguments) -> None:
+    m.write(holder, ITEMS, ())
+
+
+def _copy(holder: ListValue | DictValue, m: Interpreter, given: Arguments) -> Value:
+    return type(holder)(m.read(holder, ITEMS, ()))
+
+
+def _part(at: int | None, holder: DictValue, m: Interpreter, given: Arguments) -> Value:
+    pairs = dicts.pairs_of(m, holder)
+    if not dicts.has_known_keys(pairs) and len(pairs) > 1 and not is_fixed(pairs):
+        pairs = (Repeat((any_one(pairs),), UNKNOWN),)  # A later key may be an earlier one.
+    return ListValue(pairs if at is None else mapped(pairs, lambda pair: pair[at]))
+
+
+def _take(holder: DictValue, m: Interpreter, given: Arguments) -> Value:
+    value = dicts.look_up(m, holder, given.get(0), given.get(1, default=MISSING))
+    dicts.remove(m, holder, given.get(0))
+    return value
+
+
+def _set_default(holder: DictValue, m: Interpreter, given: Arguments) -> Value:
+    value = dicts.look_up(m, holder, given.get(0), given.get(1))
+    containers.store(m, holder, given.get(0), value, "setdefault: argument 2")
+    return value
+
+
+def update(holder: DictValue, m: Interpreter, given: Arguments) -> None:
+    for source in given.positional[:1]:
+        dicts.update(m, holder, source)
+    dicts.update(m, holder, tuple(given.named.items()))
+    if given.is_open:
+        dicts.update(m, holder, ANYTHING)
+
+
+_OF_LISTS: Final[dict[str, Method]] = {
+    "append": lambda holder, m, given: _adding((given.get(0),), given, holder, m, "append"),
+    "extend": lambda holder, m, given: _adding(m.items(given.get(0)), given, holder, m, "extend"),
+    "insert": _insert,
+    "pop": _pop,
+    "clear": _clear,
+    "copy": _copy,
+    "reverse": lambda holder, m, given: containers.change(m, holder, backwards),
+}
+_OF_DICTS: Final[dict[str, Method]] = {
+    "keys": partial(_part, 0),
+    "values": partial(_part, 1),
+    "items": partial(_part, None),
+    "get": lambda holder, m, given: dicts.look_up(m, holder, given.get(0), given.get(1)),
+    "pop": _take,
+    "setdefault": _set_default,
+    "update": update,
+    "clear": _clear,
+    "copy": _copy,
+}

@@ -1,0 +1,1 @@
+"""Running a program on those values: statements, expressions, calls, classes and imports."""

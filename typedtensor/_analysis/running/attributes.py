@@ -1,0 +1,186 @@
+"""Reading an attribute."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..._shapes.dims import UNKNOWN
+from ..hints.examples import example
+from ..hints.reading import is_tensor_class
+from ..library import tensors
+from ..python import arrays, methods
+from ..python.natives import foreign_value
+from ..sources import written
+from ..values.objects import (
+    ANYTHING,
+    IS_OPEN,
+    MISSING,
+    Applied,
+    Arguments,
+    Bound,
+    Choice,
+    Class,
+    Field,
+    Foreign,
+    Function,
+    Imported,
+    Instance,
+    Native,
+    Opaque,
+    Scope,
+    Super,
+    Value,
+    is_layer,
+    is_vague,
+)
+from ..values.tensors import Array, Static
+from . import assigning, classes, functions, names
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+
+def attribute(m: Interpreter, holder: Value, name: str) -> Value:
+    if type(holder) is Choice:
+        tensors_too = any(type(x) is Static for x in (holder.yes, holder.no))
+        return m.each([m.present(holder, numbers=not tensors_too)], lambda x: attribute(m, x, name))
+    value = _attribute(m, holder, name)
+    if value is MISSING:
+        return _unknown(m, holder, name)
+    if not m.depth and (type(holder) is Static or is_layer(holder)):
+        m.records.found.add(m.frame.node)
+    return value
+
+
+def bound_attribute(m: Interpreter, holder: Instance, name: str) -> Value:
+    value = _of_instance(m, holder, name)
+    return ANYTHING if value is MISSING else value
+
+
+def _unknown(m: Interpreter, holder: Value, name: str) -> Value:
+    """It has an identity if its holder has one, so that `args.width` is one size throughout."""
+    identity = holder.size if is_vague(holder) else holder if type(holder) is Instance else UNKNOWN
+    if identity is UNKNOWN or not isinstance(m.frame.node, ast.Attribute):
+        return ANYTHING
+    if any(
+        name in scope.source.changing_attributes for scope in m.program.modules.values() if scope
+    ):
+        return ANYTHING
+    return Opaque("anything", m.derived(written(m.frame.node), identity, name))
+
+
+def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
+    kind = type(holder)
+    if kind is Instance:
+        return _of_instance(m, holder, name)
+    if kind is Static:
+        if (value := tensors.attribute(m, holder, name)) is not MISSING:
+            return value
+        return _bound(m, member_of(m, tensors.tensor_class().mro, name)[1], holder)
+    if kind is Scope:
+        return names.resolved(m, Imported(holder.source.module, name))
+    if kind is Foreign:
+        return foreign_value(f"{holder.name}.{name}")
+    if kind is Array:
+        return arrays.attribute(m, holder, name)
+    if kind is Super:
+        return _of_base(m, holder, name)
+    if kind is Class or (kind is Applied and type(holder.origin) is Class):
+        return _of_class(m, holder, name)
+    return methods.method_of(holder, name)
+
+
+def member_of(m: Interpreter, mro: Sequence[Class], name: str) -> tuple[Class | None, Value]:
+    for cls in mro:
+        if (value := names.in_scope(m, cls.scope, name)) is not MISSING:
+            return cls, value
+    return None, MISSING
+
+
+def _bound(m: Interpreter, member: Value, receiver: Value) -> Value:
+    if type(member) is not Function or member.role == "static":
+        return member
+    if member.role == "property":
+        return m.call(member, Arguments((receiver,)))
+    return Bound(member, getattr(receiver, "cls", ANYTHING) if member.role == "class" else receiver)
+
+
+def _of_instance(m: Interpreter, holder: Instance, name: str) -> Value:
+    own = m.read(holder, name, MISSING)
+    if own is not MISSING and type(own) is not Choice:
+        return own
+    owner, member = member_of(m, holder.cls.mro, name)
+    if type(member) is Function:
+        inherited = _bound(m, member, holder)
+    elif type(member) is Field or owner is None or owner.is_library:
+        inherited = MISSING
+    elif _may_be_overridden(m, holder, name, member):
+        inherited = MISSING if name in owner.scope.declared else ANYTHING
+    else:
+        inherited = member
+    if own is not MISSING:
+        return names.filled(own, inherited)
+    return (
+        _undefined(m, holder, name) if inherited is MISSING or inherited is ANYTHING else inherited
+    )
+
+
+def _may_be_overridden(m: Interpreter, holder: Instance, name: str, member: Value) -> bool:
+    """Whether a class's constant says nothing of this instance."""
+    if IS_OPEN in holder.cells:
+        return not isinstance(member, Class)
+    source = holder.cls.scope.source
+    if (m.program.is_at_any_time or not holder.is_exact) and name in source.changing_attributes:
+        return True
+    is_placeholder = member is None or (type(member) is int and member < 1)
+    return not holder.is_exact and (is_placeholder or name in source.overridden(holder.cls.name))
+
+
+def _undefined(m: Interpreter, holder: Instance, name: str) -> Value:
+    """An attribute that no assignment has been seen for."""
+    if name == "__class__":
+        return holder.cls if holder.is_exact else MISSING
+    if name == "__dict__":
+        return methods.namespace_of(m, holder)
+    if name == "_replace" and holder.cls.is_named_tuple:
+        return Bound(foreign_value("dataclasses.replace"), holder)
+    if (declared := assigning.declaration(m, holder, name)) is not None:
+        shown = written(m.frame.node) if isinstance(m.frame.node, ast.Attribute) else name
+        value = example(m, *declared, shown)
+        if not m.summarising and not isinstance(value, Static):
+            holder.cells[name] = value  # So that it keeps its identity.
+        return value
+    owner, fallback = member_of(m, holder.cls.mro, "__getattr__")
+    if owner is not None and not owner.is_library and not name.startswith("__"):
+        return m.call(fallback, Arguments((holder, name)))
+    return MISSING
+
+
+def _of_class(m: Interpreter, holder: Class | Applied, name: str) -> Value:
+    cls = holder.origin if isinstance(holder, Applied) else holder
+    if name == "__name__":
+        return cls.name
+    mro = tensors.tensor_class().mro if is_tensor_class(cls) else cls.mro
+    owner, member = member_of(m, mro, name)
+    if type(member) is Function:
+        return Bound(member, holder) if member.role == "class" else member
+    return MISSING if type(member) is Field or owner is None or owner.is_library else member
+
+
+def _of_base(m: Interpreter, holder: Super, name: str) -> Value:
+    receiver = holder.receiver
+    mro = getattr(receiver, "cls", receiver).mro if type(receiver) in (Instance, Class) else ()
+    mro = mro if holder.after in mro else holder.after.mro
+    mro = mro[mro.index(holder.after) + 1 :]
+    if name == "__init__" and type(receiver) is Instance:
+        return Native(lambda m, given: classes.initialise(m, receiver, mro, given))
+    owner, member = member_of(m, mro, name)
+    if type(member) is not Function:
+        return member
+    if name == "__call__" and is_layer(receiver) and owner and owner.is_library:
+        return bound_attribute(m, receiver, "forward")
+    if member.role == "plain" and not member.scope.source.is_library:
+        return Native(lambda m, given: functions.call(m, member, given.after(receiver), True))
+    return _bound(m, member, receiver)

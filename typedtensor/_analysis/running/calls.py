@@ -1,0 +1,69 @@
+"""Calling a value of any kind."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..._shapes.dims import as_symbol
+from ..library import calls as library
+from ..python.natives import NATIVES
+from ..values.objects import (
+    ANYTHING,
+    MISSING,
+    Applied,
+    Arguments,
+    Bound,
+    Choice,
+    Class,
+    Foreign,
+    Function,
+    Instance,
+    NamedSize,
+    Native,
+    Value,
+    is_layer,
+    size_of,
+)
+from . import attributes, classes, functions, unsettling
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+
+def call(m: Interpreter, callee: Value, arguments: Arguments) -> Value:
+    kind = type(callee)
+    if kind is Bound:
+        return call(m, callee.function, arguments.after(callee.receiver))
+    if kind is Function:
+        if callee.scope.source.is_library:
+            return library.call(m, callee, arguments)
+        return functions.call(m, callee, arguments)
+    if kind is Instance:
+        return _call_instance(m, callee, arguments)
+    if kind is Choice:
+        return m.each([m.present(callee)], lambda option: call(m, option, arguments))
+    if kind is Native:
+        return callee.run(m, arguments)
+    if kind is Class or (kind is Applied and isinstance(callee.origin, Class)):
+        return classes.construct(m, callee, arguments)
+    if kind is Applied:
+        return call(m, callee.origin, arguments)
+    if kind is NamedSize:
+        if (name := as_symbol(callee.size)) is not None:
+            m.program.numbers.setdefault(name, []).append(size_of(arguments.get(0)))
+        return callee.size
+    if kind is Foreign and (native := NATIVES.get(callee.name)) is not None:
+        return ANYTHING if arguments.is_open and not native.takes_open else native.run(m, arguments)
+    # Other libraries are taken to leave lists alone, unless they shuffle them.
+    unsettling.escape(m, arguments, lists=kind is not Foreign or "shuffle" in callee.name)
+    return ANYTHING
+
+
+def _call_instance(m: Interpreter, callee: Instance, arguments: Arguments) -> Value:
+    owner, method = attributes.member_of(m, callee.cls.mro, "__call__")
+    if is_layer(callee) and (owner is None or owner.is_library):
+        m.records.layers.pop(callee, None)
+        return call(m, attributes.bound_attribute(m, callee, "forward"), arguments)
+    if method is MISSING:
+        return call(m, ANYTHING, arguments)
+    return call(m, attributes.bound_attribute(m, callee, "__call__"), arguments)

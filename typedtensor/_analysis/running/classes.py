@@ -1,0 +1,204 @@
+"""Defining a class, and making its instances."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Final
+
+from ..hints.examples import bind_freely, example
+from ..hints.generics import remember, values_of, variables_of
+from ..hints.matching import Matcher
+from ..hints.reading import Hint, Reader, annotation, is_tensor_class, type_variables
+from ..library import data
+from ..sources import written
+from ..values.objects import (
+    ANYTHING,
+    IS_OPEN,
+    MISSING,
+    Applied,
+    Arguments,
+    Class,
+    DictValue,
+    Field,
+    Function,
+    Instance,
+    Scope,
+    Value,
+    is_layer,
+)
+from . import attributes, checking, functions, names, statements, unsettling
+from .machine import Frame, PathEnds
+from .parameters import Parameter, bind
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+ENUMS: Final = frozenset(("enum.Enum", "enum.IntEnum", "enum.StrEnum"))
+_RECORDS: Final = frozenset(("typing.NamedTuple", "pydantic.BaseModel"))
+
+
+def define(m: Interpreter, node: ast.ClassDef) -> Value:
+    outer, parameters = functions.with_type_parameters(m, node)
+    with m.entering(Frame(outer, node), m.depth):
+        bases = tuple(m.evaluate(base) for base in node.bases)
+    cls = Class(node, Scope(outer.source, node, outer), bases)
+    cls.scope.owner = cls
+    lists = [x for x in bases if getattr(getattr(x, "origin", 0), "name", "").startswith("typing.")]
+    cls.parameters = parameters or tuple(type_variables(tuple(lists or bases)))
+    parents = [getattr(base, "origin", base) for base in bases]
+    line = [x for parent in parents if isinstance(parent, Class) for x in parent.mro]
+    cls.mro = (cls, *reversed(dict.fromkeys(reversed(line))))
+    cls.is_dataclass = not _RECORDS.isdisjoint(cls.ancestors)
+    if cls.is_library:
+        names.postponing(cls.scope)
+        cls.is_dataclass |= any("dataclass" in written(x) for x in node.decorator_list)
+        return cls
+    with m.in_place_of(Frame(cls.scope, node)), suppress(PathEnds):
+        statements.run(m, node.body)
+    if not ENUMS.isdisjoint(cls.ancestors):
+        _make_members(m, cls)
+    result: Value = cls
+    for decorator in reversed(node.decorator_list):
+        result = m.call(m.evaluate(decorator), Arguments((result,)))
+    checking.schedule(m, cls)
+    return result
+
+
+def _make_members(m: Interpreter, cls: Class) -> None:
+    """Those of an enum that is also a number or a text are just their values."""
+    is_plain = {"enum.Enum"} == cls.ancestors
+    for name, value in list(cls.scope.cells.items()) if is_plain else ():
+        if not isinstance(value, Function) and not str(name).startswith("_"):
+            member = Instance(cls)
+            member.cells.update(name=name, value=value)
+            m.write(cls.scope, name, member)
+
+
+def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Value:
+    cls: Class = made.origin if isinstance(made, Applied) else made
+    if is_tensor_class(cls):
+        return data.typed_tensor(m, made, arguments)
+    if "typing.TypedDict" in cls.ancestors:
+        return DictValue(tuple(arguments.named.items())) if not arguments.positional else ANYTHING
+    is_special = not cls.is_library and attributes.member_of(m, cls.mro, "__new__")[0] is not None
+    if is_special or not ENUMS.isdisjoint(cls.ancestors):
+        return ANYTHING
+    instance = Instance(cls, m.place)
+    if isinstance(made, Applied) and not any(x.is_variadic for x in cls.parameters):
+        hint = Reader(m, m.frame.scope).read(made)
+        instance.cells[cls] = values_of(hint, m.frame.scope.variables or Matcher())
+    if is_layer(instance):
+        m.layers_made += 1
+        if _is_top(m, cls):
+            m.records.layers[instance] = m.place
+    count = len(m.records.faults)
+    initialise(m, instance, cls.mro, arguments)
+    if len(m.records.faults) > count and not cls.is_library:
+        m.records.layers.pop(instance, None)
+        return ANYTHING
+    return instance
+
+
+def _is_top(m: Interpreter, cls: Class) -> bool:
+    """Whether it is a model that this file makes, and no part of another."""
+    is_a_part = any(is_layer(frame.receiver) for frame in m.frames)
+    is_run = m.frames[-1 - m.depth].function is None
+    return is_run and not is_a_part and not cls.is_library and not m.path and not m.catching
+
+
+def _initialiser(m: Interpreter, mro: Sequence[Class]) -> Class | Function | None:
+    """An `__init__`, or a class whose fields make one."""
+    for cls in mro:
+        if isinstance(found := names.in_scope(m, cls.scope, "__init__"), Function):
+            return found
+        if found is not MISSING:
+            return None
+        if cls.is_dataclass:
+            return cls
+    return None
+
+
+def initialise(m: Interpreter, instance: Instance, mro: Sequence[Class], given: Arguments) -> None:
+    found = _initialiser(m, mro)
+    if isinstance(found, Function):
+        m.call(found, given.after(instance))
+    elif found is not None:
+        _fill(m, instance, found, given)
+    elif given.named or given.is_open or "?" in instance.cls.ancestors:
+        unsettling.open_up(m, instance)
+
+
+def fields_of(m: Interpreter, cls: Class) -> list[tuple[Parameter, Hint, Value]]:
+    """Each with its default, which may be a `Field`."""
+    found: dict[str, tuple[Parameter, Hint, Value]] = {}
+    for owner in (x for x in reversed(cls.mro) if x.is_dataclass):
+        is_named = any("kw_only=True" in written(x) for x in owner.node.decorator_list)
+        for name, node in owner.scope.declared.items():
+            is_named |= written(node).endswith("KW_ONLY")
+            if "ClassVar" in written(node) or written(node).endswith("KW_ONLY"):
+                continue
+            default = attributes.member_of(m, owner.mro, name)[1]
+            field = default if type(default) is Field else Field(default)
+            has_default = field.default is not MISSING or field.factory is not MISSING
+            kind = "named" if is_named or field.is_named else "either"
+            p = Parameter(name, kind, node, node, node if has_default else None)  # type: ignore[arg-type]
+            found[name] = p, annotation(m, node, owner.scope), field
+    return list(found.values())
+
+
+def _fill(m: Interpreter, instance: Instance, cls: Class, given: Arguments) -> None:
+    fields = fields_of(m, cls)
+    taken = [(p, hint) for p, hint, field in fields if field.is_given]
+    if (bound := bind(tuple(p for p, _ in taken), given)) is None:
+        return unsettling.open_up(m, instance)
+    for p, _, field in fields:
+        if p.name not in bound and p.default is not None:
+            is_made = field.factory is not MISSING
+            bound[p.name] = m.call(field.factory, Arguments()) if is_made else field.default
+    variables = variables_of(m, instance, cls)
+    variables.mixes_tapes = True
+    if functions.admit(m, cls.name, taken, bound, variables):
+        functions.refine_all(m, taken, bound, variables)
+        remember(m, instance, cls, variables)
+        _finish(m, instance, [p for p, _, _ in fields], bound)
+
+
+def _finish(
+    m: Interpreter, instance: Instance, fields: list[Parameter], bound: dict[str, Value]
+) -> None:
+    for name, value in bound.items():
+        m.write(instance, name, value)
+    owner, method = attributes.member_of(m, instance.cls.mro, "__post_init__")
+    if owner is not None and not owner.is_library:
+        passed = [bound.get(p.name, ANYTHING) for p in fields if "InitVar" in written(p.node)]
+        m.call(method, Arguments((instance, *passed)))
+
+
+def initialise_freely(m: Interpreter, instance: Instance, prefix: str, rigid: bool) -> None:
+    """Run `__init__` on whatever its annotations allow. `prefix` goes before each symbol's name."""
+    cls, found = instance.cls, _initialiser(m, instance.cls.mro)
+    if cls in m.imagined or len(m.imagined) > 4:
+        instance.cells[IS_OPEN] = True
+        return
+    m.imagined.append(cls)
+    try:
+        variables = variables_of(m, instance, cls)
+        own = Reader(m, cls.scope).read(Applied(cls, cls.parameters))
+        bind_freely(m, [own], variables, rigid)
+        remember(m, instance, cls, variables)
+        if isinstance(found, Class):
+            fields = fields_of(m, found)
+            variables = variables_of(m, instance, found)
+            bound = {p.name: example(m, hint, variables, prefix + p.name) for p, hint, _ in fields}
+            _finish(m, instance, [p for p, _, _ in fields], bound)
+        elif found is not None and not found.scope.source.is_library:
+            entry = checking.any_call(m, found, instance, prefix, rigid)
+            is_own = rigid and found.owner is cls
+            with suppress(PathEnds):
+                functions.run_body(m, entry, 0 if is_own else m.depth + 1, is_open=True)
+    finally:
+        m.imagined.pop()
+    if not rigid:
+        unsettling.unsettle(m, instance, prefix)

@@ -1,0 +1,328 @@
+"""The value of each form of expression."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Final
+
+from ..._errors import ShapeError
+from ..._shapes.indexing import Span
+from ..python import containers, dicts, operators, truths
+from ..values.conditions import Truth, all_of, any_of, negated
+from ..values.joining import is_fixed
+from ..values.objects import (
+    ANYTHING,
+    SOME_STR,
+    Arguments,
+    Choice,
+    DictValue,
+    ListValue,
+    Repeat,
+    Scope,
+    Value,
+    is_dim,
+    is_layer,
+    options,
+    size_of,
+)
+from ..values.sequences import Items
+from ..values.tensors import Static
+from . import assigning, attributes, functions, loops, names
+from .machine import Frame
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+_Comprehension = ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
+
+
+def unfollowed(m: Interpreter, node: ast.expr) -> Value:
+    """Its parts are still checked."""
+    for part in ast.iter_child_nodes(node):
+        if isinstance(part, ast.expr):
+            m.evaluate(part)
+    return ANYTHING
+
+
+def _constant(m: Interpreter, node: ast.Constant) -> Value:
+    return ANYTHING if isinstance(node.value, bytes | complex) else node.value
+
+
+def _listed(m: Interpreter, parts: list[ast.expr]) -> Items:
+    items: list[Value] = []
+    for part in parts:
+        if type(part) is ast.Starred:
+            items += m.items(m.evaluate(part.value))
+        else:
+            items.append(m.evaluate(part))
+    return tuple(items)
+
+
+def _dict(m: Interpreter, node: ast.Dict) -> Value:
+    result = DictValue(())
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            dicts.update(m, result, m.evaluate(value))
+        else:
+            dicts.store(m, result, m.evaluate(key), m.evaluate(value))
+    return result
+
+
+def _text(m: Interpreter, node: ast.JoinedStr) -> Value:
+    pieces = []
+    for part in node.values:
+        is_field = isinstance(part, ast.FormattedValue)
+        value = m.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
+        is_plain = not is_field or not (part.format_spec or part.conversion != -1)  # type: ignore[attr-defined]
+        pieces.append(str(value) if is_plain and type(value) in (str, int) else None)
+    return SOME_STR if None in pieces else "".join(filter(None, pieces))
+
+
+def _slice(m: Interpreter, node: ast.Slice) -> Value:
+    parts = [part and m.evaluate(part) for part in (node.lower, node.upper, node.step)]
+    return m.each(parts, span_of)
+
+
+def span_of(*bounds: Value) -> Span:
+    return Span(*(None if bound is None else size_of(bound) for bound in bounds))
+
+
+def holds_ours(m: Interpreter, value: Value, depth: int = 0) -> bool:
+    """Whether it is a tensor or a layer, or a container with some."""
+    if isinstance(value, ListValue | DictValue):
+        value = m.contents(value)
+    if isinstance(value, tuple | Choice | Repeat):
+        parts = options(value) if type(value) is Choice else getattr(value, "items", value)
+        return depth < 6 and any(holds_ours(m, part, depth + 1) for part in parts)
+    return type(value) is Static or is_layer(value)
+
+
+def _attribute(m: Interpreter, node: ast.Attribute) -> Value:
+    holder = m.evaluate(node.value)
+    m.frame.node = node
+    return attributes.attribute(m, holder, node.attr)
+
+
+def _subscript(m: Interpreter, node: ast.Subscript) -> Value:
+    holder, key = m.evaluate(node.value), m.evaluate(node.slice)
+    m.frame.node = node
+    is_shape = getattr(node.value, "attr", None) == "shape" and is_fixed(holder)
+    if is_shape and type(key) is int and not -len(holder) <= key < len(holder):
+        m.fail(ShapeError(f"`.shape` has no axis {key} in {Static(holder)}"))
+    value = containers.item(m, holder, key)
+    if not m.depth and holds_ours(m, value) and type(holder) is not Static:
+        m.vouch(node)
+    return value
+
+
+def _binary(m: Interpreter, node: ast.BinOp) -> Value:
+    left, right = m.evaluate(node.left), m.evaluate(node.right)
+    m.frame.node = node
+    value = operators.binary(m, type(node.op), left, right)
+    if not m.depth and holds_ours(m, value) and operators.are_known(m, left, right):
+        m.vouch(node, *parts_of(node.left), *parts_of(node.right))
+    return value
+
+
+def parts_of(node: ast.expr) -> list[ast.expr]:
+    """The expression, and those whose values it holds."""
+    inner: list[ast.expr] = []
+    if isinstance(node, ast.List | ast.Tuple):
+        inner = node.elts
+    elif isinstance(node, ast.ListComp | ast.GeneratorExp):
+        inner = [node.elt]
+    elif isinstance(node, ast.Dict):
+        inner = [*filter(None, node.keys), *node.values]
+    elif isinstance(node, ast.IfExp):
+        inner = [node.body, node.orelse]
+    elif isinstance(node, ast.DictComp | ast.Starred):
+        inner = [node.value]
+    elif isinstance(node, ast.Lambda):
+        inner = [node.body]
+    return [node, *(part for x in inner for part in parts_of(x))]
+
+
+def _unary(m: Interpreter, node: ast.UnaryOp) -> Value:
+    if type(node.op) is ast.Not:
+        return truths.as_value(condition(m, node))
+    operand = m.evaluate(node.operand)
+    m.frame.node = node
+    return operators.unary(m, type(node.op), operand)
+
+
+def _compare(m: Interpreter, node: ast.Compare) -> Value:
+    left, results = m.evaluate(node.left), []
+    for operator, part in zip(node.ops, node.comparators, strict=True):
+        right = _listed(m, part.elts) if isinstance(part, ast.Set) else m.evaluate(part)
+        m.frame.node = node
+        results.append(truths.compare(m, type(operator), left, right))
+        left = right
+    if len(results) == 1:
+        return results[0]
+    return truths.as_value(all_of(truths.truth(m, result) for result in results))
+
+
+def condition(m: Interpreter, node: ast.expr) -> Truth:
+    """Whether the expression is true."""
+    if isinstance(node, ast.UnaryOp) and type(node.op) is ast.Not:
+        return negated(condition(m, node.operand))
+    if not isinstance(node, ast.BoolOp):
+        value = m.evaluate(node)
+        m.frame.node = node
+        return m.facts.decide(truths.truth(m, value))
+    goes_on = type(node.op) is ast.And
+    facts, forks, found = m.facts, len(m.path), []
+    try:
+        for part in node.values:
+            truth = m.identified(condition(m, part))
+            found.append(truth)
+            if truth is (not goes_on):
+                break
+            if truth is not goes_on:
+                m.path.append(truth if goes_on else negated(truth))
+                m.facts = m.facts.assuming(m.path[-1])
+    finally:
+        m.facts, m.path[forks:] = facts, []
+    return all_of(found) if goes_on else any_of(found)
+
+
+def _either(m: Interpreter, node: ast.BoolOp, at: int = 0) -> Value:
+    value = m.evaluate(node.values[at])
+    if at == len(node.values) - 1:
+        return value
+    truth, is_and = truths.truth(m, value), type(node.op) is ast.And
+    return m.fork(
+        truth if is_and else negated(truth),
+        lambda: _either(m, node, at + 1),
+        lambda: m.resolved(value) if is_and else m.present(value),
+    )
+
+
+def _conditional(m: Interpreter, node: ast.IfExp) -> Value:
+    truth = condition(m, node.test)
+    return m.fork(truth, lambda: m.evaluate(node.body), lambda: m.evaluate(node.orelse))
+
+
+def _call(m: Interpreter, node: ast.Call) -> Value:
+    callee, frame = m.evaluate(node.func), m.frame
+    given = [
+        (part, m.evaluate(part.value if type(part) is ast.Starred else part)) for part in node.args
+    ]
+    positional = tuple(
+        item
+        for part, value in given
+        for item in (m.items(value) if type(part) is ast.Starred else (value,))
+    )
+    arguments = Arguments(positional, {})
+    for keyword in node.keywords:
+        value = m.evaluate(keyword.value)
+        given.append((keyword.value, value))
+        named, is_open = ({keyword.arg: value}, False) if keyword.arg else dicts.as_named(m, value)
+        arguments.named.update(named)
+        arguments = replace(arguments, is_open=True) if is_open else arguments
+    frame.node, frame.accepted = node, []
+    result = m.call(callee, arguments)
+    if not m.depth:
+        for part, value in given:
+            if any(value is accepted for accepted in frame.accepted):
+                m.vouch(*parts_of(part))
+        if all(map(is_layer, options(m.present(callee)))):
+            m.records.layer_calls.add(node)
+    return result
+
+
+def _comprehension(m: Interpreter, node: _Comprehension) -> Value:
+    outer = m.frame
+    first = m.evaluate(node.generators[0].iter)
+    result = DictValue(()) if isinstance(node, ast.DictComp) else ListValue(())
+
+    def add(at: int, tests: list[ast.expr]) -> None:
+        if tests:
+            m.fork(condition(m, tests[0]), lambda: add(at, tests[1:]), lambda: None)
+        elif at + 1 < len(node.generators):
+            loop(at + 1, m.evaluate(node.generators[at + 1].iter))
+        elif isinstance(node, ast.DictComp):
+            dicts.store(m, result, m.evaluate(node.key), m.evaluate(node.value))
+        else:
+            containers.extend(m, result, (m.evaluate(node.elt),))
+
+    def loop(at: int, source: Value) -> None:
+        clause = node.generators[at]
+
+        def step(item: Value) -> None:
+            assigning.assign(m, clause.target, item)
+            add(at, clause.ifs)
+
+        m.frame.node = clause.iter
+        loops.run_through(m, source, step)
+
+    scope = Scope(outer.scope.source, node, outer.scope)
+    frame = Frame(scope, node, outer.function, outer.receiver)
+    with m.in_place_of(frame):
+        loop(0, first)
+    scope.is_over = not scope.is_captured
+    if isinstance(result, ListValue):
+        result.is_iterator = isinstance(node, ast.GeneratorExp)
+    return ANYTHING if isinstance(node, ast.SetComp) else result
+
+
+def _named(m: Interpreter, node: ast.NamedExpr) -> Value:
+    value = assigning.identified(m, m.evaluate(node.value), node.target)
+    scope = m.frame.scope
+    while isinstance(scope.node, _Comprehension) and scope.parent:
+        scope = scope.parent
+    m.write(scope, node.target.id, value)
+    m.note(node.target, value)
+    return value
+
+
+def _yield(m: Interpreter, node: ast.Yield | ast.YieldFrom) -> Value:
+    value = node.value and m.evaluate(node.value)
+    m.frame.node = node
+    if isinstance(node, ast.Yield):
+        value = (functions.as_yielded(m, value, node),)
+    if m.frame.yielded is not None:
+        containers.extend(m, m.frame.yielded, m.items(value))
+    return ANYTHING
+
+
+def _starred(m: Interpreter, node: ast.Starred) -> Value:
+    return m.evaluate(node.value)
+
+
+def is_about_sizes(m: Interpreter, test: ast.expr) -> list[Value] | None:
+    """The two sides, if the test compares sizes or shapes."""
+    if not isinstance(test, ast.Compare) or len(test.ops) != 1:
+        return None
+    with m.on_trial(), m.quietly():
+        sides = [m.evaluate(test.left), m.evaluate(test.comparators[0])]
+        sizes = [x for side in sides for x in (side if type(side) is tuple else [side])]
+        return sides if all(map(is_dim, sizes)) else None
+    return None
+
+
+FORMS: Final[dict[type, Callable[[Interpreter, Any], Value]]] = {
+    ast.Constant: _constant,
+    ast.Name: lambda m, node: names.look_up(m, node.id),
+    ast.Tuple: lambda m, node: _listed(m, node.elts),
+    ast.List: lambda m, node: ListValue(_listed(m, node.elts)),
+    ast.Dict: _dict,
+    ast.JoinedStr: _text,
+    ast.Slice: _slice,
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.Compare: _compare,
+    ast.BoolOp: _either,
+    ast.IfExp: _conditional,
+    ast.Call: _call,
+    ast.Lambda: lambda m, node: functions.define(m, node),
+    ast.NamedExpr: _named,
+    ast.Starred: _starred,
+    ast.Await: lambda m, node: m.evaluate(node.value),
+    **dict.fromkeys((ast.Yield, ast.YieldFrom), _yield),
+    **dict.fromkeys((ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp), _comprehension),
+}

@@ -1,0 +1,234 @@
+"""Loops. A short one is unrolled; the other trips are run until what is known stops changing."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Final, TypeAlias
+
+from ..._shapes.dims import UNKNOWN, Dim, Integer, symbols_in
+from ..values.conditions import with_sizes
+from ..values.joining import any_one, is_fixed, joined, same
+from ..values.objects import (
+    ANYTHING,
+    CLOCK,
+    ITEMS,
+    MISSING,
+    Choice,
+    ListValue,
+    Mutable,
+    Repeat,
+    Value,
+    is_dim,
+    is_float,
+)
+from ..values.sequences import ANY_ITEMS, LONGEST, Items, length, repeated, without_runs
+from ..values.tensors import Static
+from . import assigning, expressions, statements
+from .machine import MOST_STEPS, Cell, Junction, PathEnds
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+Step: TypeAlias = Callable[[Value], object]
+
+UNROLLED_STEPS: Final = 2_000
+"""A loop over numbers or data is unrolled for this many expressions, unless it is about layers."""
+_MOST_ROUNDS: Final = 5
+
+
+def run_through(m: Interpreter, source: Value, step: Step) -> None:
+    """`for item in source: step(item)`"""
+
+    def over(option: Value) -> None:
+        if isinstance(option, ListValue) and type(items := m.read(option, ITEMS, ())) is Choice:
+            m.each([items], lambda items: run_over(m, items, step))
+        else:
+            run_over(m, m.items(option), step)
+
+    m.each([m.present(source)], over)
+
+
+def run_over(m: Interpreter, items: Items, step: Step) -> None:
+    items = without_runs(items) if type(items) is tuple else ANY_ITEMS
+    mark, time, first_step, work = len(m.trail), next(CLOCK), m.steps, None
+    for at, item in enumerate(items):
+        if type(item) is Repeat:
+            _summarise(m, item, step)
+            continue
+        is_tired = m.steps - first_step > UNROLLED_STEPS and work == m.layer_work
+        is_long = at > 1 and len(items) - at > 2 and (is_tired or m.steps > MOST_STEPS)
+        if is_long and all(map(_is_plain, items[at:])):
+            _summarise(m, Repeat((any_one(items[at:]),), length(items[at:])), step)
+            break
+        work = m.layer_work
+        step(item)
+    if _may_be_zero(length(items)):
+        _allow_for_no_trip(m, mark, time)
+
+
+def _is_plain(item: Value) -> bool:
+    """Whether it is a number or data, of which one stands for all."""
+    if type(item) is tuple or type(item) is Repeat:
+        return all(map(_is_plain, getattr(item, "items", item)))
+    return is_dim(item) or is_float(item) or isinstance(item, Static | str)
+
+
+def _may_be_zero(count: Dim) -> bool:
+    """An axis that has a size variable is taken not to be empty."""
+    least = with_sizes(count, {x: 0 if type(x.key) is Integer else 2 for x in symbols_in(count)})
+    return not isinstance(count, int) and (not isinstance(least, int) or least < 1)
+
+
+def _allow_for_no_trip(m: Interpreter, mark: int, time: int) -> None:
+    """Sizes that the loop changes become unknown. It is still taken to have added its tape."""
+    for (target, key), was in m.before(mark).items():
+        now = target.cells.get(key, MISSING)
+        if target.born < time and key != ITEMS and not same(was, now):
+            are_tensors = type(was) is type(now) is Static
+            if (are_tensors and was.shape != now.shape) or (is_dim(was) and is_dim(now)):
+                m.write(target, key, joined(was, now))
+
+
+def _summarise(m: Interpreter, run: Repeat, step: Step) -> None:
+    def trip() -> None:
+        for item in without_runs(run.items):
+            if type(item) is Repeat:
+                _summarise(m, item, step)
+            else:
+                step(item)
+
+    if run.count != 0:
+        settle(m, trip, run.count)
+
+
+def settle(m: Interpreter, trip: Callable[[], object], count: Dim = UNKNOWN) -> None:
+    """Run trips until the state after one is covered by the state before it."""
+    m.summarising += 1
+    try:
+        start, began = len(m.trail), next(CLOCK)
+        added: dict[Mutable, list[Items | None]] = {}
+        for number in range(_MOST_ROUNDS):
+            changes = _one_trip(m, trip, began if number == 0 else next(CLOCK))
+            for (target, key), (was, now) in changes.items():
+                if key == ITEMS and target.born < began:
+                    added.setdefault(target, []).append(_appended(was, now))
+            if _is_settled(m, changes, number):
+                break
+        before = m.before(start)
+        for target, runs in added.items():
+            if len(runs) == number + 1 and (items := _each_trip_adds(runs)) is not None:
+                m.write(target, ITEMS, before[target, ITEMS] + _rounds(runs, items, count))
+    finally:
+        m.summarising -= 1
+
+
+def _one_trip(
+    m: Interpreter, trip: Callable[[], object], time: int
+) -> dict[Cell, tuple[Value, Value]]:
+    mark = len(m.trail)
+    trip()
+    pairs = {
+        cell: (was, cell[0].cells.get(cell[1], MISSING)) for cell, was in m.before(mark).items()
+    }
+    return {cell: pair for cell, pair in pairs.items() if cell[0].born < time and not same(*pair)}
+
+
+def _is_settled(m: Interpreter, changes: dict[Cell, tuple[Value, Value]], number: int) -> bool:
+    """The second trip starts from just what the first gave. Later ones start from any trip's."""
+    is_settled = True
+    for (target, key), (was, now) in changes.items():
+        if was is MISSING:
+            continue
+        if number == 0:
+            is_settled = False
+            continue
+        both = joined(was, now)
+        if not same(both, was):
+            is_settled = False
+            if number >= _MOST_ROUNDS - 2:
+                both = ANY_ITEMS if key == ITEMS else ANYTHING
+        m.write(target, key, both)
+    return is_settled
+
+
+def _appended(was: Value, now: Value) -> Items | None:
+    is_longer = type(was) is type(now) is tuple and len(now) > len(was)
+    return now[len(was) :] if is_longer and all(map(same, was, now)) else None
+
+
+def _each_trip_adds(runs: list[Items | None]) -> Items | None:
+    """What holds of the items that each trip after the first adds to a list."""
+    known = [run for run in runs if run is not None and is_fixed(run)]
+    if len(known) < len(runs) or len(set(map(len, known))) != 1:
+        return None
+    return tuple(map(any_one, zip(*(known[1:] or known), strict=True)))
+
+
+def _rounds(runs: list[Items | None], later: Items, count: Dim) -> Items:
+    first = runs[0] or ()
+    covers = all(same(joined(a, b), a) for a, b in zip(later, first, strict=True))
+    return repeated(later, count) if covers else first + repeated(later, count - 1)
+
+
+def jump(m: Interpreter, which: int) -> None:
+    if m.frame.loops:
+        m.frame.loops[-1][which].arrive()
+    raise PathEnds
+
+
+def _body(m: Interpreter, block: list[ast.stmt], after: Junction) -> None:
+    end = Junction(m)
+    m.frame.loops.append((after, end))
+    try:
+        with suppress(PathEnds):
+            statements.run(m, block)
+            end.arrive()
+    finally:
+        m.frame.loops.pop()
+    end.close()
+
+
+def run_for(m: Interpreter, statement: ast.For) -> None:
+    source, after = m.evaluate(statement.iter), Junction(m, keeps_choices=False)
+
+    def step(item: Value) -> None:
+        if assigning.assign(m, statement.target, item):
+            m.vouch(statement)
+        _body(m, statement.body, after)
+
+    with suppress(PathEnds):
+        m.frame.node = statement.iter
+        run_through(m, source, step)
+        statements.run(m, statement.orelse)
+        after.arrive()
+    after.close()
+
+
+def run_while(m: Interpreter, statement: ast.While) -> None:
+    after, first_step = Junction(m, keeps_choices=False), m.steps
+
+    def leave() -> None:
+        statements.run(m, statement.orelse)
+        after.arrive()
+        raise PathEnds
+
+    def trip() -> None:
+        m.fork(
+            expressions.condition(m, statement.test), lambda: _body(m, statement.body, after), leave
+        )
+
+    with suppress(PathEnds):
+        for _ in range(LONGEST):
+            work, mark = m.layer_work, len(m.trail)
+            trip()
+            is_tired = m.steps - first_step > UNROLLED_STEPS and work == m.layer_work
+            if after.is_reached or is_tired or len(m.trail) == mark:
+                break
+        settle(m, trip)
+        if not after.is_reached and m.frame.yielded is not None and m.frame.exit is not None:
+            m.frame.exit.arrive()  # An endless generator.
+        else:
+            trip()
+    after.close()

@@ -1,0 +1,166 @@
+"""Names and modules. The user's modules are run; the library's are only looked into."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Hashable
+from functools import cache
+from itertools import count
+from typing import TYPE_CHECKING, Final
+
+from ..._shapes.dims import Dim, Symbol
+from ..python.natives import foreign_value
+from ..sources import LIBRARY, Source, bindings, library_source, local_names
+from ..values.objects import ANYTHING, MISSING, Choice, Imported, Postponed, Scope, Value
+from .machine import Frame
+from .records import Records
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
+
+_LONGEST_CHAIN: Final = 16
+
+
+class Program:
+    """The modules of one run, which starts from one file."""
+
+    def __init__(self, find: Callable[[str], Source | None]) -> None:
+        self.find = find
+        self.modules: dict[str, Scope | None] = {}
+        self.identities = count()
+        self.derived: dict[Hashable, Dim] = {}
+        self.numbers: dict[Symbol, list[Dim]] = {}  # what each named size has been made from
+        self.is_at_any_time = False  # Otherwise it is at the point that the run has reached.
+
+    def library_name(self, module: str, name: str) -> Value:
+        return resolved(machine_for(self, _library_scope(LIBRARY)), Imported(module, name))
+
+
+def machine_for(
+    program: Program, scope: Scope | None, records: Records | None = None
+) -> Interpreter:
+    from ..interpreter import Interpreter
+
+    assert scope is not None
+    return Interpreter(program, records or Records(None), Frame(scope, ast.Pass()))
+
+
+@cache
+def _library_scope(name: str) -> Scope | None:
+    if (source := library_source(name)) is None:
+        return None
+    return postponing(Scope(source, source.tree))
+
+
+def postponing(scope: Scope) -> Scope:
+    """Give the scope its names, each to be worked out when it is first used."""
+    for name, statements in bindings(scope.node).items():
+        last = statements[-1]
+        if isinstance(last, ast.AnnAssign):
+            scope.declared[name] = last.annotation
+        if not isinstance(last, ast.AnnAssign) or last.value is not None:
+            scope.cells[name] = Postponed(tuple(statements))
+    return scope
+
+
+def module_named(m: Interpreter, name: str) -> Scope | None:
+    """`None` for a module that is not read."""
+    if name.partition(".")[0] == LIBRARY:
+        return _library_scope(name)
+    program = m.program
+    if name not in program.modules:
+        if parent := name.rpartition(".")[0]:
+            module_named(m, parent)
+        if name not in program.modules:
+            _load(program, name)
+    return program.modules[name]
+
+
+def _load(program: Program, name: str) -> None:
+    from .statements import run_module
+    from .unsettling import unsettle_module
+
+    source = program.find(name)
+    if source is None or not source.is_readable:
+        program.modules[name] = None
+        return
+    scope = program.modules[name] = Scope(source, source.tree)
+    scope.cells["__name__"] = name
+    m = machine_for(program, scope)
+    run_module(m)
+    if program.is_at_any_time:
+        unsettle_module(m, scope)
+
+
+def resolved(m: Interpreter, value: Value) -> Value:
+    """What an import gives. That of a module which is still being run may be unknown."""
+    for _ in range(_LONGEST_CHAIN):
+        if type(value) is not Imported:
+            return value
+        scope = module_named(m, value.module)
+        full = f"{value.module}.{value.name}" if value.name else value.module
+        if scope is None or value.name is None:
+            return foreign_value(full) if scope is None else scope
+        found = in_scope(m, scope, value.name, follows=False)
+        if found is MISSING or found == value:
+            found = module_named(m, full) or ANYTHING
+        value = found
+    return ANYTHING
+
+
+def in_scope(m: Interpreter, scope: Scope, name: str, follows: bool = True) -> Value:
+    """`MISSING` if it is not there."""
+    value = scope.cells.get(name, MISSING)
+    if type(value) is Postponed:
+        value = _worked_out(scope, name, value)
+    elif m.reads is not None and scope is not m.frame.scope and not scope.source.is_library:
+        m.reads.append((scope, name, value, MISSING))
+    if value is MISSING:
+        for other in scope.starred:
+            if not name.startswith("_") and name in other.cells:
+                return in_scope(m, other, name, follows)
+    if type(value) is Choice:
+        return filled(value, MISSING)
+    return resolved(m, value) if follows and type(value) is Imported else value
+
+
+def filled(value: Value, default: Value) -> Value:
+    """With the default on each path that has not assigned it. Without one, that path is left out."""
+    if type(value) is not Choice:
+        return default if value is MISSING else value
+    yes, no = filled(value.yes, default), filled(value.no, default)
+    if yes is MISSING or no is MISSING:
+        return no if yes is MISSING else yes
+    return value if yes is value.yes and no is value.no else Choice(value.condition, yes, no)
+
+
+def _worked_out(scope: Scope, name: str, postponed: Postponed) -> Value:
+    from .statements import imported_by, run
+
+    last = postponed.statements[-1]
+    if isinstance(last, ast.Import | ast.ImportFrom):
+        value = dict(imported_by(scope.source, last))[name]
+        scope.cells[name] = value
+        return value
+    scope.cells[name] = ANYTHING  # It may refer to itself.
+    run(machine_for(Program(lambda _: None), scope), list(postponed.statements))
+    return scope.cells[name]
+
+
+def look_up(m: Interpreter, name: str) -> Value:
+    scope: Scope | None = m.frame.scope.outer_names.get(name, m.frame.scope)
+    first = scope
+    while scope is not None:
+        if scope is first or type(scope.node) is not ast.ClassDef or m.frame.function is None:
+            if (value := in_scope(m, scope, name)) is not MISSING:
+                return value
+            if type(scope.node) is ast.FunctionDef and name in local_names(scope.node):
+                return ANYTHING
+        scope = scope.parent
+    is_builtin = hasattr(builtins, name) or name == "reveal_type"
+    return foreign_value(f"builtins.{name}") if is_builtin else ANYTHING
+
+
+def module_of(scope: Scope) -> Scope:
+    return scope if scope.parent is None else module_of(scope.parent)

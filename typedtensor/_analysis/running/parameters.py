@@ -1,0 +1,62 @@
+"""Which argument goes to which parameter."""
+
+from __future__ import annotations
+
+import ast
+from typing import Literal, NamedTuple
+
+from ..sources import per_node
+from ..values.joining import is_fixed
+from ..values.objects import ANYTHING, Arguments, Function, Value
+from ..values.sequences import first_and_rest
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: Literal["positional", "either", "named", "*", "**"]
+    node: ast.arg | ast.expr
+    annotation: ast.expr | None = None
+    default: ast.expr | None = None
+
+
+def parameters_of(function: Function) -> tuple[Parameter, ...]:
+    return _parameters(function.node.args)
+
+
+@per_node
+def _parameters(given: ast.arguments) -> tuple[Parameter, ...]:
+    ordered = [*given.posonlyargs, *given.args]
+    defaults = [*[None] * (len(ordered) - len(given.defaults)), *given.defaults]
+    found = [
+        Parameter(x.arg, "either" if x in given.args else "positional", x, x.annotation, default)
+        for x, default in zip(ordered, defaults, strict=True)
+    ]
+    if rest := given.vararg:
+        found.append(Parameter(rest.arg, "*", rest, rest.annotation))
+    for x, default in zip(given.kwonlyargs, given.kw_defaults, strict=True):
+        found.append(Parameter(x.arg, "named", x, x.annotation, default))
+    if rest := given.kwarg:
+        found.append(Parameter(rest.arg, "**", rest, rest.annotation))
+    return tuple(found)
+
+
+def bind(declared: tuple[Parameter, ...], arguments: Arguments) -> dict[str, Value] | None:
+    """The parameters that get a value, or `None` if Python would refuse the call."""
+    rest, named = arguments.positional, dict(arguments.named)
+    bound: dict[str, Value] = {}
+    for p in declared:
+        if p.kind == "*":
+            bound[p.name], rest = rest, ()
+        elif p.kind == "**":
+            bound[p.name], named = named, {}
+        elif p.kind != "positional" and p.name in named:
+            bound[p.name] = named.pop(p.name)
+        elif p.kind != "named" and rest:
+            is_given = p.default is None or is_fixed(rest[:1])
+            value, rest = first_and_rest(rest) if is_given else (ANYTHING, rest)
+            bound[p.name] = value
+        elif arguments.is_open:
+            bound[p.name] = ANYTHING
+        elif p.default is None:
+            return None
+    return None if named or (rest and is_fixed(rest)) else bound

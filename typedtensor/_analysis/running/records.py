@@ -1,0 +1,88 @@
+"""What a run leaves behind: its mistakes, its obligations, and the values that it has seen."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from ..._errors import TypedTensorError
+from ..._shapes.dims import Dim
+from ..sources import Source
+from ..values.objects import Instance, Place, Value
+
+MISTAKES: Final = (TypedTensorError, IndexError)
+"""What a rule raises for a program that is wrong."""
+
+Clashes = tuple[tuple[Dim, Dim], ...]
+
+
+@dataclass
+class Fault:
+    """`places` lead from the code that is being checked, through each call, to the mistake.
+
+    `receivers` has the `self` of each of those calls, and `layer` the layer that refused.
+    """
+
+    error: Exception
+    places: list[Place]
+    receivers: list[Value]
+    clashes: Clashes = ()
+    layer: Instance | None = None
+    is_of_annotation: bool = False
+    is_certain: bool = False  # It happens whenever the code that is being checked is run.
+    is_caught: bool = False  # It is inside a `try`.
+    operands: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Obligation:
+    """What an op needs of sizes that are still symbols, as the error that it would be otherwise."""
+
+    error: Exception
+    clashes: Clashes
+    layer: Instance | None = None
+    operands: tuple[Value, ...] = ()
+    is_about_settings: bool = False  # The constructor's arguments alone decide it.
+
+
+@dataclass
+class Records:
+    """`seen` and `called` have an expression's values in its own scope's run, and in calls of it.
+
+    An op has an obligation for each layer that it uses, under the call that made that layer.
+    """
+
+    source: Source | None
+    faults: list[Fault] = field(default_factory=list)
+    obligations: dict[ast.AST, dict[object, Obligation]] = field(default_factory=dict)
+    settled: set[tuple[str, ast.AST]] = field(default_factory=set)  # by path, in any file
+    seen: dict[ast.AST, list[Value]] = field(default_factory=dict)
+    called: dict[ast.AST, list[Value]] = field(default_factory=dict)
+    # What the checker answers for in the place of mypy, which does not know one layer from another:
+    vouched: set[ast.AST] = field(default_factory=set)  # values that are of the kind needed
+    found: set[ast.AST] = field(default_factory=set)  # attributes that exist
+    layer_calls: set[ast.AST] = field(default_factory=set)
+    # Where an unknown size is meant:
+    declared: set[ast.AST] = field(default_factory=set)
+    returned: set[ast.AST] = field(default_factory=set)
+    # What is left to do, and what has been done:
+    definitions: list[Value] = field(default_factory=list)  # those that are still to be checked
+    layers: dict[Instance, Place] = field(default_factory=dict)  # made, and not yet called
+    defined: set[ast.AST] = field(default_factory=set)
+    dead: set[ast.AST] = field(default_factory=set)
+    memories: dict[Hashable, Any] = field(default_factory=dict)
+
+    def for_types_only(self) -> Records:
+        """Records that add to these only what the checker vouches for."""
+        return replace(
+            self,
+            faults=[],
+            obligations={},
+            seen={},
+            called={},
+            layers={},
+            defined=set(),
+            memories={},
+        )

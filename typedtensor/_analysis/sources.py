@@ -1,0 +1,317 @@
+"""The files that are read, and what their syntax alone tells."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Final, TypeVar, cast
+
+Node = TypeVar("Node", bound=ast.AST)
+Found = TypeVar("Found")
+
+LIBRARY: Final = "typedtensor"
+
+_MUTATORS: Final = frozenset(
+    [
+        "append",
+        "appendleft",
+        "extend",
+        "insert",
+        "pop",
+        "popleft",
+        "remove",
+        "clear",
+        "update",
+        "setdefault",
+        "reverse",
+        "sort",
+    ]
+)
+MAKERS: Final = ("__init__", "__post_init__")
+_IMPORT: Final = re.compile(r"(?:\bfrom[ \t]+([\w.]+)[ \t]+|\b)import\b[ \t]*(\([^)]*|.*)")
+_LONGEST_TEXT: Final = 60
+_SCOPES: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+
+
+@dataclass(eq=False)
+class Source:
+    """A module's file."""
+
+    module: str
+    path: str
+    text: str
+
+    @cached_property
+    def is_library(self) -> bool:
+        return self.module.partition(".")[0] == LIBRARY
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """It raises `SyntaxError` for a file that this Python cannot read."""
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(self.text, self.path)
+
+    @property
+    def is_readable(self) -> bool:
+        try:
+            return self.tree is not None
+        except (SyntaxError, ValueError):
+            return False
+
+    def absolute(self, statement: ast.ImportFrom) -> str:
+        """The full name of the module that the statement imports from."""
+        if not statement.level:
+            return statement.module or ""
+        parts = self.module.split(".") + ["__init__"] * (Path(self.path).stem == "__init__")
+        return ".".join(filter(None, [*parts[: -statement.level], statement.module]))
+
+    @cached_property
+    def imports(self) -> set[str]:
+        """The names that may be those of modules that it imports. The file is not parsed."""
+        names: list[str] = []
+        for origin, listed in _IMPORT.findall(self.text.replace("\\\n", " ")):
+            given = re.findall(r"[\w.]+", listed)
+            if origin:
+                module = origin.lstrip(".")
+                start = self.absolute(ast.ImportFrom(module, [], len(origin) - len(module)))
+                given = [start, *(f"{start}.{name}" for name in given)]
+            names += given
+        return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
+
+    @cached_property
+    def makers(self) -> frozenset[str]:
+        """The methods that only constructors call."""
+        callers: dict[str, set[str]] = {}
+        for statement, function in _statements_by_function(self.tree, ""):
+            for part in _own_expressions(statement):
+                if isinstance(part, ast.Attribute):
+                    callers.setdefault(part.attr, set()).add(function)
+        found = set(MAKERS)
+        while more := {x for x in callers if x not in found and callers[x] <= found}:
+            found |= more
+        return frozenset(found - {"forward"})
+
+    @cached_property
+    def attributes_later(self) -> Changes:
+        """Those that it changes on objects that are already made."""
+        return self._attributes(self.makers)
+
+    @cached_property
+    def attributes_while_making(self) -> Changes:
+        return self._attributes(frozenset(MAKERS))
+
+    @property
+    def changing_attributes(self) -> frozenset[str]:
+        return self.attributes_later.assigned
+
+    def _attributes(self, but: frozenset[str]) -> Changes:
+        later = [x for x, function in _statements_by_function(self.tree, "") if function not in but]
+        assigned, mutated = (
+            frozenset(x.attr for each in later for x in find(each) if isinstance(x, ast.Attribute))
+            for find in (_targets, _mutated)
+        )
+        return Changes(assigned, mutated)
+
+    def overridden(self, name: str) -> set[str]:
+        """What the subclasses in this file define, of the class with this name."""
+        found: set[str] = set()
+        for child in self._children.get(name, ()):
+            found |= {
+                *bindings(child),
+                *(self.overridden(child.name) if child.name != name else ()),
+            }
+        return found
+
+    @cached_property
+    def _children(self) -> dict[str, list[ast.ClassDef]]:
+        """A base must come before its subclass, so the names form no circle."""
+        found: dict[str, list[ast.ClassDef]] = {}
+        seen: set[str] = set()
+        for statement in statements_under(self.tree):
+            if isinstance(statement, ast.ClassDef) and statement.name not in seen:
+                for base in statement.bases:
+                    name = getattr(
+                        base.value if isinstance(base, ast.Subscript) else base, "id", ""
+                    )
+                    found.setdefault(name, []).extend([statement] * (name in seen))
+                seen.add(statement.name)
+        return found
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Names that get other values, names whose containers change, and those of outer scopes."""
+
+    assigned: frozenset[str]
+    mutated: frozenset[str]
+    shared: frozenset[str] = frozenset()
+
+    @cached_property
+    def all(self) -> frozenset[str]:
+        return self.assigned | self.mutated
+
+
+def per_node(find: Callable[[Node], Found]) -> Callable[[Node], Found]:
+    """Keep the answer on the node, so that it lasts just as long."""
+    key = f"_{find.__name__}"
+
+    def kept(node: Node) -> Found:
+        if key not in node.__dict__:
+            node.__dict__[key] = find(node)
+        return cast(Found, node.__dict__[key])
+
+    return kept
+
+
+@per_node
+def written(node: ast.AST) -> str:
+    """The code, for a message or for the name of a symbol."""
+    text = getattr(node, "name", None) or ast.unparse(node)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
+
+
+@cache
+def library_source(module: str) -> Source | None:
+    base = Path(__file__).parents[2].joinpath(*module.split("."))
+    for path in base / "__init__.pyi", base / "__init__.py", base.with_suffix(".py"):
+        if path.is_file() and (base.is_dir() or path.name in _file_names(path.parent)):
+            return Source(module, str(path), path.read_text("utf-8"))
+    return None
+
+
+def _file_names(folder: Path) -> list[str]:
+    """`Tensor` is not the module `tensor`, whatever the file system says."""
+    return [path.name for path in folder.iterdir()]
+
+
+def statements_in(node: ast.AST) -> Iterator[ast.stmt]:
+    for part in "body", "handlers", "cases", "orelse", "finalbody":
+        for child in block if isinstance(block := getattr(node, part, None), list) else ():
+            yield from [child] if isinstance(child, ast.stmt) else statements_in(child)
+
+
+def statements_under(node: ast.AST) -> Iterator[ast.stmt]:
+    for statement in statements_in(node):
+        yield statement
+        yield from statements_under(statement)
+
+
+def own_statements(node: ast.AST) -> Iterator[ast.stmt]:
+    """Those of one scope."""
+    for statement in statements_in(node):
+        yield statement
+        if not isinstance(statement, _SCOPES):
+            yield from own_statements(statement)
+
+
+def _own_expressions(statement: ast.stmt) -> Iterator[ast.AST]:
+    for part in ast.iter_child_nodes(statement):
+        if isinstance(part, ast.expr | ast.withitem):
+            yield from ast.walk(part)
+
+
+@per_node
+def is_generator(function: ast.AST) -> bool:
+    values = (getattr(statement, "value", None) for statement in own_statements(function))
+    return any(isinstance(value, ast.Yield | ast.YieldFrom) for value in values)
+
+
+@per_node
+def is_stub(function: ast.AST) -> bool:
+    """Whether its body only stands in for one, as that of an abstract method does."""
+    if isinstance(function, ast.Lambda):
+        return False
+    body = [
+        x
+        for x in statements_in(function)
+        if type(getattr(x, "value", 0)) is not ast.Constant or type(x) is not ast.Expr
+    ]
+    return all(isinstance(statement, ast.Pass | ast.Raise) for statement in body) and not any(
+        word in written(getattr(function, "returns", None) or ast.Pass())
+        for word in ("NoReturn", "Never")
+    )
+
+
+def bindings(scope: ast.AST) -> dict[str, list[ast.stmt]]:
+    """The statements that give each name of a module or a class its value, to a type checker."""
+    found: dict[str, list[ast.stmt]] = {}
+    pending = list(statements_in(scope))[::-1]
+    while pending:
+        statement = pending.pop()
+        if isinstance(statement, ast.If):
+            is_hidden = written(statement.test) == "not TYPE_CHECKING"
+            pending += (statement.orelse if is_hidden else statement.body)[::-1]
+            continue
+        names = [target.id for target in _targets(statement) if isinstance(target, ast.Name)]
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            names = [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
+        for name in (
+            [statement.name] if isinstance(statement, ast.FunctionDef | ast.ClassDef) else names
+        ):
+            found.setdefault(name, []).append(statement)
+    return found
+
+
+@per_node
+def local_names(function: ast.AST) -> frozenset[str]:
+    own = list(own_statements(function))
+    shared = {name for x in own if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
+    return frozenset(x.id for each in own for x in _targets(each) if type(x) is ast.Name) - shared
+
+
+@per_node
+def changes_in(code: ast.AST) -> Changes:
+    """The names of a scope that hold different things at different points of this code."""
+    is_part = not isinstance(code, (ast.Module, *_SCOPES))
+    stores = Counter(_stores(code, 1 + is_part))
+    stores.update(x.arg for x in ast.walk(getattr(code, "args", ast.Pass())) if type(x) is ast.arg)
+    inner = [ast.Expr(code.body)] if isinstance(code, ast.Lambda) else list(statements_under(code))
+    shared = {name for x in inner if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
+    mutated = {x.id for statement in inner for x in _mutated(statement) if type(x) is ast.Name}
+    assigned = {name for name, count in stores.items() if count > 1}
+    return Changes(frozenset(assigned | shared), frozenset(mutated), frozenset(shared))
+
+
+def _stores(code: ast.AST, times: int) -> Iterator[str]:
+    """Each name, once for each assignment. One in a loop counts twice."""
+    for statement in statements_in(code):
+        inside = 2 if isinstance(statement, ast.For | ast.While) else times
+        yield from [x.id for x in _targets(statement) if type(x) is ast.Name] * inside
+        if not isinstance(statement, _SCOPES):
+            yield from _stores(statement, inside)
+
+
+def _statements_by_function(node: ast.AST, function: str) -> Iterator[tuple[ast.stmt, str]]:
+    for statement in statements_in(node):
+        yield statement, function
+        inside = statement.name if isinstance(statement, ast.FunctionDef) else function
+        yield from _statements_by_function(statement, inside)
+
+
+def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
+    pending = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
+    while pending:
+        target = pending.pop()
+        if isinstance(target, ast.Tuple | ast.List):
+            pending += target.elts
+        elif target is not None:
+            yield target.value if isinstance(target, ast.Starred) else target
+
+
+def _mutated(statement: ast.stmt) -> Iterator[ast.expr]:
+    """The containers that the statement changes in place."""
+    found = [target for target in _targets(statement) if isinstance(target, ast.Subscript)]
+    changed: list[ast.expr] = list(found)
+    match getattr(statement, "value", None):
+        case ast.Call(func=ast.Attribute(value=container, attr=method)) if method in _MUTATORS:
+            changed.append(container)
+    for container in changed:
+        while isinstance(container, ast.Subscript):
+            container = container.value
+        yield container

@@ -1,0 +1,1 @@
+"""What an expression can be known to be before the program runs."""

@@ -1,0 +1,144 @@
+"""Conditions that cannot be decided, and what is known on a path that has assumed some."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from ..._errors import ShapeError
+from ..._shapes.dims import (
+    UNKNOWN,
+    Dim,
+    Integer,
+    Polynomial,
+    Symbol,
+    replaced,
+    symbol,
+    symbols_in,
+)
+
+
+@dataclass(frozen=True)
+class Test:
+    """`subject` is "zero" or "positive", or stands in a relation such as "is" to `other`."""
+
+    relation: str
+    subject: Polynomial
+    other: Hashable = None
+
+
+@dataclass(frozen=True)
+class Not:
+    inner: Test | All
+
+
+@dataclass(frozen=True)
+class All:
+    parts: tuple[Condition, ...]
+
+
+Condition: TypeAlias = Test | Not | All
+Truth: TypeAlias = Condition | bool | None
+"""`None` where it is not known, and has no identity by which to know it again."""
+
+
+def negated(truth: Truth) -> Truth:
+    if truth is None or isinstance(truth, bool):
+        return None if truth is None else not truth
+    return truth.inner if isinstance(truth, Not) else Not(truth)
+
+
+def all_of(truths: Iterable[Truth]) -> Truth:
+    parts = list(dict.fromkeys(truth for truth in truths if truth is not True))
+    conditions = tuple(part for part in parts if isinstance(part, Condition))
+    if len(conditions) < len(parts):
+        return False if False in parts else None
+    return All(conditions) if len(parts) > 1 else conditions[0] if parts else True
+
+
+def any_of(truths: Iterable[Truth]) -> Truth:
+    return negated(all_of(map(negated, truths)))
+
+
+def is_zero(dim: Dim) -> Truth:
+    if not isinstance(dim, Polynomial):
+        return None if dim is UNKNOWN else dim == 0
+    return Test("zero", dim) if dim.terms[0][1] > 0 else is_zero(-dim)
+
+
+def is_positive(dim: Dim) -> Truth:
+    if not isinstance(dim, Polynomial):
+        return dim > 0 if isinstance(dim, int) else None
+    return Test("positive", dim) if dim.terms[0][1] > 0 else negated(is_positive(1 - dim))
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`sizes` follow from the program's own tests, and `needed` from the layers that it has used."""
+
+    tests: Mapping[Condition, bool] = field(default_factory=dict)
+    sizes: Mapping[Symbol, Dim] = field(default_factory=dict)
+    needed: Mapping[Symbol, Dim] = field(default_factory=dict)
+
+    def size(self, dim: Dim) -> Dim:
+        return with_sizes(dim, self.sizes)
+
+    def decide(self, truth: Truth) -> Truth:
+        """A `bool` if these facts settle it. Otherwise it stays as it is."""
+        if truth is None or isinstance(truth, bool):
+            return truth
+        if isinstance(truth, Not):
+            return negated(self.decide(truth.inner))
+        if truth in self.tests:
+            return self.tests[truth]
+        if isinstance(truth, All):
+            return all_of(map(self.decide, truth.parts))
+        if truth.relation == "is":
+            is_other = any(
+                holds and isinstance(test, Test) and replace(test, other=truth.other) == truth
+                for test, holds in self.tests.items()
+            )
+            return False if is_other else truth
+        size = self.size(truth.subject)
+        if isinstance(size, int) and truth.relation in ("zero", "positive"):
+            return size == 0 if truth.relation == "zero" else size > 0
+        return truth
+
+    def assuming(self, truth: Truth) -> Facts:
+        truth = self.decide(truth)
+        if truth is None or isinstance(truth, bool):
+            return self
+        if isinstance(truth, Not):
+            return replace(self, tests={**self.tests, truth.inner: False})
+        facts = self
+        for part in truth.parts if isinstance(truth, All) else ():
+            facts = facts.assuming(part)
+        if isinstance(truth, Test) and truth.relation == "zero":
+            facts = replace(self, sizes=_solved(self.sizes, self.size(truth.subject)))
+        return replace(facts, tests={**facts.tests, truth: True})
+
+    def needing(self, name: Symbol, size: Dim) -> Facts:
+        gap = with_sizes(symbol(name.name, name.key) - size, self.needed)
+        return replace(self, needed=_solved(self.needed, gap, (Integer,)))
+
+
+def with_sizes(dim: Dim, sizes: Mapping[Symbol, Dim]) -> Dim:
+    try:
+        return replaced(dim, sizes) if sizes else dim
+    except ShapeError:  # A divisor is zero on this path.
+        return UNKNOWN
+
+
+def _solved(
+    sizes: Mapping[Symbol, Dim], zero: Dim, kinds: tuple[type, ...] = (object,)
+) -> Mapping[Symbol, Dim]:
+    """With one more symbol, if `zero` can be solved for one. An `int`'s is the last to go."""
+    names = [name for name in symbols_in(zero) if isinstance(name.key, kinds)]
+    for name in sorted(names, key=lambda name: isinstance(name.key, Integer)):
+        alone = symbol(name.name, name.key)
+        for value in (alone - zero, alone + zero):
+            if name not in symbols_in(value):
+                found = {name: value}
+                return {key: with_sizes(old, found) for key, old in sizes.items()} | found
+    return sizes

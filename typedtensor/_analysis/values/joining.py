@@ -1,0 +1,148 @@
+"""One value for two: where paths meet, and where a loop comes round."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import Final
+
+from ..._shapes.dims import UNKNOWN
+from .conditions import Condition
+from .objects import (
+    ANYTHING,
+    ITEMS,
+    MISSING,
+    SOME_BOOL,
+    SOME_FLOAT,
+    SOME_STR,
+    Choice,
+    DictValue,
+    Function,
+    Instance,
+    ListValue,
+    Opaque,
+    Repeat,
+    Value,
+    is_dim,
+    is_float,
+    is_vague,
+    options,
+)
+from .tensors import ANY_AXES, Run, Static, merged
+
+MOST_OPTIONS: Final = 8
+_DEEPEST: Final = 12
+
+
+def same(a: Value, b: Value) -> bool:
+    return a is b or (type(a) is type(b) and bool(a == b))
+
+
+def is_fixed(items: Value) -> bool:
+    """Whether it is a tuple of known length."""
+    return type(items) is tuple and not any(type(item) in (Repeat, Run) for item in items)
+
+
+def chosen(condition: Condition | None, yes: Value, no: Value) -> Value:
+    """`yes if condition else no`, which keeps both for as long as there are few."""
+    if same(yes, no):
+        return yes
+    if condition is None or (is_float(yes) and is_float(no)):
+        return joined(yes, no)
+    if type(yes) is type(no) is Static and yes.shape == no.shape:
+        return merged([yes, no])
+    if is_fixed(yes) and is_fixed(no) and len(yes) == len(no):
+        return tuple(chosen(condition, *pair) for pair in zip(yes, no, strict=True))
+    yes = yes.yes if isinstance(yes, Choice) and yes.condition == condition else yes
+    no = no.no if isinstance(no, Choice) and no.condition == condition else no
+    choice = Choice(condition, yes, no)
+    return choice if len(options(choice)) <= MOST_OPTIONS else joined(yes, no)
+
+
+def any_one(values: Iterable[Value]) -> Value:
+    """What holds of each of them. A `Repeat` stands for its items."""
+    found = [any_one(x.items) if isinstance(x, Repeat) else x for x in values]
+    return reduce(joined, [UNKNOWN if isinstance(x, Run) else x for x in found] or [ANYTHING])
+
+
+def joined(a: Value, b: Value, depth: int = 0) -> Value:
+    """What holds of both. That is `a` itself if it covers `b`, which tells a loop to stop."""
+    if same(a, b) or b is MISSING:
+        return a
+    if a is MISSING:
+        return b
+    if isinstance(a, Choice) or isinstance(b, Choice) or a is None or b is None:
+        every = options(a) + options(b)
+        present = [x for x in every if x is not None] or [None]
+        whole = reduce(lambda x, y: joined(x, y, depth), present)
+        is_optional = len(present) < len(every) and whole is not None and not is_vague(whole)
+        return Choice(None, whole, None) if is_optional else whole
+    if isinstance(a, Static) or isinstance(b, Static):
+        return _joined_tensors(a, b)
+    if type(a) is type(b) and depth < _DEEPEST:
+        return _joined_alike(a, b, depth + 1)
+    return _joined_scalars(a, b)
+
+
+def _joined_tensors(a: Value, b: Value) -> Value:
+    if type(a) is type(b) is Static:
+        return merged([a, b])
+    tensor, other = (a, b) if type(a) is Static else (b, a)
+    is_number = is_float(other) or is_dim(other)  # A sum starts as 0.0, and is taken to grow.
+    return tensor if is_number and type(tensor) is Static else ANYTHING
+
+
+def _joined_scalars(a: Value, b: Value) -> Value:
+    def kind(x: Value) -> object:
+        return x.kind if isinstance(x, Opaque) else "int" if is_dim(x) else type(x).__name__
+
+    kinds = {kind(a), kind(b)}
+    if kinds <= {"int", "float"}:
+        return UNKNOWN if kinds == {"int"} else SOME_FLOAT
+    return SOME_BOOL if kinds == {"bool"} else SOME_STR if kinds == {"str"} else ANYTHING
+
+
+def _joined_alike(a: Value, b: Value, depth: int) -> Value:
+    if isinstance(a, tuple):
+        return _joined_items(a, b, depth)
+    if isinstance(a, ListValue | DictValue):
+        items = joined(a.cells[ITEMS], b.cells[ITEMS], depth)
+        return a if same(items, a.cells[ITEMS]) else type(a)(items)
+    if isinstance(a, Instance) and a.cls is b.cls:
+        cells = {key: joined(x, b.cells.get(key, MISSING), depth) for key, x in a.cells.items()}
+        if all(same(x, a.cells[key]) for key, x in cells.items()):
+            return a
+        both = Instance(a.cls, a.made, a.is_exact and b.is_exact)
+        both.cells = cells
+        return both
+    return a if isinstance(a, Function) and a.node is b.node else _joined_scalars(a, b)
+
+
+def _joined_items(a: tuple[Value, ...], b: tuple[Value, ...], depth: int) -> tuple[Value, ...]:
+    if len(a) == len(b) and all(map(_are_of_one_form, a, b)):
+        return tuple(_joined_item(x, y, depth) for x, y in zip(a, b, strict=True))
+    if any(isinstance(item, Run) for item in a + b):
+        return (ANY_AXES,)
+    kept = 0
+    while kept < min(len(a), len(b)) and same(a[kept], b[kept]) and is_fixed(a[kept : kept + 1]):
+        kept += 1
+    rest = a[kept:] + b[kept:]
+    if a[kept:] and isinstance(run := a[kept], Repeat) and len(run.items) > 1:
+        # A loop that adds several items on each trip keeps them in their order.
+        added = b[kept + 1 :]
+        if len(a) == kept + 1 and b[kept:][:1] == (run,) and len(added) == len(run.items):
+            return (*a[:kept], Repeat(_joined_items(run.items, added, depth)))
+    return (*a[:kept], Repeat(rest if not a[kept:] and is_fixed(rest) else (any_one(rest),)))
+
+
+def _are_of_one_form(a: Value, b: Value) -> bool:
+    if isinstance(a, Repeat) and isinstance(b, Repeat):
+        return len(a.items) == len(b.items)
+    return same(a, b) or is_fixed((a, b))
+
+
+def _joined_item(a: Value, b: Value, depth: int) -> Value:
+    if not isinstance(a, Repeat):
+        return joined(a, b, depth)
+    count = a.count if a.count == b.count else UNKNOWN
+    return Repeat(_joined_items(a.items, b.items, depth), count)

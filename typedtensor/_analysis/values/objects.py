@@ -1,0 +1,346 @@
+"""The kinds of values. Python's own constants and tuples stand for themselves."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
+
+from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
+from ..sources import Source, statements_under
+from .conditions import Condition
+from .tensors import Marker
+
+if TYPE_CHECKING:
+    from ..hints.matching import Matcher
+    from ..hints.reading import Hint
+
+Value: TypeAlias = Any
+"""A `Static`, a size, a Python constant, a `Span`, a tuple of values, or one of these classes."""
+
+MISSING: Final[Value] = object()
+"""What a name or an attribute holds before it is assigned."""
+
+CLOCK: Final = count()
+"""It orders the making of objects and the points at which paths part."""
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A value that is not followed. `size` is its identity, and what it is if used as a size."""
+
+    kind: Literal["anything", "float", "bool", "str"] = "anything"
+    size: Dim = UNKNOWN
+
+
+@dataclass(frozen=True)
+class Foreign(Opaque):
+    """Something from a module that is not read, by its full name."""
+
+    name: str = ""
+
+
+ANYTHING: Final = Opaque()
+SOME_FLOAT: Final = Opaque("float")
+SOME_BOOL: Final = Opaque("bool")
+SOME_STR: Final = Opaque("str")
+
+
+@dataclass(frozen=True)
+class Ratio(Opaque):
+    """A float that is one size divided by another, so that `int(d * 1.5)` is a size again."""
+
+    top: Dim = UNKNOWN
+    bottom: Dim = 1
+
+
+@dataclass(frozen=True)
+class Tested(Opaque):
+    """A comparison of something unknown: a mask, or else true just when the condition holds."""
+
+    condition: Condition | None = None
+
+
+def foreign(name: str) -> Foreign:
+    return Foreign("anything", symbol(name, Integer(name)), name)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of two values. The condition is `None` where nothing is known of it."""
+
+    condition: Condition | None
+    yes: Value
+    no: Value
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Among the items of a sequence: these, a number of times that is not spelt out."""
+
+    items: tuple[Value, ...]
+    count: Dim = UNKNOWN
+
+
+@dataclass(frozen=True)
+class DTypeValue:
+    """A dtype as a value, such as `x.dtype`."""
+
+    marker: Marker
+
+
+class Mutable:
+    """What a program can change. `Machine.write` does that, so that it can be undone."""
+
+    def __init__(self, cells: dict[Hashable, Value] | None = None) -> None:
+        self.cells = cells or {}
+        self.born = next(CLOCK)
+
+
+ITEMS: Final = ("items",)
+"""The cell of a list's or a dict's items, and of the layers of a `Sequential` or the like."""
+SIZES: Final = ("sizes",)
+"""The cell of what the rule of a layer's constructor gave."""
+IS_OPEN: Final = ("open",)
+"""A cell that says that attributes may have been set in a way that was not followed."""
+
+
+class ListValue(Mutable):
+    """A list or an iterator. `declared` is what an annotation allows as an item."""
+
+    def __init__(self, items: Value, is_iterator: bool = False) -> None:
+        super().__init__({ITEMS: items})
+        self.is_iterator = is_iterator
+        self.declared: tuple[Hint, Matcher] | None = None
+
+
+class DictValue(Mutable):
+    """Its items are pairs of a key and a value."""
+
+    def __init__(self, pairs: Value) -> None:
+        super().__init__({ITEMS: pairs})
+        self.declared: tuple[Hint, Matcher] | None = None
+
+
+class Instance(Mutable):
+    """`made` is the call that made it. One that is not exact may be of a subclass."""
+
+    def __init__(self, cls: Class, made: Place | None = None, is_exact: bool = True) -> None:
+        super().__init__()
+        self.cls, self.made, self.is_exact = cls, made, is_exact
+
+
+class Scope(Mutable):
+    """The names of a module, of a class's body or of one call."""
+
+    def __init__(self, source: Source, node: ast.AST, parent: Scope | None = None) -> None:
+        super().__init__()
+        self.source, self.node, self.parent = source, node, parent
+        self.declared: dict[str, ast.expr] = {}
+        self.outer_names: dict[str, Scope] = {}  # `global` and `nonlocal`
+        self.starred: list[Scope] = []  # the modules of `import *`
+        self.variables: Matcher | None = parent.variables if parent else None
+        self.hints: dict[ast.expr, Hint] = {}
+        self.owner: Class | None = None  # the class whose body it is
+        self.is_captured = False
+        self.is_over = False
+
+
+@dataclass(frozen=True)
+class Place:
+    source: Source
+    node: ast.expr | ast.stmt
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`from module import name`, which is looked up when it is first used."""
+
+    module: str
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Postponed:
+    """A statement of the library's, which is run when its name is first used."""
+
+    statements: tuple[ast.stmt, ...]
+
+
+@dataclass(eq=False)
+class Function:
+    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    scope: Scope
+    defaults: dict[str, Value] = field(default_factory=dict)
+    owner: Class | None = None
+    role: Literal["plain", "static", "class", "property", "overload"] = "plain"
+    overloads: tuple[Function, ...] = ()
+    is_followed: bool = True  # Otherwise its signature says what it does.
+    is_checked: bool = False  # by `@tt.checked`
+    is_cached: bool = False  # A `cached_property` may be assigned to.
+    setter: Function | None = None
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "lambda")
+
+    @property
+    def title(self) -> str:
+        if self.owner is None:
+            return self.name
+        return self.owner.name if self.name == "__init__" else f"{self.owner.name}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Bound:
+    function: Value
+    receiver: Value
+
+
+@dataclass(frozen=True)
+class Native:
+    """A function that the checker itself carries out. It takes the machine and the arguments."""
+
+    run: Callable[[Any, Arguments], Value]
+    takes_open: bool = False
+
+
+@dataclass(frozen=True)
+class Field:
+    """`dataclasses.field(...)`."""
+
+    default: Value = MISSING
+    factory: Value = MISSING
+    is_given: bool = True
+    is_named: bool = False
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A call's. It is open if `**` passes names that are not known."""
+
+    positional: tuple[Value, ...] = ()
+    named: dict[str, Value] = field(default_factory=dict)
+    is_open: bool = False
+
+    def after(self, first: Value) -> Arguments:
+        return Arguments((first, *self.positional), self.named, self.is_open)
+
+    def get(self, position: int, name: str = "", default: Value = None) -> Value:
+        if position < len(self.positional):
+            item = self.positional[position]
+            return ANYTHING if isinstance(item, Repeat) else item
+        return self.named.get(name, default)
+
+
+@dataclass(eq=False)
+class Class:
+    """`bases` are as they were written, so some have type arguments and some are foreign."""
+
+    node: ast.ClassDef
+    scope: Scope
+    bases: tuple[Value, ...]
+    parameters: tuple[TypeVariable, ...] = ()
+    mro: tuple[Class, ...] = ()
+    is_dataclass: bool = False
+    methods: list[Function] = field(default_factory=list)
+
+    @cached_property
+    def assigned(self) -> dict[str, ast.expr]:
+        """The annotations that its methods give to attributes, as in `self.keys: Tensor = ...`."""
+        declared = (x for x in statements_under(self.node) if isinstance(x, ast.AnnAssign))
+        return {
+            x.target.attr: x.annotation
+            for x in declared
+            if isinstance(x.target, ast.Attribute) and getattr(x.target.value, "id", "") == "self"
+        }
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def is_library(self) -> bool:
+        return self.scope.source.is_library
+
+    @cached_property
+    def ancestors(self) -> frozenset[str]:
+        """The names of the library's classes, and the full names of foreign ones, that it is."""
+        bases = [getattr(base, "origin", base) for cls in self.mro for base in cls.bases]
+        names = [
+            base.name if isinstance(base, Foreign) else "?" for base in bases if is_vague(base)
+        ]
+        return frozenset([*(cls.name for cls in self.mro if cls.is_library), *names])
+
+    @property
+    def is_named_tuple(self) -> bool:
+        return "typing.NamedTuple" in self.ancestors
+
+
+@dataclass(frozen=True)
+class Super:
+    after: Class
+    receiver: Value
+
+
+@dataclass(frozen=True)
+class Applied:
+    """`origin[arguments]`, for a type."""
+
+    origin: Value
+    arguments: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class TypeVariable:
+    symbol: Symbol
+    bound: Value = field(default=None, compare=False)
+    default: Value = field(default=MISSING, compare=False)
+    is_variadic: bool = False
+
+
+@dataclass(frozen=True)
+class NamedSize:
+    """`NewType("Seq", int)`."""
+
+    size: Polynomial
+
+
+def is_dim(value: Value) -> bool:
+    return type(value) in (int, Polynomial, Unknown)
+
+
+def is_float(value: Value) -> bool:
+    return type(value) is float or (isinstance(value, Opaque) and value.kind == "float")
+
+
+def is_number(value: Value) -> bool:
+    return is_dim(value) or is_float(value) or getattr(value, "kind", type(value)) in ("bool", bool)
+
+
+def is_vague(value: Value) -> bool:
+    """Whether it could be anything at all."""
+    return isinstance(value, Opaque) and value.kind == "anything"
+
+
+def is_layer(value: Value) -> bool:
+    return isinstance(value, Instance) and "Module" in value.cls.ancestors
+
+
+def size_of(value: Value) -> Dim:
+    """What it is where a size is needed."""
+    if is_vague(value):
+        value = value.size
+    return int(value) if type(value) is bool else value if is_dim(value) else UNKNOWN
+
+
+def identity_of(value: Value) -> Dim:
+    return value.size if isinstance(value, Opaque) else size_of(value)
+
+
+def options(value: Value) -> list[Value]:
+    """All that it may be."""
+    return options(value.yes) + options(value.no) if isinstance(value, Choice) else [value]

@@ -1,0 +1,139 @@
+"""The items of tuples and lists, among which a `Repeat` or a `Run` stands for several."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Final, TypeAlias
+
+from ..._shapes.dims import UNKNOWN, Dim
+from ..._shapes.indexing import Span
+from .joining import any_one, is_fixed
+from .objects import ANYTHING, Repeat, Value, is_dim
+from .tensors import ANY_AXES, Run, Static
+
+Items: TypeAlias = tuple[Value, ...]
+
+LONGEST: Final = 256
+"""More like items than this are not spelt out."""
+
+ANY_ITEMS: Final[Items] = (Repeat((ANYTHING,)),)
+ANY_PAIRS: Final[Items] = (Repeat(((ANYTHING, ANYTHING),)),)
+
+
+def length(items: Items) -> Dim:
+    total: Dim = 0
+    for item in items:
+        if isinstance(item, Repeat):
+            total += item.count * length(item.items)
+        else:
+            total += UNKNOWN if isinstance(item, Run) else 1
+    return total
+
+
+def repeated(items: Items, count: Dim) -> Items:
+    if not items or (isinstance(count, int) and count * len(items) <= LONGEST):
+        return items * count if isinstance(count, int) else ()
+    if not is_fixed(items):
+        return (Repeat((any_one(items),), length(items) * count),)
+    return (Repeat(items, count),)
+
+
+def backwards(items: Items) -> Items:
+    return tuple(
+        Repeat(x.items[::-1], x.count) if isinstance(x, Repeat) else x for x in reversed(items)
+    )
+
+
+def first_and_rest(items: Items) -> tuple[Value, Items]:
+    """A run of unknown length is taken not to be empty, as the program takes it."""
+    if not items:
+        return ANYTHING, ()
+    first = items[0]
+    if isinstance(first, Repeat):
+        return first_and_rest(first.items + repeated(first.items, first.count - 1) + items[1:])
+    return (UNKNOWN, (ANY_AXES, *items[1:])) if isinstance(first, Run) else (first, items[1:])
+
+
+def cut(items: Items, at: int) -> tuple[Items, Items]:
+    """`items[:at]` and `items[at:]`."""
+    if is_fixed(items[:at] if at >= 0 else items[at:]):
+        return items[:at], items[at:]
+    if at < 0:
+        end, start = cut(backwards(items), -at)
+        return backwards(start), backwards(end)
+    if at > LONGEST:
+        return (Repeat((any_one(items),)),), (Repeat((any_one(items),)),)
+    front: list[Value] = []
+    while items and len(front) < at:
+        item, items = first_and_rest(items)
+        front.append(item)
+    return tuple(front), items
+
+
+def item_at(items: Items, index: Value) -> Value:
+    if type(index) not in (int, bool):
+        return any_one(items)
+    if is_fixed(items):
+        return items[index] if -len(items) <= index < len(items) else ANYTHING
+    found = cut(items, index + 1)[0][-1:] if index >= 0 else cut(items, index)[1][:1]
+    return any_one(found)
+
+
+def sliced(items: Items, span: Span) -> Items:
+    start, stop, step = span.start, span.stop, span.step
+    if all(isinstance(bound, int | None) for bound in (start, stop, step)) and step != 0:
+        if is_fixed(items):
+            return items[span.slice]
+        if span == Span(step=-1):
+            return backwards(items)
+        if step is None and not (isinstance(start, int) and isinstance(stop, int) and start < 0):
+            items = cut(items, stop)[0] if isinstance(stop, int) else items
+            return cut(items, start)[1] if isinstance(start, int) else items
+    return (Repeat((any_one(items),)),) if items else ()
+
+
+def mapped(items: Items, change: Callable[[Value], Value]) -> Items:
+    return tuple(
+        Repeat(mapped(x.items, change), x.count) if isinstance(x, Repeat) else change(x)
+        for x in without_runs(items)
+    )
+
+
+def without_runs(items: Items) -> Items:
+    return tuple(Repeat((UNKNOWN,)) if isinstance(x, Run) else x for x in items)
+
+
+def zipped(sequences: Sequence[Items]) -> Items:
+    """Where a length is not known, the sequences are taken to have the same."""
+    if all(map(is_fixed, sequences)):
+        return tuple(zip(*sequences, strict=False))
+    rests = list(map(without_runs, sequences))
+    ends: list[list[Value]] = [[], []]
+    for end in ends:
+        while all(rests) and any(is_fixed(rest[:1]) for rest in rests):
+            firsts, others = zip(*map(first_and_rest, rests), strict=True)
+            end.append(firsts)
+            rests = list(others)
+        rests = list(map(backwards, rests))
+    counts = set(map(length, rests))
+    count = counts.pop() if len(counts) == 1 else UNKNOWN
+    middle = repeated((tuple(map(any_one, rests)),), count) if all(rests) else ()
+    return (*ends[0], *middle, *reversed(ends[1]))
+
+
+def counting(start: Dim, count: Dim, step: Dim = 1) -> Items:
+    """A `range`. Of a long one only the first number is known."""
+    if isinstance(count, int) and count <= LONGEST:
+        return tuple(start + step * index for index in range(count))
+    return start, Repeat((UNKNOWN,), count - 1)
+
+
+def rows(x: Static) -> Items:
+    if not x.shape or isinstance(x.shape[0], Run):
+        return (Repeat((replace(x, shape=(ANY_AXES,)),)),)
+    return repeated((replace(x, shape=x.shape[1:]),), x.shape[0])
+
+
+def are_sizes(items: Value) -> bool:
+    return is_fixed(items) and all(map(is_dim, items))
