@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.closeness import assert_close
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -77,3 +78,64 @@ def test_explain_names_an_op_without_a_kernel_and_times_without_side_effects():
     assert sum(map(float, re.findall(r"([\d.]+)%", text))) == pytest.approx(100, abs=0.5)
     function(tt.arange(5), tt.tensor(1))
     assert total.tolist() == [2, 6, 12, 20, 30]
+
+
+class Cache(nn.Module):
+    def __init__(self):
+        self.keys, self.length = nn.buffer(tt.zeros(2, 500, 40)), nn.buffer(tt.tensor(0))
+
+    def forward(self, key):
+        self.keys.assign(self.keys.with_slice(key, axis=1, start=self.length))
+        self.length.assign(self.length + 1)
+        return self.keys.sum(1, keepdims=True)
+
+
+def test_caches_are_written_in_place_and_all_or_none():
+    ours, theirs = (nn.Sequential(Cache(), Cache()) for _ in range(2))
+    step, key = tt.compile(ours), tt.randn(2, 1, 40)
+    for _ in range(3):
+        before = ours[0].keys.detach()
+        assert_close(step(key), theirs(key))
+        assert before.tolist() != ours[0].keys.tolist()
+    assert "map [2, 500, 40]" not in step.explain()
+    assert "map [40000]" not in step.explain()
+    ours[1].length.assign(tt.tensor(500))
+    with pytest.raises(IndexError, match="with_slice"):
+        step(key)
+    assert ours[0].keys.tolist() == theirs[0].keys.tolist()
+
+
+def test_a_cache_is_copied_while_its_old_elements_are_needed():
+    cache = nn.buffer(tt.zeros(6))
+
+    def step(x, at):
+        old = cache.detach()
+        once = old.with_slice(x, start=at)
+        twice = once.with_slice(x * 2, start=0)
+        cache.assign(twice.with_slice(x * 3, start=-1))
+        return old + twice, twice
+
+    found = tt.compile(step)(tt.ones(1), tt.tensor(2))
+    assert [x.tolist() for x in found] == [[2, 0, 1, 0, 0, 0]] * 2
+    assert cache.tolist() == [2, 0, 1, 0, 0, 3]
+
+
+def test_an_embedding_has_no_dense_gradient():
+    ids = tt.tensor([[3, 7, 3], [4999, 0, 3]])
+    ours, theirs = nn.Embedding(5000, 64), nn.Embedding(5000, 64)
+    theirs.load_state_dict(ours.state_dict())
+
+    def step(table, opt):
+        opt.step(table(ids.trace()).square().sum().backward())
+
+    text = explained(step, ours, optim.Adam(ours, lr=0.1))
+    step(theirs, optim.Adam(theirs, lr=0.1))
+    assert_close(ours.weight.detach(), theirs.weight.detach())
+    assert float(re.search(r"([\d.]+) MiB", text)[1]) < 0.1
+
+
+def test_a_repeated_index_is_checked_once():
+    def gathered(x, index):
+        return x.gather(index.unsqueeze(1).broadcast_to(30, 40), axis=0)
+
+    assert "check [30, 1]" in kernels(gathered, tt.randn(9, 40), tt.randint(30, low=0, high=9))

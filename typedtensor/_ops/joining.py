@@ -12,8 +12,8 @@ from .._shapes import joining as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.spec import Spec
 from .._shapes.varying import extent, span
-from .arithmetic import Where
-from .base import Composite, Op, Value, from_host
+from .arithmetic import Identity, Where
+from .base import Composite, Op, Value, from_host, scalar
 from .counting import counted
 from .division import Remainder
 from .functions import Abs
@@ -122,8 +122,7 @@ class WithSlice(Movement, Composite):
     def expand(self, x: Value, value: Value) -> Value:
         size = x.shape[self.axis]
         start = self.start + size if self.start < 0 else self.start
-        after = span(start + value.shape[self.axis], size)
-        return Concat(self.axis)(part(x, self.axis, span(start)), value, part(x, self.axis, after))
+        return Overwritten((self.axis % len(x.shape),))(x, value, position(start, x))
 
 
 class WithSliceAt(Movement, Composite):
@@ -138,12 +137,48 @@ class WithSliceAt(Movement, Composite):
         at = self.axis % len(x.shape)
         size, width = x.shape[at], value.shape[at]
         start = InRange(size - width + 1, "with_slice: start")(start)
-        if not width:
-            return Concat(at)(x, value)
-        offsets = positions(size, x) - start
-        inside = (offsets >= 0) & (offsets < width)
-        moved = take_along(value, offsets.where(inside), at)
-        return Where()(inside.reshape(size, *[1] * (len(x.shape) - at - 1)), moved, x)
+        return Overwritten((at,))(x, value, start)
+
+
+class Overwritten(Movement, Composite):
+    """`x` with a block replaced by `value`, which is as long as `x` except on these axes.
+
+    An input of rank 0 for each of them says where the block starts, and is trusted. A compiled
+    step that keeps the result in place of `x` writes only the block.
+    """
+
+    axes: tuple[int, ...]
+
+    def infer(self, x: Spec, *others: Spec) -> Spec:
+        return x
+
+    def expand(self, x: Value, value: Value, *starts: Value) -> Value:
+        if 0 in value.shape:
+            return Identity()(x)
+        inside = scalar(True, "bool_", x.device)
+        for axis, start in zip(self.axes, starts, strict=True):
+            offsets = positions(x.shape[axis], x) - start
+            within = (offsets >= 0) & (offsets < value.shape[axis])
+            value = take_along(value, offsets.where(within), axis)
+            sizes = [n if i == axis else 1 for i, n in enumerate(x.shape)]
+            inside = inside & within.reshape(*sizes)
+        return Where()(inside, value, x)
+
+    def forward(self, xp: Backend, x: Array, value: Array, *starts: Array) -> Array:
+        key = [slice(None)] * x.ndim
+        for axis, start in zip(self.axes, map(int, starts), strict=True):
+            key[axis] = slice(start, start + value.shape[axis])
+        result = x.copy()
+        result[tuple(key)] = value
+        return result
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value, *block: Value) -> Value:
+        value, *starts = block
+        if not which:
+            return self(grad, grad.like(0).broadcast_to(*value.shape), *starts)
+        for axis, start in zip(self.axes, starts, strict=True):
+            grad = take_along(grad, positions(value.shape[axis], grad) + start, axis)
+        return grad
 
 
 class Pad(Movement, Composite):
@@ -235,6 +270,11 @@ class Triangle(Movement, Composite):
         edge = (positions(rows, x) + self.diagonal).reshape(rows, 1)
         column = positions(columns, x).reshape(1, columns)
         return x.where(column <= edge if self.name == "tril" else column >= edge)
+
+
+def position(number: int, beside: Value) -> Value:
+    """An i64 of rank 0 on the device of `beside`."""
+    return Value(Spec((), "i64"), beside.device).like(number)
 
 
 def positions(size: int, beside: Value) -> Value:

@@ -253,7 +253,8 @@ class Writer:
         first = self.add_loops([0] if nest.first_axis_apart else [])
         rest = self.add_loops(range(nest.first_axis_apart, rank))
         body = self.compute()
-        body.append(f"{self.element(buffer, view, self.names[nest.shift])} += {self.names[value]};")
+        place = self.element(buffer, view, self.names[nest.shift])
+        body.append(f"{place} {'+=' if nest.adds else '='} {self.names[value]};")
         headers = [loop.header for loop in rest]
         last = rest[-1].axis if rest else None
         shifts = [part.view for part in parts([nest.shift]) if part.view]

@@ -120,6 +120,8 @@ class _Writer(Writer):
         loops = self.add_loops(range(len(nest.shape)))
         body = self.compute()
         place, share = self.element(buffer, view, self.names[nest.shift]), self.names[value]
+        if not nest.adds:
+            return self.outer(loops, [*body, f"{place} = {share};"])
         if buffer.dtype in _ATOMIC:
             return self.outer(loops, [*body, f"add_{buffer.dtype}(&{place}, {share});"])
         assert buffer.dtype not in FLOATS

@@ -102,11 +102,13 @@ class Scan(Nest):
 
 @dataclass(eq=False)
 class Scatter(Nest):
-    """Adds the one store's value to its place moved on by `shift` elements."""
+    """Adds the one store's value to its place moved on by `shift` elements, or puts it there."""
 
     shift: Expression
     first_axis_apart: bool = False
     """Whether different indices on the first axis never reach the same place."""
+    adds: bool = True
+    """If not, of several values for one place any one stays."""
 
     def expressions(self) -> list[Expression]:
         return parts([self.stores[0].value, self.shift])

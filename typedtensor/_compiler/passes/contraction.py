@@ -16,6 +16,8 @@ from ..ir.views import Sizes, View
 from .builder import Builder, largest_divisor
 
 _NARROW: Final = 4
+_THIN_FROM: Final = 1 << 12  # multiplications
+_THIN_RUN: Final = 32
 _SMALL_RESULT: Final = 1 << 14
 _LONG_DEPTH: Final = 2048
 
@@ -55,14 +57,17 @@ def _contract(builder: Builder, name: str, a: Term, b: Term, c: Term, *, depth: 
         lambda v: v.slice([span(1 if i in depth else s) for i, s in enumerate(v.shape)])
     )
 
-    if a.dtype not in FLOATS or min(m, n) == 1 or max(m, n) < _NARROW:
-        # Nothing is reused, so there is nothing for a tile of registers to gain.
+    matrix, lines = (views[0], rows) if n == 1 else (views[1], columns)
+    runs = [typical(a.shape[axis]) for axis in depth + lines if matrix.strides[axis] == 1]
+    has_vectors = m * n * k >= _THIN_FROM and max(runs, default=0) >= _THIN_RUN
+    if a.dtype not in FLOATS or (min(m, n) == 1 and not has_vectors) or max(m, n) < _NARROW:
+        # Nothing is reused, and the matrix has no long runs: a plain loop does as well.
         a, b = sorted((a, b), key=lambda x: -typical(x.place[1].distinct))
         b = _aligned(builder, b, a.order)
         terms = Term(a.shape, formula(a.dtype, "{0} * {1}", a.expression, b.expression))
         builder.write(result, builder.reduce(terms, depth, "sum").expression)
         return
-    if typical(result.count) <= _SMALL_RESULT and k >= _LONG_DEPTH:
+    if typical(result.count) <= _SMALL_RESULT and k >= _LONG_DEPTH and min(m, n) > _NARROW:
         # Partial results give threads something to share, and keep rounding errors small.
         axis = max(depth, key=lambda i: typical(views[0].strides[i]))
         if (split := largest_divisor(a.shape[axis], 8)) > 1:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Final
 
+from ..._shapes.varying import typical
 from ..ir.expressions import Expression, load, rewrite
-from ..ir.kernels import Kernel, Map, Store
+from ..ir.kernels import Check, Kernel, Map, Store
 from ..ir.views import Buffer, View
 from .builder import LARGEST_EXPRESSION
+from .overwriting import without_copies
 
 _LOOK_BACK: Final = 6
 
@@ -17,9 +19,13 @@ def schedule(
     kernels: list[Kernel], outputs: Collection[Buffer], updates: Mapping[Buffer, Buffer]
 ) -> tuple[list[Kernel], dict[Buffer, Buffer]]:
     """The final kernels, and for some of the `updates` (new value to state) that they are one."""
-    kernels = _merged(_scalars_first(kernels), updates)
-    kernels = _needed(kernels, {*outputs, *updates})
-    aliases = _in_place(kernels, updates)
+    results = {*outputs, *updates}
+    kernels, aliases = without_copies(
+        _needed(_scalars_first(kernels), {*results}), outputs, updates
+    )
+    kernels = _needed(_merged(kernels, updates), {*results, *aliases.values()})
+    kernels = _inlined(kernels, results, set(updates.values()))
+    aliases |= _in_place(kernels, updates)
     for new, state in updates.items():
         if new not in aliases and new.count:
             view = View.dense((new.count,))
@@ -28,13 +34,15 @@ def schedule(
 
 
 def _scalars_first(kernels: list[Kernel]) -> list[Kernel]:
-    """Rates and step counts go to the front, where they part no kernels that could merge."""
+    """Rates and step counts go to the front, where they part no kernels that could merge. So does
+    the check of a position, after which a cache may be written in place."""
     late: set[Buffer] = set()
-    first, rest = [], []
+    first, rest, may_have_failed = [], [], False
     for kernel in kernels:
+        movable = kernel.whole if isinstance(kernel, Map) else not may_have_failed
         if (
-            isinstance(kernel, Map)
-            and kernel.whole
+            isinstance(kernel, Map | Check)
+            and movable
             and not kernel.shape
             and late.isdisjoint(kernel.reads())
         ):
@@ -42,6 +50,7 @@ def _scalars_first(kernels: list[Kernel]) -> list[Kernel]:
         else:
             rest.append(kernel)
             late.update(kernel.writes())
+            may_have_failed |= kernel.can_fail
     return [*first, *rest]
 
 
@@ -79,11 +88,7 @@ def _absorb(host: Kernel, guest: Kernel, updates: Collection[Buffer]) -> bool:
     count = store.view.distinct
     if not any(x.buffer in touched and x.view and x.view.distinct == count for x in loads):
         return False
-
-    def forward(part: Expression) -> Expression:
-        return written[part.buffer].value if part.buffer in written else part
-
-    host.stores.append(store._replace(value=rewrite(store.value, forward)))
+    host.stores += _forwarded([store], {x.buffer: x.value for x in host.stores})
     return True
 
 
@@ -96,6 +101,49 @@ def _needed(kernels: list[Kernel], wanted: set[Buffer]) -> list[Kernel]:
             kept.append(kernel)
             wanted.update(kernel.reads())
     return kept[::-1]
+
+
+def _inlined(kernels: list[Kernel], results: set[Buffer], states: set[Buffer]) -> list[Kernel]:
+    """A map that only one later map reads, each element in its place, becomes part of it."""
+    readers: dict[Buffer, list[Kernel]] = {}
+    last_write: dict[Buffer, int] = {}
+    for at, kernel in enumerate(kernels):
+        last_write.update(dict.fromkeys(kernel.writes(), at))
+        for buffer in dict.fromkeys(kernel.reads()):
+            readers.setdefault(buffer, []).append(kernel)
+    kept = []
+    for at, kernel in enumerate(kernels):
+        kept.append(kernel)
+        if not isinstance(kernel, Map) or not kernel.whole or len(kernel.stores) > 1:
+            continue
+        buffer, view, value = kernel.stores[0]
+        if buffer in results or last_write[buffer] > at or len(readers[buffer]) > 1:
+            continue
+        (reader,), sources = readers[buffer], set(kernel.reads())
+        # Its sources must stay as they are until then, and should take no more memory than it did.
+        if any(x in states or last_write.get(x, 0) > at for x in sources):
+            continue
+        held = sum(typical(x.count) * x.itemsize for x in sources if x in last_write)
+        if not isinstance(reader, Map) or held > 2.2 * typical(buffer.count) * buffer.itemsize:
+            continue
+        theirs = reader.expressions()
+        if len(theirs) + len(kernel.expressions()) > LARGEST_EXPRESSION:
+            continue
+        in_step = reader.stores[0].view.order == view.order
+        if in_step and all(x.is_load and x.view == view for x in theirs if x.buffer is buffer):
+            reader.stores = _forwarded(reader.stores, {buffer: value})
+            kept.pop()
+    return kept
+
+
+def _forwarded(stores: list[Store], values: Mapping[Buffer, Expression]) -> list[Store]:
+    """The stores with these values in place of the loads of their buffers."""
+
+    def forward(part: Expression) -> Expression:
+        return part if part.buffer is None else values.get(part.buffer, part)
+
+    every = rewrite(Expression("", args=tuple(store.value for store in stores)), forward)
+    return [store._replace(value=value) for store, value in zip(stores, every.args, strict=True)]
 
 
 def _in_place(kernels: list[Kernel], updates: Mapping[Buffer, Buffer]) -> dict[Buffer, Buffer]:

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Final
 
+from ..._ops.joining import Overwritten
 from ..._ops.windows import Geometry
 from ..._shapes.dtypes import BOOL, INTEGER_RANGES
-from ..._shapes.varying import span
+from ..._shapes.spec import Spec
+from ..._shapes.varying import span, typical
 from ..ir.expressions import (
     Expression,
     Term,
@@ -24,6 +28,8 @@ from ..ir.kernels import Combination, Scatter, Store
 from ..ir.views import Sizes, View
 from .builder import Builder
 from .contraction import margins, unfold, windows
+
+_SPARSE_FROM: Final = 4  # rows of a table for each index
 
 
 def _without(view: View, axis: int, shape: Sizes) -> View:
@@ -69,11 +75,45 @@ def unpick(builder: Builder, x: Term, index: Term, axis: int, shape: Sizes) -> T
 
 
 def untake(builder: Builder, x: Term, index: Term, shape: Sizes) -> Term:
+    """Where few rows are reached, as in an embedding's gradient, only those are stored."""
+    rows, count = typical(shape[0]), typical(index.count)
+    if rows < _SPARSE_FROM * count or typical(math.prod(shape[1:])) < 16:
+        return _added_rows(builder, x, index, shape)
+    # A row's slot is the number of any one index that reaches it, or else that of a row of zeros.
+    slots = builder.filled(shape[:1], "i64", index.count)
+    first, shift = _by_rows(slots.place[1], builder.store(index), index.shape)
+    store = Store(slots.place[0], first, position(View.dense(index.shape)))
+    builder.kernels.append(Scatter(index.shape, [store], shift, adds=False))
+    chosen = take(builder, slots, index, index.shape)
+    return take(
+        builder, _added_rows(builder, x, chosen, (index.count + 1, *shape[1:])), slots, shape
+    )
+
+
+def _added_rows(builder: Builder, x: Term, index: Term, shape: Sizes) -> Term:
     result = builder.filled(shape, x.dtype, 0)
     buffer, view = result.place
     first, shift = _by_rows(view, builder.store(index), x.shape)
     builder.kernels.append(Scatter(x.shape, [Store(buffer, first, x.expression)], shift))
     return result
+
+
+def overwrite(
+    builder: Builder, op: Overwritten, inputs: Sequence[Term], specs: Sequence[Spec]
+) -> list[Term]:
+    """A copy, and a write to it. The schedule drops the copy if nothing else needs the original."""
+    x, value, *starts = inputs
+    result = builder.copy(x)
+    buffer, view = result.place
+    if 0 not in value.shape:
+        shifts = [
+            _times(start.broadcast(value.shape).expression, view.strides[axis])
+            for axis, start in zip(op.axes, starts, strict=True)
+        ]
+        shift = reduce(lambda a, b: formula("i64", "{0} + {1}", a, b), shifts)
+        store = Store(buffer, View.of(value.shape, view.strides), value.expression)
+        builder.kernels.append(Scatter(value.shape, [store], shift, bool(value.shape), adds=False))
+    return [result]
 
 
 def _first(

@@ -11,6 +11,7 @@ from ..._graph.node import Constant, Node, Placeholder, Scope, ancestors
 from ..._graph.subgraph import Subgraph
 from ..._ops import arithmetic, layout
 from ..._ops.base import Composite, Concrete, Op, Value
+from ..._ops.gathering import InRange
 from ..._ops.maxima import MaxUnpool
 from ..._ops.tuples import TUPLE, Pack, Result
 from ..._shapes.spec import Spec
@@ -135,6 +136,18 @@ def join_reshapes(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
     return None
 
 
+def check_before_broadcasting(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
+    """A repeated index is checked once. It then stays repeated, so it moves whole rows."""
+    index = inputs[0]
+    if (
+        isinstance(op, InRange)
+        and isinstance(index.op, layout.BroadcastTo)
+        and 0 not in index.shape
+    ):
+        return op(*index.inputs).broadcast_to(*index.shape)
+    return None
+
+
 def mask_before_unpooling(op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Value | None:
     """Unpooling reaches only the maxima, so a test of x there is the same test of the peaks."""
     if not isinstance(op, arithmetic.Mask):
@@ -160,5 +173,6 @@ _REWRITES: Final[Sequence[Callable[[Op, Spec, tuple[Node, ...]], Value | None]]]
     fold_constants,
     drop_units,
     join_reshapes,
+    check_before_broadcasting,
     mask_before_unpooling,
 )

@@ -12,9 +12,10 @@ from typing import Any, Final, NamedTuple
 from ..._graph.loops import Loop
 from ..._ops.attention import Attend, AttendGradients
 from ..._ops.base import Op, Value
+from ..._ops.joining import Overwritten
 from ..._shapes.spec import Spec
 from ..ir.expressions import Term
-from . import attention, loops
+from . import attention, loops, selection
 from .builder import Builder
 
 
@@ -29,6 +30,7 @@ KEPT: Final[dict[type[Op], Whole]] = {
     Loop: Whole(loops.on_one_device, loops.repeated),
     Attend: Whole(attention.on_host, attention.attend),
     AttendGradients: Whole(attention.on_host, attention.differentiate),
+    Overwritten: Whole(lambda op, inputs: True, selection.overwrite),
 }
 
 

@@ -49,11 +49,11 @@ SEPARATE void pack_runs(const Block *block, i64 first, i64 stop) {
     const Block b = *block;
     for (i64 o = 0; o < b.outers; o++) {
         const char *from = b.source.start + b.outer[o];
-        const char *later = b.source.start + b.outer[least(o + 6, b.outers - 1)];
+        const char *later = b.source.start + b.outer[least(o + 12, b.outers - 1)];
         REAL *to = destination(&b, o, 0);
         for (size_t i = first; i < stop; i += LANES) {
-            __builtin_prefetch(later + b.inner[i]);
-            if (b.source.kind == PAIR) __builtin_prefetch(later + b.inner[i] + b.source.gap);
+            PREFETCH(later + b.inner[i]);
+            if (b.source.kind == PAIR) PREFETCH(later + b.inner[i] + b.source.gap);
             AT(to + i / WIDTH * b.panel + i % WIDTH) = elements(from + b.inner[i], b.source.kind, b.source.gap);
         }
     }
@@ -68,7 +68,7 @@ INLINE void pack_window(const Block *b, Window window, i64 i, i64 later) {
     Vector square[LANES];
     for (int j = 0; j < LANES; j++) {
         const char *p = from + b->inner[i + least(j, last)];
-        __builtin_prefetch(p + later);
+        PREFETCH(p + later);
         square[j] = j <= last ? elements(p, b->source.kind, b->source.gap) : (Vector){0};
     }
     transpose(square);

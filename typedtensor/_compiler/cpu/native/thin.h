@@ -1,7 +1,7 @@
 /* Products of a few rows with a matrix. Their cost is that of reading the matrix, so it is read once,
  * where it lies, and widened in registers. */
 
-enum { FEW = 4, AHEAD = 2048 };
+enum { FEW = 4, AHEAD = 12000 }; /* How many rows or lines are taken together, and bytes are fetched early. */
 
 /* `out[r]` is `x[r]` times the matrix. The rows of `x` and `out` are `x_pitch` and `out_pitch` apart.
  * The matrix has `lines` runs of `length` neighbouring elements, which start at the offsets `line`. */
@@ -29,7 +29,7 @@ INLINE void dots_of(const Thin *t, i64 top, i64 first, const int rows, const int
     i64 k = 0;
     for (; k + LANES <= length; k += LANES)
         UNROLLED for (int j = 0; j < FEW; j++) {
-            __builtin_prefetch(line[j] + k * size + later);
+            PREFETCH(line[j] + k * size + later);
             Vector w = elements(line[j] + k * size, kind, 0);
             UNROLLED for (int r = 0; r < rows; r++) sum[r][j] += w * AT(x[r] + k);
         }
@@ -85,7 +85,7 @@ SEPARATE void add_lines(const Thin *thin) {
                 Vector sum = AT(out + k);
                 UNROLLED for (int j = 0; j < FEW; j++)
                     if (j < count) {
-                        __builtin_prefetch(line[j] + k * size + later);
+                        PREFETCH(line[j] + k * size + later);
                         sum += share[j] * elements(line[j] + k * size, kind, 0);
                     }
                 AT(out + k) = sum;

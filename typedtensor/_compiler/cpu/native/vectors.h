@@ -39,6 +39,9 @@ typedef bf16 Halves LANES_OF(bf16);
 typedef u8 Bytes LANES_OF(u8);
 typedef REAL Unaligned __attribute__((aligned(1), may_alias));
 
+/* To the L2 cache, which can wait for more lines at once than the L1 can. */
+#define PREFETCH(pointer) __builtin_prefetch(pointer, 0, 2)
+
 #define AT(pointer) (*(Vector *)(pointer))
 
 INLINE Vector repeated(REAL x) { return x - (Vector){0}; }
