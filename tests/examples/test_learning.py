@@ -159,3 +159,15 @@ def test_lora_teaches_distilgpt2(script, lora):
     except OSError as error:
         pytest.skip(f"the weights are not available: {error}")
     assert recited(script("lora", "--model", folder), "after: ") == lora.LESSONS
+
+
+def test_the_ode_is_solved_accurately_and_learnt_with_one_recording(script, monkeypatch):
+    ode, start, times = example("neural_ode"), tt.tensor([[1.0, 2.0]]), tt.tensor([0.5, 2.0])
+    states, _ = ode.solve(lambda y: -y, start, times, 1e-5)
+    assert (states[:, 0] - start * (-times).exp()[:, None]).abs().max().item() < 1e-4
+    recordings, loss = [], tt.nn.mse_loss
+    monkeypatch.setattr(tt.nn, "mse_loss", lambda *pair: recordings.append(1) or loss(*pair))
+    first, last = script("neural_ode", "--steps", 150)
+    assert last_number(last) < last_number(first) / 100
+    assert first.split()[2] != last.split()[2]  # The number of the solver's steps has changed.
+    assert len(recordings) == 1
