@@ -41,7 +41,9 @@ def check_compiled_on(device, jobs):
         launched, replayed = compiled(moved), compiled(moved)
     assert "CUDA kernels" in compiled.explain()
     for (label, _, _), *found, wanted in zip(jobs, launched, replayed, expected, strict=True):
-        draws = "dropout" in label or "categorical" in label  # anew at the second call
+        draws = any(
+            x in label for x in ("dropout", "categorical", "draws")
+        )  # anew at the second call
         for results in found[: 2 - draws]:
             assert_all_same(results, wanted, device, label)
     return compiled

@@ -6,6 +6,7 @@ from .advice import for_each_name, for_function
 
 _LOSSES: Final = {
     "CrossEntropyLoss": "cross_entropy",
+    "CTCLoss": "ctc_loss",
     "NLLLoss": "nll_loss",
     "MSELoss": "mse_loss",
     "L1Loss": "l1_loss",

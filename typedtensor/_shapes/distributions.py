@@ -13,6 +13,12 @@ from .elementwise import broadcast
 from .linalg import squares
 from .spec import Spec
 
+FAMILIES: Final = {
+    **dict.fromkeys(("Bernoulli", "Categorical", "Dirichlet"), 1),
+    **dict.fromkeys(("Beta", "Gamma", "Laplace", "MultivariateNormal", "Normal", "Uniform"), 2),
+}
+"""How many parameters each has."""
+
 OWN_AXES: Final[dict[str, tuple[int, ...]]] = {
     "Categorical": (1,),
     "Dirichlet": (1,),
@@ -61,6 +67,11 @@ def family(name: str, parameters: Sequence[Spec]) -> Family:
         size = _same_size(f"{name} cannot pair the mean {first} with {matrix}", size, side)
         batches.append(batch)
     return Family(name, _together(name, batches), (size,), dtype)
+
+
+def like(name: str, mean: Spec) -> Family:
+    """The family whose `moment` is `mean`."""
+    return family(name, [mean])
 
 
 def sample(of: Family, sample_shape: Shape = ()) -> Spec:

@@ -69,8 +69,8 @@ def bagged(
 def ctc_loss(
     log_probs: Spec,
     targets: Spec,
-    input_lengths: Spec,
-    target_lengths: Spec,
+    input_lengths: Spec | Shape,
+    target_lengths: Spec | Shape,
     reduction: str = "mean",
 ) -> Spec:
     op = "ctc_loss"
@@ -92,6 +92,7 @@ def ctc_loss(
         )
     shape: Shape = (better_known(batch, targets.shape[0]),)
     for name, lengths in ("`input_lengths`", input_lengths), ("`target_lengths`", target_lengths):
+        lengths = lengths if isinstance(lengths, Spec) else Spec((len(lengths),), None)
         dtypes.need_integer(op, lengths.dtype, f"integer {name}")
         shape = need_same(op, name, lengths.shape, shape)
     return Spec(reduced(op, shape, reduction), log_probs.dtype)

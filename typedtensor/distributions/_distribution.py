@@ -21,6 +21,7 @@ from .._tensor.creation import rand_like, zeros
 from .._tensor.tensor import AnyTensor
 
 S = TypeVar("S", bound=tuple[Any, ...], covariant=True, default=tuple[Any, ...])
+N = TypeVar("N", bound=int, covariant=True, default=Any)
 Tp = TypeVar("Tp", bound=Tape, default=NoTape)
 DT = TypeVar("DT", bound=DType, default=f32)
 

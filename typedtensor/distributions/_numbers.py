@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn
 
 from .._devices.dtypes import DType, f64
 from .._errors import ConfigError
@@ -12,7 +12,7 @@ from .._tensor.core import need_tensor
 from .._tensor.creation import randn_like, tensor, zeros_like
 from .._tensor.methods.indexing import categorical
 from .._tensor.tensor import AnyTensor
-from ._distribution import DT, Distribution, Parameter, Rng, S, Tp, WithMoments, no_rsample
+from ._distribution import DT, Distribution, N, Parameter, Rng, S, Tp, WithMoments, no_rsample
 
 
 class Normal(WithMoments[S, Tp, DT]):
@@ -145,7 +145,7 @@ class Bernoulli(WithMoments[S, Tp, DT]):
         raise no_rsample("Bernoulli")
 
 
-class Categorical(Distribution[S, Tp, DT]):
+class Categorical(Distribution[S, Tp, DT], Generic[S, N, Tp, DT]):
     """A class of the last axis, as i64, in proportion to `probs` or to `exp(logits)`.
 
     A logit of -inf hides its class, also from `entropy` and `kl_divergence`.

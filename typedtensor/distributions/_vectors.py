@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Generic
 
-from typing_extensions import TypeVar
-
 from .._devices.dtypes import DType
 from .._errors import ConfigError
 from .._ops import distributions as ops
@@ -14,9 +12,7 @@ from .._ops.factorisations import Cholesky, CholeskyOfInverse
 from .._tensor.core import apply, need_tensor
 from .._tensor.creation import randn_like
 from .._tensor.tensor import AnyTensor
-from ._distribution import DT, Rng, S, Tp, WithMoments
-
-N = TypeVar("N", bound=int, covariant=True, default=Any)
+from ._distribution import DT, N, Rng, S, Tp, WithMoments
 
 
 class MultivariateNormal(WithMoments[S, Tp, DT], Generic[S, N, Tp, DT]):

@@ -49,6 +49,7 @@ from ._convolution_layers import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
+from ._ctc import ctc_loss
 from ._embedding import Embedding, embedding
 from ._embedding_bag import EmbeddingBag, embedding_bag
 from ._hooks import HookHandle
@@ -205,6 +206,7 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "cross_entropy",
+    "ctc_loss",
     "dropout1d",
     "dropout2d",
     "dropout3d",

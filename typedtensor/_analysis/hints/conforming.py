@@ -231,6 +231,9 @@ def _match_instance(
         needed, given = zip(*sizes, strict=True)
         _check(m, variables, lambda x, *rest: x.sizes(cls.name, *rest), needed, given, where)
     for variable, (part, marker) in zip(cls.parameters, pairs, strict=False):
+        if part.kind == "tuple" and part.detail is None and type(marker) is tuple:  # a shape
+            axes = (x.detail if x.kind in ("size", "run") else UNKNOWN for x in part.parts)
+            _check(m, variables, Matcher.tensor, Static(tuple(axes)), Static(marker), where)
         if part.kind == "marker" and not isinstance(marker, Choice | Opaque):
             field = "tape" if getattr(variable.bound, "name", "") == "Tape" else "dtype"
             both = (Static(**{field: x}) for x in (part.detail, marker))
