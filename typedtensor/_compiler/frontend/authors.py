@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
-from types import FunctionType
-from typing import Final
+from types import CodeType, FunctionType
+from typing import Any, Final
 
+GENERATED: Final = "<string>"
 _PACKAGE: Final = Path(__file__).parents[2]
 _STANDARD: Final = Path(os.__file__).parent
 
@@ -69,15 +71,22 @@ def author_of(filename: str) -> Author:
 
 def author_of_module(name: object) -> Author:
     filename = getattr(sys.modules.get(str(name)), "__file__", None)
-    if isinstance(filename, str):
+    if isinstance(filename, str) and name != "__main__":
         return author_of(filename)
     return Author.STANDARD if name in sys.builtin_module_names else Author.USER
 
 
+def author_of_code(code: CodeType, names: Mapping[str, Any]) -> Author:
+    """What `dataclass` or `namedtuple` has written has no file, but has a module's globals."""
+    if code.co_filename == GENERATED:
+        return Author.LIBRARY if "_tuple_new" in names else author_of_module(names.get("__name__"))
+    return author_of(code.co_filename)
+
+
 def is_users(function: object) -> bool:
-    return (
-        type(function) is FunctionType and author_of(function.__code__.co_filename) is Author.USER
-    )
+    if type(function) is not FunctionType:
+        return False
+    return author_of_code(function.__code__, function.__globals__) is Author.USER
 
 
 def our_author(cls: type) -> Author | None:

@@ -111,8 +111,8 @@ class Uses:
         """Each name, with its line."""
         self.stored: set[Any] = set()
         """The attributes, constant keys, globals and closure variables that it assigns."""
-        self.probed: set[str] = set()
-        """The attributes that it asks for although they may be missing."""
+        self.probed: set[Any] = set()
+        """The attributes that it deletes, or asks for although they may be missing."""
         self.imports: list[str] = []
         self.reflects = False
         """Whether it computes the name of an attribute of something that is not a chain."""
@@ -193,6 +193,8 @@ class Uses:
                 augmented = self._are(at + 1, "COPY", "COPY", "item")
                 if augmented or self._are(at + 1, "store item"):
                     self.stored.add(key)
+                    if self._ops[at + 1].source.opname == "DELETE_SUBSCR":
+                        self.probed.add(key)
                 elif not self._are(at + 1, "item"):
                     return steps, End.USE, at
                 steps.append(Step("item", key))
@@ -262,8 +264,9 @@ class Uses:
         self._named.add(first - 1)
         if (name := self._constant_argument(at, 1)) is None:
             return chain._replace(end=End.OPEN)
-        self.probed.add(name)
-        if self._ops[first - 1].value not in ("getattr", "hasattr"):
+        if "setattr" not in (function := self._ops[first - 1].value):
+            self.probed.add(name)
+        if "setattr" in function or "delattr" in function:
             self.stored.add(name)
         return chain._replace(steps=(*chain.steps, Step("attribute", name)))
 
@@ -292,6 +295,8 @@ class Uses:
                 self.asks_type |= unexplained
         if op.kind == "store attribute" or (op.kind == "store" and "_FAST" not in op.source.opname):
             self.stored.add(op.value)
+        if op.source.opname in ("DELETE_ATTR", "DELETE_GLOBAL", "DELETE_DEREF"):
+            self.probed.add(op.value)
         if op.kind == "store" and self._scope(op) != "local":
             self.chains.append(Chain(self._scope(op), op.value, (), End.STORE, self._line(at)))
         elif op.kind == "IMPORT_NAME":

@@ -115,7 +115,8 @@ class Changes:
             self.made.append(Extended(known, now[-known.appended :]))
         elif known.kind is Kind.SET or not _identical(now[: len(given)], given):
             self.made.append(Refilled(known, now))
-            self.unseen += [known] * (not known.whole)
+            is_read = known.sized and len(known.places) == len(known.before)
+            self.unseen += [known] * (not (known.whole or known.bulk or is_read))
         elif len(now) > len(given):
             self.made.append(Extended(known, now[len(given) :]))
         if not _identical(now, known.before):

@@ -80,6 +80,8 @@ class Guards:
         self._shares()
 
     def name(self, known: Known) -> str:
+        if known not in self._names and known.origin is not None:  # attributes that none reads
+            return self._expression(known.origin)
         return self._names[known]
 
     def returning(self, *groups: Sequence[str]) -> Matcher:
@@ -102,6 +104,8 @@ class Guards:
 
     def _place(self, place: Place) -> None:
         source, target, what = self._source, place.target, f"`{place.label}`"
+        if place.access is OWN_DICT and target is not None and not _is_read(target):
+            return
         is_read_only = place.holder.kind is Kind.TUPLE or (
             place.access is PART and place.key in _READ_ONLY
         )
@@ -121,8 +125,8 @@ class Guards:
             name, before = self._read(found, what), source.constant(place.before)
             differs = f"{name} is not {before} and not {source.call(same, name, before)}"
             self._fail_if(differs, what, name, describe(place.before))
-        elif target in self._names:
-            self._fail_if(f"{found} is not {self._names[target]}", what)
+        elif target.origin is not place or target in self._names:
+            self._fail_if(f"{found} is not {self.name(target)}", what)
         else:
             name = self._names[target] = self._read(found, what)
             if place.access is not OWN_DICT:
@@ -180,7 +184,7 @@ class Guards:
             self._fail_if(f"not {equal}", f"the contents of {what}")
         elif known.kind in _CONTAINERS:
             self._contents(known)
-        if known.kind in _BY_FORM and known.kind is not Kind.TUPLE and known.owner is None:
+        if known.kind in _BY_FORM and known.kind is not Kind.TUPLE and known.owner is None and known.label:
             self._peers[type(value)].append(known)
 
     def _contents(self, known: Known) -> None:
@@ -218,10 +222,10 @@ class Guards:
         entries = [(key, table.places.get((ENTRY, key))) for key in table.before]
         rest = [key for key, place in entries if not (place and place.read)]
         self._fail_if(f"len({name}) != {len(table.before)}", what)
-        if rest:
-            values = source.constant(operator.itemgetter(*rest, rest[0]))
-            before = tuple(table.value.get(key) for key in [*rest, rest[0]])
-            self._fail_if(f"{source.call(_Unlisted(before), f'{values}({name})')}", what)
+        for key in rest:
+            found, before = f"{name}[{source.constant(key)}]", table.value.get(key)
+            other = f"{found} is not {source.constant(before)} and " if _is_immutable(before) else ""
+            self._fail_if(other + source.call(is_structure, found), what)
 
     def _tensor(self, known: Known, name: str) -> None:
         cell, owns_tape = self._tensors.tensors[known]
@@ -317,22 +321,14 @@ class Matcher:
         return None
 
 
-class _Unlisted:
-    """Whether any of these attributes has come to hold a layer or a tensor."""
-
-    def __init__(self, before: tuple[Any, ...]) -> None:
-        self._types = [*map(type, before)]
-        self._open = [at for at, value in enumerate(before) if not _is_immutable(value)]
-
-    def __call__(self, values: tuple[Any, ...]) -> bool:
-        if [*map(type, values)] != self._types:
-            return any(map(is_structure, values))
-        return bool(self._open) and any(is_structure(values[at]) for at in self._open)
+def _is_read(table: Known) -> bool:
+    is_entry_read = any(place.read for place in table.places.values())
+    return is_entry_read or table.sized or table.listed
 
 
 def _is_immutable(value: Any) -> bool:
     if type(value) is tuple:
-        return bool(value) and all(map(_is_immutable, value))
+        return all(map(_is_immutable, value))
     return kind_of(value) is Kind.ATOM
 
 

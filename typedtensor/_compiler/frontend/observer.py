@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._errors import GraphError
 from ..._tensor.staging.recording import RECORDER
-from .authors import Author, author_of, author_of_module
+from .authors import GENERATED, Author, author_of, author_of_code, author_of_module
 from .bytecode import Chain
 from .numbers import StandIn
 from .places import Kind, Site, kind_of, users_site
@@ -72,12 +72,14 @@ class Observer:
                         event_in(frame, event, argument)
                 elif (filename := frame.f_code.co_filename) not in library:
                     self._alive = True
+                    author = author_of_code(frame.f_code, frame.f_globals)
                     if filename == _NEW_ERROR.co_filename:
                         self._enter_error(frame)
-                    elif (author := author_of(filename)) is Author.LIBRARY:
+                    elif author is not Author.LIBRARY:
+                        if self._muted is None:
+                            enter(frame, author)
+                    elif filename != GENERATED:
                         library.add(filename)
-                    elif self._muted is None:
-                        enter(frame, author)
             except BaseException as error:
                 self.fault = error
                 raise

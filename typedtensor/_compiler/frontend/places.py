@@ -18,7 +18,7 @@ import numpy as np
 
 from ..._tensor.autodiff.gradients import Gradients
 from ..._tensor.core import Core
-from .authors import Author, author_of, author_of_module, our_author
+from .authors import Author, author_of_code, author_of_module, our_author
 from .numbers import StandIn
 
 MISSING: Final[Any] = object()
@@ -70,6 +70,7 @@ _KINDS: Final[list[tuple[Any, Kind]]] = [
     (random.Random, Kind.GENERATOR),
     (io.IOBase, Kind.OPAQUE),
 ]
+_BASES: Final = (list, OrderedDict, dict, deque, tuple, set)
 _PLAIN_BASES: Final = {"object", "SimpleNamespace", "Generic", "_local"}
 _VALUE_MODULES: Final = {"datetime", "decimal", "fractions", "re", "uuid"}
 
@@ -148,8 +149,8 @@ def attributes(instance: object) -> Any:
 
 def base_of(sequence: object) -> Any:
     """The built-in class of a container, whose methods no subclass has changed."""
-    bases = (OrderedDict, dict, list, deque, tuple, set)
-    return next(base for base in bases if issubclass(type(sequence), base))
+    cls = type(sequence)
+    return cls if cls in _BASES else next(base for base in _BASES if issubclass(cls, base))
 
 
 def contents(container: Any) -> list[Any]:
@@ -192,7 +193,7 @@ class Site(NamedTuple):
 
 def users_site(frame: FrameType) -> Site:
     """The line of the user's that led to this frame."""
-    while frame.f_back and author_of(frame.f_code.co_filename) is not Author.USER:
+    while frame.f_back and author_of_code(frame.f_code, frame.f_globals) is not Author.USER:
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno)
 

@@ -17,7 +17,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Final
 
-from .authors import Author, author_of, author_of_module, is_layer, is_users
+from .authors import Author, author_of_code, author_of_module, is_layer, is_users
 from .bytecode import Chain, End, Step, Uses
 from .numbers import Numbers
 from .objects import Habits, Objects, is_parameter
@@ -41,6 +41,10 @@ from .refusals import HIDDEN, ITERATOR, Refusals, hides_state
 CACHED: Final = type(cache(print))
 _CONTAINERS: Final = (Kind.TUPLE, Kind.LIST, Kind.DICT, Kind.SET)
 _WITHOUT_ATTRIBUTES: Final = (Kind.TENSOR, Kind.GRADIENTS, Kind.QUIET, Kind.CELL, Kind.GENERATOR)
+_PARTS: Final = {
+    Kind.FUNCTION: ("__defaults__", "__kwdefaults__", "__closure__", "__globals__"),
+    Kind.OBJECT: ("__class__",),
+}
 _uses: Final[weakref.WeakKeyDictionary[CodeType, Uses]] = weakref.WeakKeyDictionary()
 
 
@@ -64,7 +68,7 @@ class Reach:
         """The code of the functions under `functools.cache`."""
         self._refusals = refusals
         self._loose: dict[str, Site] = {}
-        self._probed: set[str] = set()
+        self.probed: set[Any] = set()
         self._beyond: dict[Any, set[str]] = defaultdict(set)
         """The names that come after each name in some chain. They are loose if it is assigned."""
         self._escaped: list[Known] = []
@@ -98,17 +102,19 @@ class Reach:
         lists = "vars" in code.co_names or "__dict__" in code.co_names
         found = {name: self.objects.known.get(id(given.get(name))) for name in uses.parameters}
         found = {name: x for name, x in found.items() if x and x.kind is Kind.OBJECT}
-        for chain in uses.chains:
-            if chain.scope == "local" and (known := found.get(chain.root)):
-                if lists and (
-                    chain.end is End.OPEN or Step("attribute", "__dict__") in chain.steps
-                ):
-                    self._list(known)
-                elif is_layer(known.value) and (chain.steps or chain.end is End.OPEN):
-                    self.stored.update(uses.stored)
-                    self._follow(known, chain.steps, chain.end)
+        for chain in uses.chains if found else ():
+            known = found.get(chain.root) if chain.scope == "local" else None
+            if known is None and chain.scope != "global" and chain.root not in uses.parameters:
+                self._loosen(_names(chain.steps))
+            elif known is None:
+                continue
+            elif chain.end is End.OPEN or Step("attribute", "__dict__") in chain.steps:
+                (self._list if lists else self._open_layer)(known)
+            elif chain.steps and is_layer(known.value) and _is_setting(known.value, chain, uses):
+                self._store(uses.stored)
+                self._follow(known, chain.steps, chain.end)
         if found:
-            self._loosen(name for name in uses.loose if not name.startswith("__"))
+            self._loosen(uses.loose)
         self.settle()
 
     def has_run(self, function: FunctionType) -> bool:
@@ -125,13 +131,14 @@ class Reach:
     def _enter_code(self, code: CodeType, names: dict[str, Any]) -> None:
         uses, objects = uses_of(code), self.objects
         is_closure = bool(set(code.co_freevars) - {"__class__"})
-        if is_closure and code not in self._nested and not self._functions[code]:
+        is_lost = is_closure and code not in self._nested and not self._functions[code]
+        if is_lost and author_of_code(code, names) is Author.USER:
             for holder in gc.get_referrers(code):  # It came by a way that was not followed.
                 if type(holder) is FunctionType and holder.__code__ is code:
                     objects.enter(holder, holder.__name__)
         self._entered.add(code)
         self._nested.update(x for x in code.co_consts if isinstance(x, CodeType))
-        self._probed |= uses.probed
+        self.probed |= uses.probed
         self._catches |= "AttributeError" in code.co_names
         self._store(uses.stored)
         table = objects.enter(names, "")
@@ -204,8 +211,10 @@ class Reach:
         self.objects.site = Site(code.co_filename, chain.line)
         known = self.objects.known.get(id(value))
         if known is None or chain.root in uses_of(code).rebound or chain.root in code.co_cellvars:
-            self._loosen(_names(chain.steps))
             is_own = value is not MISSING and chain.root not in uses_of(code).rebound
+            is_new = is_own and known is None and chain.root not in code.co_cellvars
+            is_new = is_new and kind_of(value) is Kind.OBJECT and chain.scope == "local"
+            self._loosen(_names(chain.steps[is_new:]))
             opens = chain.end is End.OPEN or Step("attribute", "__dict__") in chain.steps
             if opens and not (is_own and len(chain.steps) <= (chain.end is not End.OPEN)):
                 self.reflect()
@@ -289,6 +298,8 @@ class Reach:
             return
         if name == "__dict__":
             self.open(known)
+        elif name in _PARTS.get(known.kind, ()) and not loose:
+            self._through(objects.place(known, PART, name, f"{known.label}.{name}"), rest, end)
         cls = value if known.kind is Kind.CLASS else type(value)
         table = None if known.kind is Kind.CLASS else objects.own_dict(known)
         if known.kind is Kind.MODULE and not loose:
@@ -296,10 +307,16 @@ class Reach:
                 getattr(value, name)
         holders = [base for base in cls.__mro__ if name in vars(base)]
         is_own = table is not None and name in table.value
-        asked = self._catches or name in self._probed or name in self.stored
-        if loose and not (holders or is_own or asked or is_users(getattr(cls, "__getattr__", 0))):
+        found = vars(holders[0])[name] if holders else None
+        asked = self._catches or name in self.probed or is_users(getattr(cls, "__getattr__", 0))
+        if loose and not (holders or is_own or asked):
+            if name in self.stored:  # It is not read, but may be about to be assigned.
+                self._expect(known, table, name)
             return
-        if table is not None:
+        is_ours = type(found) is FunctionType and not is_users(found)
+        if is_ours and not is_own and name[0] == "_" and name[1:2] != "_":
+            return self.escape(known)
+        if table is not None and not (name == "__call__" and end is End.LOOK):
             self._through(objects.entry(table, name), rest, end, argument)
         if is_own and not holders:
             return
@@ -308,11 +325,18 @@ class Reach:
             shadows = not holders or at < cls.__mro__.index(holders[0])
             if is_changeable(base) and (base in holders or (shadows and _may_change(base, cls))):
                 self._in_class(known, base, name, rest, end)
-        found = vars(holders[0])[name] if holders else None
+                if is_ours and base in holders:  # No `super()` of the user's leads further.
+                    break
         is_method = type(found) is FunctionType and found.__code__.co_argcount > 0
         is_field = is_own or type(found) is MemberDescriptorType or end is End.STORE
         if known.kind not in (Kind.OBJECT, Kind.MODULE) or not (is_method or is_field):
             self.escape(known)
+
+    def _expect(self, known: Known, table: Known | None, name: str) -> None:
+        if table is not None:
+            self.objects.entry(table, name)
+        elif known.kind is Kind.CLASS and is_changeable(known.value):
+            self.objects.place(known, IN_CLASS, name, f"{known.value.__name__}.{name}")
 
     def _in_class(self, known: Known, cls: type, name: str, rest: Sequence[Step], end: End) -> None:
         objects = self.objects
@@ -342,7 +366,7 @@ class Reach:
             known = self._pending.pop()
             self.objects.site = known.site
             self._look_inside(known)
-            has_own = known.kind in (Kind.OBJECT, Kind.MODULE, Kind.CLASS, Kind.FUNCTION)
+            has_own = known.kind in (Kind.OBJECT, Kind.MODULE, Kind.CLASS) or is_users(known.value)
             if has_own or is_changeable(type(known.value)):
                 self._escaped.append(known)
                 for name, site in list(self._loose.items()):
@@ -359,6 +383,8 @@ class Reach:
                 for place in objects.items(known):
                     self.escape(objects.read(place))
                 self._keys(known)
+            case Kind.OBJECT if callable(value):
+                self._attribute(known, "__call__", (), End.LOOK)
             case Kind.ARRAY:
                 objects.keep_array(known)
             case Kind.ITERATOR:
@@ -367,7 +393,7 @@ class Reach:
                 self._parts(known, "__self__", *["__func__"] * (type(value) is MethodType))
             case Kind.PARTIAL:
                 self._parts(known, "func", "args", "keywords")
-            case Kind.FUNCTION if author_of(value.__code__.co_filename) is not Author.USER:
+            case Kind.FUNCTION if not is_users(value):
                 self._adopt(known, gc.get_referents(*value.__closure__ or ()), _is_users_callable)
             case Kind.LIBRARY:
                 self._adopt(known, getattr(value, "__dict__", {}).values(), _is_handed_on)
@@ -431,6 +457,10 @@ class Reach:
                     if not name.startswith(("__", "_abc_")):
                         self._attribute(known, name, (), End.USE)
 
+    def _open_layer(self, known: Known) -> None:
+        if is_layer(known.value):
+            self.open(known)
+
     def _list(self, known: Known) -> None:
         """Follow the attributes that hold layers or tensors, and no others."""
         if (table := self.objects.own_dict(known)) is not None and not table.listed:
@@ -457,6 +487,14 @@ def _holds_variables(value: Any, depth: int = 4) -> bool:
         value = getattr(value, "__dict__", {}) if kind in (Kind.OBJECT, Kind.LIBRARY) else {}
     inside = value.values() if isinstance(value, dict) else value
     return any(_holds_variables(item, depth - 1) for item in islice(inside, 16))
+
+
+def _is_setting(layer: object, chain: Chain, uses: Uses) -> bool:
+    """Our own code names attributes for objects of several types, and asks for the type first."""
+    name = chain.steps[0].key
+    if chain.steps[0].kind != "attribute" or name in uses.stored or name in uses.probed:
+        return True
+    return inspect.getattr_static(layer, name, MISSING) is not MISSING
 
 
 def _names(steps: Sequence[Step]) -> list[str]:

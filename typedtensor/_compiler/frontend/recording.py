@@ -22,7 +22,7 @@ from .guards import Guards
 from .numbers import Numbers, StandIn, plain
 from .objects import Habits
 from .observer import Observer
-from .places import ENTRY, INDEX, Kind, Known, Site, kind_of, users_site
+from .places import ENTRY, INDEX, MEMBER, MISSING, Kind, Known, Site, kind_of, users_site
 from .reach import Reach
 from .refusals import HIDDEN, HISTORY, MIXED_DRAWS, RANDOM, Refusals
 from .retained import retained
@@ -147,6 +147,9 @@ class Recording:
                 objects.read(place)
             elif place in assigned or place.access.put is None:
                 continue
+            elif place.before is MISSING:
+                if place.key in self._reach.probed or place.access is MEMBER:
+                    objects.read(place)
             elif kind_of(place.before) is Kind.ATOM or id(place.before) in objects.known:
                 objects.read(place)
             elif kind_of(place.before) is Kind.TUPLE and (constant := objects.read(place)):
