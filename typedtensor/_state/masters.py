@@ -11,7 +11,7 @@ from .._ops.arithmetic import Where
 from .._ops.base import Value
 from .._shapes.dtypes import HALVES
 from .._tensor.cell import CONSTANT, Cell
-from .._tensor.staging.recording import read, write
+from .._tensor.staging.recording import RECORDER, read, write
 
 MASTERS: Final[WeakKeyDictionary[Cell, Cell]] = WeakKeyDictionary()
 
@@ -31,6 +31,8 @@ def accumulate(cell: Cell, change: Callable[[Value], Value]) -> None:
     else:
         if cell not in MASTERS:
             MASTERS[cell] = Cell(cell.read().astype("f32"), CONSTANT)
+        if (recorder := RECORDER.get()) is not None:
+            recorder.notes[cell] = MASTERS[cell]
         master = MASTERS[cell]
         if master.value.device is not device:
             master.write(master.read().to(device))

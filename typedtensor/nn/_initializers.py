@@ -21,6 +21,7 @@ from .._ops.base import from_host
 from .._shapes import modules as rules
 from .._shapes.dims import show
 from .._shapes.dtypes import need_float
+from .._state.variables import need_eager
 from .._tensor.cell import Cell
 from .._tensor.conversion import HostArray
 from .._tensor.core import integers, wrap
@@ -98,6 +99,7 @@ class Initializer:
         rng: Rng = None,
     ) -> Any:
         """A new parameter, with the fans that are given in place of those that the sizes imply."""
+        need_eager("make a layer or a parameter")
         owner, shape, place = type(self).__name__, integers("init_with", sizes), get_device(device)
         rules.initialized(owner, *shape)
         need_float(owner, kind := name_of(dtype), "a float dtype")

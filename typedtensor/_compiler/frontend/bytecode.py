@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import inspect
+import re
 from collections import Counter
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -36,6 +37,7 @@ _CAUGHT: Final = {"BaseException", "Exception", "LookupError", "IndexError", "Va
     "GraphError",
     "ConfigError",
 }
+_EVALUATING: Final = {"eval", "exec", "locals"}
 _LOGGING: Final = {"print", "debug", "info", "warning", "warn", "error", "write"}
 
 
@@ -46,6 +48,7 @@ class End(Enum):
     STORE = auto()  # it is replaced without being read
     LOOK = auto()  # only `is`
     SIZE = auto()  # only its length or its truth
+    VALUE = auto()  # it is compared or made into text, which may read all its attributes
     OPEN = auto()  # any of its attributes, by a computed name
 
 
@@ -114,7 +117,10 @@ class Uses:
         self.probed: set[Any] = set()
         """The attributes that it deletes, or asks for although they may be missing."""
         self.imports: list[str] = []
-        self.reflects = False
+        self.sees_variables = not _EVALUATING.isdisjoint(code.co_names)
+        self.reflects = "format" in code.co_names and any(
+            isinstance(x, str) and re.search(r"\{\w*[.\[]", x) for x in code.co_consts
+        )
         """Whether it computes the name of an attribute of something that is not a chain."""
         self.asks_type = False
         self.typed: set[str] = set()
@@ -246,10 +252,17 @@ class Uses:
             return chain._replace(end=End.LOOK)
         elif after.kind.startswith("POP_JUMP") or after.kind == "TO_BOOL":
             return chain._replace(end=End.SIZE)
+        elif (builtin in ("repr", "str") and called) or self._takes_value(at):
+            return chain._replace(end=End.VALUE)
         elif after.kind == "store" and self._is_alias(after):
             self._aliases[after.value] = self._unaliased(chain)
             return chain._replace(end=End.LOOK)
         return chain._replace(argument=self._constant_argument(at, 0))
+
+    def _takes_value(self, at: int) -> bool:
+        is_text = self._ops[at].kind.startswith(("FORMAT_", "CONVERT_VALUE"))
+        ends = (at, self._after_simple(at) or at)
+        return is_text or any(self._are(end, "COMPARE_OP") for end in ends)
 
     def _is_parameter(self, chain: Chain) -> bool:
         is_variable = chain.scope == "local" and not chain.steps

@@ -34,7 +34,7 @@ from .places import (
     contents,
     kind_of,
 )
-from .reach import is_structure
+from .reach import CACHED, is_structure
 from .source import Source, listed
 from .tensors import Tensors
 
@@ -182,9 +182,17 @@ class Guards:
         elif known.kind is Kind.ARRAY and known.before is not None:
             equal = source.call(same_elements, name, source.constant(known.before))
             self._fail_if(f"not {equal}", f"the contents of {what}")
+        elif type(value) is CACHED and known.before is not None:
+            cleared = source.call(_was_cleared, name, source.constant(known.before))
+            self._fail_if(cleared, f"the cache of {what}")
         elif known.kind in _CONTAINERS:
             self._contents(known)
-        if known.kind in _BY_FORM and known.kind is not Kind.TUPLE and known.owner is None and known.label:
+        if (
+            known.kind in _BY_FORM
+            and known.kind is not Kind.TUPLE
+            and known.owner is None
+            and known.label
+        ):
             self._peers[type(value)].append(known)
 
     def _contents(self, known: Known) -> None:
@@ -224,7 +232,9 @@ class Guards:
         self._fail_if(f"len({name}) != {len(table.before)}", what)
         for key in rest:
             found, before = f"{name}[{source.constant(key)}]", table.value.get(key)
-            other = f"{found} is not {source.constant(before)} and " if _is_immutable(before) else ""
+            other = (
+                f"{found} is not {source.constant(before)} and " if _is_immutable(before) else ""
+            )
             self._fail_if(other + source.call(is_structure, found), what)
 
     def _tensor(self, known: Known, name: str) -> None:
@@ -367,6 +377,11 @@ def _same_values(container: Any, before: list[Any]) -> bool:
     is_dict = isinstance(container, dict)
     values = base_of(container).values(container) if is_dict else contents(container)
     return _same_items(values, before)
+
+
+def _was_cleared(function: Any, before: Any) -> bool:
+    now = function.cache_info()
+    return bool(now.currsize < before.currsize or now.hits < before.hits)
 
 
 def _has_share(gradients: Any, cell: Cell) -> bool:

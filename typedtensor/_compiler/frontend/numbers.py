@@ -200,8 +200,8 @@ def _reading(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *rest: function(plain(self), *map(plain, rest))
 
 
-def _showing(function: Callable[..., str]) -> Callable[..., str]:
-    return lambda self, *rest: function(self.numbers.shown(self.index), *rest)
+def _showing(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *rest: function(self.numbers.shown(self.index), *map(plain, rest))
 
 
 class StandIn:
@@ -239,7 +239,8 @@ class StandIn:
         return type(number := plain(self)), (number,)
 
     __neg__, __pos__, __abs__, __bool__ = map(_unary, (operator.neg, operator.pos, abs, bool))
-    __int__, __complex__, __hash__, __round__ = map(_reading, (int, complex, hash, round))
+    __complex__, __hash__ = map(_reading, (complex, hash))
+    __int__, __round__ = map(_showing, (int, round))
     __floor__, __ceil__, __trunc__ = map(_reading, (math.floor, math.ceil, math.trunc))
     __repr__, __str__, __format__ = map(_showing, (repr, str, format))
     __divmod__, __rdivmod__ = _reading(divmod), _reading(lambda a, b: divmod(b, a))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import io
-import random
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -24,12 +23,12 @@ from .refusals import (
     CLOCK,
     HIDDEN,
     OUTSIDE,
-    RANDOM,
     SEED,
     THREAD,
     Reason,
     Refusals,
     hides_state,
+    name_of,
     reason_against,
 )
 
@@ -232,6 +231,8 @@ class Observer:
                 self._reach.escape(known)
         elif frame.f_code.co_name == "_find_and_load":
             self._reach.imported()
+        elif inspect.ismodule(result):  # from `importlib.import_module`
+            self._reach.escape(self._reach.objects.enter(result, result.__name__))
         self._reach.settle()
 
     def _calling(self, frame: FrameType, function: Any) -> None:
@@ -250,13 +251,12 @@ class Observer:
                 known.appended += 1
         elif id(owner) in self._reach.objects.known and hides_state(owner, function.__name__):
             self._refuse(HIDDEN, self._reach.objects.known[id(owner)].label, frame)
-        elif issubclass(type(owner), random.Random):
-            if id(owner) not in self._own_generators:
-                self._refuse(RANDOM, "random", frame)
+        elif id(owner) in self._own_generators:
+            return
         elif hasattr(function, "__self__") and (reason := reason_against(function)):
             is_shown = reason is CLOCK and self.is_printing(frame)
             if not is_shown:
-                self._refuse(reason, function.__qualname__, frame)
+                self._refuse(reason, name_of(function), frame)
 
     def _refuse(self, reason: Reason, name: str, frame: FrameType) -> None:
         self._refusals.refuse(reason, name, users_site(frame))

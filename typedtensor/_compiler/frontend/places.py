@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import io
 import random
+import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -68,7 +69,7 @@ _KINDS: Final[list[tuple[Any, Kind]]] = [
     (type, Kind.CLASS),
     (ModuleType, Kind.MODULE),
     (random.Random, Kind.GENERATOR),
-    (io.IOBase, Kind.OPAQUE),
+    ((io.IOBase, *weakref.ProxyTypes), Kind.OPAQUE),
 ]
 _BASES: Final = (list, OrderedDict, dict, deque, tuple, set)
 _PLAIN_BASES: Final = {"object", "SimpleNamespace", "Generic", "_local"}
@@ -181,6 +182,7 @@ PART: Final = Access(getattr)
 OWN_DICT: Final = Access(lambda x, _: attributes(x))
 CURRENT: Final = Access(lambda variable, _: variable.get(MISSING))
 TARGET: Final = Access(lambda x, _: x())
+BEHIND_PROXY: Final = Access(lambda proxy, _: proxy.__repr__.__self__)
 
 
 class Site(NamedTuple):

@@ -14,7 +14,14 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from itertools import islice
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, Final
 
 from .authors import Author, author_of_code, author_of_module, is_layer, is_users
@@ -22,6 +29,7 @@ from .bytecode import Chain, End, Step, Uses
 from .numbers import Numbers
 from .objects import Habits, Objects, is_parameter
 from .places import (
+    BEHIND_PROXY,
     CONTENTS,
     CURRENT,
     IN_CLASS,
@@ -36,7 +44,7 @@ from .places import (
     is_changeable,
     kind_of,
 )
-from .refusals import HIDDEN, ITERATOR, Refusals, hides_state
+from .refusals import HIDDEN, ITERATOR, Refusals, hides_state, name_of, reason_against
 
 CACHED: Final = type(cache(print))
 _CONTAINERS: Final = (Kind.TUPLE, Kind.LIST, Kind.DICT, Kind.SET)
@@ -89,6 +97,8 @@ class Reach:
         for chain in uses.chains:
             if chain.scope != "global":
                 self._from_value(code, chain, given.get(chain.root, MISSING))
+        for value in given.values() if uses.sees_variables else ():
+            self.escape(self.objects.known.get(id(value)))
         if uses.parameters and (first := self.objects.known.get(id(given.get(uses.parameters[0])))):
             if code.co_name.startswith("__"):  # No chain names it, but it can be replaced.
                 self._attribute(first, code.co_name, (), End.LOOK)
@@ -120,6 +130,12 @@ class Reach:
     def has_run(self, function: FunctionType) -> bool:
         """Whether the function's code ran, so that all that it holds was followed."""
         return function.__code__ in self._entered
+
+    def note_caches(self) -> None:
+        """The recording has used what they hold now."""
+        for known in self.objects.all():
+            if type(known.value) is CACHED and known.escaped:
+                known.before = known.value.cache_info()
 
     def assigning(self, instance: object, name: object) -> None:
         """`__setattr__` or `__delattr__` starts."""
@@ -262,7 +278,7 @@ class Reach:
         if not steps:
             if end is End.SIZE and builtin:
                 known.sized = True
-            elif end is End.OPEN:
+            elif end is End.OPEN or (end is End.VALUE and isinstance(known.value, SimpleNamespace)):
                 self.open(known)
             elif end is not End.LOOK:
                 self.escape(known)
@@ -389,16 +405,25 @@ class Reach:
                 objects.keep_array(known)
             case Kind.ITERATOR:
                 self._refusals.refuse(ITERATOR, known.label, known.site)
+            case Kind.METHOD if type(value.__self__) is list and value.__name__ == "append":
+                objects.read(objects.place(known, PART, "__self__", known.label))
             case Kind.METHOD if not isinstance(value.__self__, ModuleType | None):
                 self._parts(known, "__self__", *["__func__"] * (type(value) is MethodType))
             case Kind.PARTIAL:
                 self._parts(known, "func", "args", "keywords")
+                # No hook is told when one built-in function calls another.
+                if type(value.func) is type(print) and (reason := reason_against(value.func)):
+                    self._refusals.refuse(reason, name_of(value.func), known.site)
             case Kind.FUNCTION if not is_users(value):
                 self._adopt(known, gc.get_referents(*value.__closure__ or ()), _is_users_callable)
             case Kind.LIBRARY:
                 self._adopt(known, getattr(value, "__dict__", {}).values(), _is_handed_on)
+            case Kind.OPAQUE if type(value) in weakref.ProxyTypes:
+                self._through(objects.place(known, BEHIND_PROXY, None, known.label), (), End.OPEN)
             case Kind.OPAQUE if isinstance(value, weakref.ref):
                 self.escape(objects.read(objects.place(known, TARGET, None, f"{known.label}()")))
+            case Kind.OPAQUE if isinstance(value, memoryview):
+                self._parts(known, "obj")
             case Kind.OPAQUE if isinstance(value, ContextVar):
                 self.escape(objects.read(objects.place(known, CURRENT, None, known.label)))
             case Kind.OPAQUE if isinstance(value, operator.attrgetter | operator.methodcaller):

@@ -52,9 +52,10 @@ class Recording:
                 result = self.observer.run(lambda: self._function(*given, **named))
             finally:
                 self._undo()
-        except BaseException:
+        except BaseException as error:
             self._undo()  # Ctrl-C may have come just before the first try.
             self._close()
+            self._refusals.locate(error)
             raise
         try:
             RECORDER.set(self.recorder)
@@ -113,6 +114,7 @@ class Recording:
         assert self._changes is not None
         changes, objects, refusals = self._changes, self._objects, self._refusals
         if error := refusals.first or self.observer.swallowed():
+            refusals.locate(error)
             raise error
         for known in changes.drawn:
             refusals.refuse(RANDOM, known.label, known.site)
@@ -124,6 +126,7 @@ class Recording:
         for known in self._rewritten:
             refusals.refuse(HISTORY, known.label, known.site)
         self._guard_unchanged_stores()
+        self._reach.note_caches()
         effects = Effects(objects, self.tensors, self.numbers, refusals, self._site)
         self.finish = effects.function(changes.made, result)
         self.has_effects = bool(changes.made)

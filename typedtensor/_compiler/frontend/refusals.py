@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import datetime
 import io
-from types import ModuleType
+import random
+from traceback import walk_tb
+from types import FrameType, ModuleType
 from typing import Any, Final, NamedTuple, NoReturn
 
 from ..._errors import GraphError
-from .authors import Author, author_of_module
+from .authors import Author, author_of_code, author_of_module
 from .places import Kind, Site, is_changeable, kind_of
 
 
@@ -56,6 +58,8 @@ def reason_against(function: Any) -> Reason | None:
             return RANDOM
         reads = name in ("input", "fromfile")
         return OUTSIDE if module in _SYSTEM or reads else None
+    if isinstance(owner, random.Random):
+        return RANDOM
     if isinstance(owner, type):
         return CLOCK if issubclass(owner, datetime.date) and name in _CLOCKS else None
     if isinstance(owner, io.IOBase):
@@ -64,6 +68,14 @@ def reason_against(function: Any) -> Reason | None:
     if type(owner).__module__ in _STATEFUL:
         return HIDDEN
     return None
+
+
+def name_of(function: Any) -> str:
+    owner = function.__self__
+    if isinstance(owner, random.Random):
+        return "random"
+    prefix = f"{owner.__name__}." if isinstance(owner, ModuleType) else ""
+    return f"{prefix}{function.__qualname__}".removeprefix("builtins.").replace("posix.", "os.")
 
 
 def hides_state(owner: object, method: str | None = None) -> bool:
@@ -91,3 +103,14 @@ class Refusals:
             f"cannot repeat at each call; {reason.cure}"
         )
         raise self.first
+
+    def locate(self, error: BaseException) -> None:
+        """Add the user's line to a refusal that came from the rest of the library."""
+        if type(error) is GraphError and error is not self.first:
+            frames = [x for x in walk_tb(error.__traceback__) if _is_users(x[0])]
+            if frames:
+                error.args = (f"{error} ({Site(frames[-1][0].f_code.co_filename, frames[-1][1])})",)
+
+
+def _is_users(frame: FrameType) -> bool:
+    return author_of_code(frame.f_code, frame.f_globals) is Author.USER

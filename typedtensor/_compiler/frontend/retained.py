@@ -21,7 +21,7 @@ _DEPTH: Final = 8
 
 def retained(roots: Iterable[object], known: Container[int]) -> Iterator[Any]:
     """All that the roots hold. It does not look inside an object whose id is in `known`."""
-    level = list(roots)
+    level = [root for root in roots if not issubclass(type(root), _SHUT)]
     seen = set(map(id, level))
     for _ in range(_DEPTH):
         holders, level = level, []

@@ -106,7 +106,7 @@ class Tensors:
     def bound(self) -> dict[Cell, Known]:
         """Each bound cell, and the first tensor or `Gradients` that has it."""
         holders: dict[Cell, Known] = {}
-        fixed = set()
+        fixed = set(self.recorder.notes)
         for known in [*self.tensors, *self.gradients]:
             is_tensor = known.kind is Kind.TENSOR
             for cell in [known.value._cell] if is_tensor else known.value._parameters.values():

@@ -45,7 +45,8 @@ class Recorder:
         """The buffers that the function has made, which cannot outlive the call."""
         self.guards: list[Guard] = []
         self.notes: dict[object, Any] = {}
-        """For callers that must remember something until the recording ends."""
+        """For callers that must remember something until the recording ends. A plan serves no
+        other tensor in place of one whose cell is a key here."""
 
     def read(self, cell: Cell) -> Node:
         if isinstance(cell.value, Node):
