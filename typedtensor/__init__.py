@@ -1,6 +1,6 @@
 """Tensors that carry their shape, dtype and gradient tape in their type."""
 
-from . import _deferred
+from . import _deferred, _native
 
 __version__ = "0.1.0"
 
@@ -8,3 +8,5 @@ __version__ = "0.1.0"
 __all__ = sorted(_deferred.HOMES)
 __getattr__ = _deferred.attribute
 __dir__ = _deferred.names
+
+_native.kernels = _deferred.eager_kernels

@@ -6,7 +6,9 @@ So a program pays only for the parts that it uses, and mypy loads the plugin wit
 import ast
 import os
 import sys
+from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any, Final
 
 _PACKAGE: Final = sys.modules["typedtensor"]
@@ -34,6 +36,13 @@ def attribute(name: str) -> Any:
     found = getattr(module, name) if HOMES[name] else module
     setattr(_PACKAGE, name, found)
     return found
+
+
+@cache
+def eager_kernels() -> ModuleType:
+    from ._compiler.cpu import eager
+
+    return eager
 
 
 def names() -> list[str]:

@@ -79,6 +79,8 @@ LAYERS = {
     "GRU": ((4, 2), SEQUENCES),
     "LSTMCell": ((4, 2), SEQUENCES),
     "GRUCell": ((4, 2), SEQUENCES),
+    "RNN": ((4, 2), SEQUENCES),
+    "RNNCell": ((4, 2), SEQUENCES),
 }
 
 

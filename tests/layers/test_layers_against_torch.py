@@ -39,7 +39,9 @@ class Twins:
     theirs: Callable = call
 
     def build(self):
-        first = self.name in ("LSTM", "GRU", "MultiheadAttention") or "Transformer" in self.name
+        first = (
+            self.name in ("LSTM", "GRU", "RNN", "MultiheadAttention") or "Transformer" in self.name
+        )
         options = {**self.options, "batch_first": True} if first else self.options
         return [
             getattr(library, self.name)(*self.arguments, **options) for library in (nn, torch.nn)
@@ -166,6 +168,16 @@ TWINS = [
         lambda m, *x: m(*x, lengths=tt.tensor(LENGTHS)),
         packed,
     ),
+    Twins("RNN", (8, 3, 2, "relu", False), [SEQUENCES]),
+    Twins(
+        "RNN",
+        (8, 3),
+        [SEQUENCES],
+        {"bidirectional": True},
+        lambda m, x: m(x, lengths=LENGTHS),
+        packed,
+    ),
+    Twins("RNNCell", (8, 3, True, "relu"), [(2, 8), (2, 3)]),
     Twins("LSTMCell", (8, 3), [(2, 8), (2, 3), (2, 3)], {}, paired, paired),
     Twins("LSTMCell", (8, 3), [(8,)], {"bias": False}),
     Twins("GRUCell", (8, 3), [(2, 8), (2, 3)]),

@@ -68,6 +68,7 @@ assert_type(output, Tensor3D[L[2], L[5], L[6], OwnsTape])
 assert_type(c, Tensor3D[L[4], L[2], L[3], OwnsTape])
 assert_type(nn.GRU(8, 3)(text, tt.zeros(1, 2, 3))[1], Tensor3D[L[1], L[2], L[3]])
 assert_type(nn.LSTMCell(8, 3)(text[:, 0], (h[0], c[0]))[0], Tensor2D[L[2], L[3], OwnsTape])
+assert_type(nn.RNN(8, 3, 2, "relu")(text)[1], Tensor3D[L[2], L[2], L[3]])
 assert_type(nn.GRUCell(8, 3)(text[:, 0]), Tensor2D[L[2], L[3]])
 
 labels = tt.zeros(2, 5, dtype=i64)

@@ -5,7 +5,7 @@ import numpy as np
 import typedtensor as tt
 from support.op_case import Case
 from typedtensor import nn
-from typedtensor._graph.recurrence import GruSweep, LstmSweep
+from typedtensor._graph.recurrence import GruSweep, LstmSweep, ReluSweep, TanhSweep
 from typedtensor._ops.attention import Attend, AttentionWeights, Hide, MergeHeads, SplitHeads
 from typedtensor._ops.normalisation import RunningAverage
 from typedtensor._tensor.core import apply, apply_all
@@ -180,6 +180,14 @@ CASES = [
         "GRU sweep",
         lambda *x: apply_all(GruSweep("GRU", False, False, False), *x),
         [(2, 6), (6, 2), (2,)],
+    ),
+    *(
+        Case(
+            sweep.__name__,
+            lambda *x, sweep=sweep: apply_all(sweep("RNN", False, True, False), *x),
+            [(3, 2), (2, 2), (2,), (2,)],
+        )
+        for sweep in (TanhSweep, ReluSweep)
     ),
     Case("heads split and merged", heads, [(2, 3, 4)]),
 ]

@@ -10,7 +10,7 @@ import collections.abc as abc
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import InitVar
-from functools import cache
+from functools import cache, lru_cache
 from typing import (
     Annotated,
     Any,
@@ -34,7 +34,7 @@ from .._devices.dtypes import DType
 from .._errors import DTypeError, ShapeError, TypedTensorError
 from .._shapes.dims import UNKNOWN
 from .._tensor.core import Core
-from .._tensor.typing.annotations import parts
+from .._tensor.typing.annotations import parts, resolve
 from .._tensor.typing.hints import is_tensor_type, pattern_of
 from .._tensor.typing.patterns import (
     UNIONS,
@@ -115,7 +115,7 @@ class Checks:
             if is_protocol(cls):
                 return _protocol(hint, cls)
             if is_typeddict(cls) or instances.is_named_tuple(cls) or instances.is_generic(cls):
-                return instances.check_of(hint, cls, args)
+                return instances.check_of(fields, hint, cls, args)
         return by_beartype(hint)
 
     def _is_size(self, hint: Any) -> bool:
@@ -234,6 +234,18 @@ class Checks:
             return error
 
         return check
+
+
+@lru_cache(maxsize=1024)
+def fields(cls: type) -> list[instances.Field]:
+    """The attributes that the class's own body annotates."""
+    hints = resolve(cls, instances.LOCAL_NAMES.get(cls, {}))
+    hints = {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
+    make, own = Checks(hints.values()), instances.type_parameters(cls)
+    return [
+        instances.Field(name, make.of(hint), any(part is p for part in parts(hint) for p in own))
+        for name, hint in hints.items()
+    ]
 
 
 def _has_validator(hint: Any) -> bool:

@@ -13,7 +13,7 @@ from .._errors import ConfigError, TypedTensorError
 from .._errors.tracebacks import shorten
 from .._tensor.typing.annotations import is_annotated, local_names
 from .._tensor.typing.patterns import Bindings
-from . import instances
+from . import checks, instances
 from .signature import Signature
 from .unions import other_way
 
@@ -220,5 +220,5 @@ def _then_fields(method: Callable[..., None]) -> Callable[..., None]:
 
 
 def _need_fields(instance: object) -> None:
-    if error := instances.check_attributes(instance):
+    if error := instances.check_attributes(checks.fields, instance):
         raise type(error)(f"{type(instance).__name__}: {error}")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, ClassVar, Final, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 from weakref import WeakKeyDictionary
 
 from typing_extensions import is_typeddict
@@ -15,7 +15,6 @@ from .._devices.dtypes import DType
 from .._errors import ConfigError, DTypeError, ShapeError, TapeError, TypedTensorError
 from .._shapes.dims import Polynomial
 from .._tensor.core import Tape
-from .._tensor.typing.annotations import parts, resolve
 from .._tensor.typing.patterns import (
     Axis,
     Bindings,
@@ -27,7 +26,6 @@ from .._tensor.typing.patterns import (
     show_axis,
     type_name,
 )
-from . import checks
 from .foreign import Check, wrong_type
 
 LOCAL_NAMES: Final[WeakKeyDictionary[type, Mapping[str, Any]]] = WeakKeyDictionary()
@@ -49,7 +47,7 @@ def _is_record(cls: type) -> bool:
     return dataclasses.is_dataclass(cls) or is_named_tuple(cls) or is_typeddict(cls)
 
 
-def _parameters(cls: type) -> tuple[Any, ...]:
+def type_parameters(cls: type) -> tuple[Any, ...]:
     return tuple(vars(cls).get("__parameters__", ()))
 
 
@@ -57,22 +55,14 @@ def _key(parameter: Any) -> str:
     return f"{'' if isinstance(parameter, TypeVar) else '*'}{parameter.__name__}"
 
 
-class _Field(NamedTuple):
+class Field(NamedTuple):
     name: str
     check: Check
     binds: bool
 
 
-@lru_cache(maxsize=1024)
-def _fields(cls: type) -> list[_Field]:
-    """The attributes that the class's own body annotates."""
-    hints = resolve(cls, LOCAL_NAMES.get(cls, {}))
-    hints = {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
-    make, own = checks.Checks(hints.values()), _parameters(cls)
-    return [
-        _Field(name, make.of(hint), any(part is p for part in parts(hint) for p in own))
-        for name, hint in hints.items()
-    ]
+Fields: TypeAlias = Callable[[type], list[Field]]
+"""Gives a class's annotated attributes. Their checks may be of classes again."""
 
 
 def _read(instance: Any, name: str) -> Any:
@@ -86,30 +76,30 @@ def _read(instance: Any, name: str) -> Any:
 
 def remember(instance: Any, cls: type, bound: Bindings) -> None:
     """Keep what `__init__`'s arguments say of the class's variables, so that copies have it too."""
-    found = {key: bound[key][0] for key in map(_key, _parameters(cls)) if key in bound}
+    found = {key: bound[key][0] for key in map(_key, type_parameters(cls)) if key in bound}
     if found and (attributes := _read(instance, "__dict__")) is not _ABSENT:
         attributes[_REMEMBERED] = {**attributes.get(_REMEMBERED, {}), cls.__qualname__: found}
 
 
-def variables(instance: Any, owner: type) -> Bindings:
+def variables(fields: Fields, instance: Any, owner: type) -> Bindings:
     """The variables of `owner`, one of the instance's classes, as far as they can be told."""
-    if not _parameters(owner):
+    if not type_parameters(owner):
         return {}
-    return next((bound for cls, bound in _lineage(instance) if cls is owner), {})
+    return next((bound for cls, bound in _lineage(fields, instance) if cls is owner), {})
 
 
-def _lineage(instance: Any) -> Iterator[tuple[type, Bindings]]:
+def _lineage(fields: Fields, instance: Any) -> Iterator[tuple[type, Bindings]]:
     """Each class of the instance with its variables, which a subclass hands down to its bases."""
     handed: dict[Any, Bindings] = {}
     if (alias := _read(instance, "__orig_class__")) is not _ABSENT:
         handed[get_origin(alias)] = _given(alias, {})
     for cls in type(instance).__mro__:
         bound = handed.get(cls, {})
-        if parameters := _parameters(cls):
+        if parameters := type_parameters(cls):
             where = f"this {cls.__name__}"
             bound |= {key: (known, where) for key, known in _recorded(instance, cls).items()}
             if any(_key(parameter) not in bound for parameter in parameters):
-                bound = _from_attributes(instance, cls, bound)
+                bound = _from_attributes(fields, instance, cls, bound)
         yield cls, bound
         for base in vars(cls).get("__orig_bases__", ()):
             handed[get_origin(base)] = _given(base, bound)
@@ -123,26 +113,26 @@ def _recorded(instance: Any, cls: type) -> Mapping[str, Any]:
     if cls.__module__.startswith("typedtensor.") and isinstance(
         sizes := _read(instance, "_sizes"), tuple
     ):  # The library's layers keep their type arguments.
-        pairs = zip(_parameters(cls), sizes, strict=False)
+        pairs = zip(type_parameters(cls), sizes, strict=False)
         return {_key(parameter): size for parameter, size in pairs if isinstance(size, int)}
     return {}
 
 
-def _from_attributes(instance: Any, cls: type, bound: Bindings) -> Bindings:
+def _from_attributes(fields: Fields, instance: Any, cls: type, bound: Bindings) -> Bindings:
     # A fault in an attribute is not this call's, and `half()` changes parameters' dtypes.
     with suppress(ConfigError):
-        for field in _fields(cls):
+        for field in fields(cls):
             if field.binds and (value := _read(instance, field.name)) is not _ABSENT:
                 field.check(value, bound, f"`self.{field.name}`")
     settle(bound)
-    return {key: bound[key] for key in map(_key, _parameters(cls)) if key in bound}
+    return {key: bound[key] for key in map(_key, type_parameters(cls)) if key in bound}
 
 
 @lru_cache(maxsize=1024)
 def _arguments(cls: Any, args: tuple[Any, ...]) -> list[tuple[str, Axis | Choice]]:
     """The type arguments that are sizes, tapes or dtypes, by their parameter's name."""
     found: list[tuple[str, Axis | Choice]] = []
-    for parameter, argument in zip(_parameters(cls), args, strict=False):
+    for parameter, argument in zip(type_parameters(cls), args, strict=False):
         if not isinstance(parameter, TypeVar):
             break
         if parameter.__bound__ is int:
@@ -169,17 +159,19 @@ def _given(alias: Any, bound: Bindings) -> Bindings:
     return given
 
 
-def check_attributes(instance: Any) -> TypedTensorError | None:
+def check_attributes(fields: Fields, instance: Any) -> TypedTensorError | None:
     """Check the annotated attributes that are set. A record's bases are checked with it."""
-    for cls, bound in _lineage(instance):
+    for cls, bound in _lineage(fields, instance):
         wanted = cls in LOCAL_NAMES or _is_record(cls)
-        if wanted and (error := _check_fields(instance, cls, dict(bound), "")):
+        if wanted and (error := _check_fields(fields, instance, cls, dict(bound), "")):
             return error
     return None
 
 
-def _check_fields(instance: Any, cls: type, bound: Bindings, of: str) -> TypedTensorError | None:
-    for field in _fields(cls):
+def _check_fields(
+    fields: Fields, instance: Any, cls: type, bound: Bindings, of: str
+) -> TypedTensorError | None:
+    for field in fields(cls):
         value, where = _read(instance, field.name), f"field `{field.name}`{of}"
         if value is not _ABSENT and (error := field.check(value, bound, where)):
             return error
@@ -188,7 +180,7 @@ def _check_fields(instance: Any, cls: type, bound: Bindings, of: str) -> TypedTe
     return ShapeError(why) if (why := settle(bound)) else None
 
 
-def check_of(hint: Any, cls: type, args: tuple[Any, ...]) -> Check:
+def check_of(fields: Fields, hint: Any, cls: type, args: tuple[Any, ...]) -> Check:
     """The check for a generic class or a record, whose variables must agree with `args`."""
     kind = dict if is_typeddict(cls) else cls
     arguments = _arguments(cls, args) if args else []
@@ -196,8 +188,8 @@ def check_of(hint: Any, cls: type, args: tuple[Any, ...]) -> Check:
     def check(value: Any, bound: Bindings, where: str) -> TypedTensorError | None:
         if not isinstance(value, kind):
             return wrong_type(hint, value, where)
-        own = variables(value, cls) if arguments and kind is cls else {}
-        if _is_record(cls) and (error := _check_fields(value, cls, own, f" of {where}")):
+        own = variables(fields, value, cls) if arguments and kind is cls else {}
+        if _is_record(cls) and (error := _check_fields(fields, value, cls, own, f" of {where}")):
             return error
         for name, argument in arguments:
             if name in own and (error := _mismatch(name, argument, own[name][0], bound, where)):

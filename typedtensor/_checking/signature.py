@@ -124,7 +124,7 @@ class Signature:
 
     def _inherited(self, instance: object) -> Bindings:
         assert self.owner is not None
-        return instances.variables(instance, self.owner)
+        return instances.variables(checks.fields, instance, self.owner)
 
     def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bindings:
         """Check the arguments, and return what they say of the variables."""
@@ -179,7 +179,7 @@ class Signature:
             self.fail(error)
         if why := settle(bound):
             self.fail(ShapeError(why))
-        if self.constructs and (error := instances.check_attributes(args[0])):
+        if self.constructs and (error := instances.check_attributes(checks.fields, args[0])):
             self.fail(error)
         return result
 

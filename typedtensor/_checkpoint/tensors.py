@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._devices.device import get_device
+from .._devices.naming import get_device
 from .._errors import CheckpointError, DTypeError, ShapeError
 from .._ops.base import from_host
 from .._state.saved import StateDict

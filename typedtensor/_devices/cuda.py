@@ -31,6 +31,9 @@ class Card(Device):
         self.xp = cupy
         self.index = index
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_card, (self.index,)
+
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         with self.xp.cuda.Device(self.index):
             return function(*args)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import contextvars
-import re
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias, TypeVar
 
 import numpy as np
-
-from .._errors import DeviceError
 
 Array: TypeAlias = Any
 """An array of a device's own kind."""
@@ -58,19 +55,8 @@ class Device:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Callable[[str], Device], tuple[str]]:
-        return get_device, (self.name,)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "CPU"
 
 
 CPU: Final = Device()
-
-
-def get_device(name: str | None) -> Device:
-    """The device that a user named."""
-    if name is None or name == CPU.name:
-        return CPU
-    if isinstance(name, str) and (match := re.fullmatch(r"cuda(?::([0-9]+))?", name)):
-        from .cuda import find_card
-
-        return find_card(int(match[1] or 0))
-    raise DeviceError(f'there is no device {name!r}; use "cpu", "cuda" or a card such as "cuda:1"')

@@ -41,7 +41,6 @@ _NN_NAMES: Final = for_each_name(
             'use `tt.rearrange(x, "b (c i j) h w -> b c (h i) (w j)", i=2, j=2)`'
         ),
         "ZeroPad2d ReflectionPad2d": "use `x.pad(widths, mode=)`, or a layer's `padding_mode`",
-        "RNN RNNCell": "use `nn.GRU`, or loop over `h = (ih(x[:, t]) + hh(h)).tanh()`",
         "Transformer TransformerEncoder TransformerDecoder": (
             "keep a list of `nn.TransformerEncoderLayer` or `DecoderLayer`, and loop over it"
         ),

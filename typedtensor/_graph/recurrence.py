@@ -1,4 +1,4 @@
-"""An LSTM's or a GRU's steps through a sequence, in one layer and one direction."""
+"""A recurrent layer's steps through a sequence, in one layer and one direction."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._devices.device import Array, Backend
 from .._ops import along
 from .._ops.arithmetic import Where
 from .._ops.base import VJP, Value
-from .._ops.functions import Sigmoid, Tanh
+from .._ops.functions import Relu, Sigmoid, Tanh
 from .._ops.layout import part
 from .._ops.products import Linear
 from .._ops.tuples import MultiComposite, Pack, tuple_spec
@@ -196,6 +196,24 @@ class GruSweep(Sweep):
             return of_input, xp.concatenate((*of_gates, of_fresh * reset), 1), [of_h * update]
 
         return (candidate + update * gap,), vjp
+
+
+class TanhSweep(Sweep):
+    def step(self, from_input: Value, from_state: Value, *state: Value) -> Sequence[Value]:
+        return (Tanh()(from_input + from_state),)
+
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], StepVJP]:
+        h = xp.tanh(arrays[0] + arrays[1])
+        return (h,), lambda of_h: (slope := of_h * (1 - h * h), slope, [0])
+
+
+class ReluSweep(Sweep):
+    def step(self, from_input: Value, from_state: Value, *state: Value) -> Sequence[Value]:
+        return (Relu()(from_input + from_state),)
+
+    def advance(self, xp: Backend, *arrays: Array) -> tuple[Sequence[Array], StepVJP]:
+        h = xp.maximum(arrays[0] + arrays[1], 0)
+        return (h,), lambda of_h: (slope := xp.where(h <= 0, 0, of_h), slope, [0])
 
 
 def _columns(x: Value, *shares: int) -> list[Value]:

@@ -14,13 +14,13 @@ from typing import Any, ClassVar, Final, TypeAlias, cast, dataclass_transform
 
 import numpy as np
 
+from .. import _native
 from .._devices.device import CPU, Array, Backend, Device
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import DeviceError
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
 from .._shapes.varying import Size, identical
-from . import native
 from .monitoring import MONITORS
 
 VJP: TypeAlias = Callable[[Sequence[int], Any], Sequence[Array]]
@@ -130,7 +130,7 @@ class Op:
                 raise mixed_devices(self, top.device, value.device)
         spec = self.infer(*specs)
         if self.native_from and not top.level and self.is_large(inputs):
-            result: Value | None = native.kernels().run(self, spec, inputs)
+            result: Value | None = _native.kernels().run(self, spec, inputs)
             if result is not None:
                 return result
         if half and self.widens:

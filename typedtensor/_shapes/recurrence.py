@@ -11,16 +11,16 @@ from .spec import Spec, cached, rule_family
 
 Specs: TypeAlias = tuple[Spec, ...]
 State: TypeAlias = Spec | Specs
-"""A GRU's is `h`, and an LSTM's the pair `(h, c)`."""
+"""An LSTM's is the pair `(h, c)`, and any other's `h`."""
 
 
-@rule_family("LSTMCell.__init__", "GRUCell.__init__")
+@rule_family("LSTMCell.__init__", "GRUCell.__init__", "RNNCell.__init__")
 def cell_sizes(name: str, input_size: Dim, hidden_size: Dim) -> Shape:
     op = layer_of(name)
     return need_size(op, "input_size", input_size), need_size(op, "hidden_size", hidden_size)
 
 
-@rule_family("LSTM.__init__", "GRU.__init__")
+@rule_family("LSTM.__init__", "GRU.__init__", "RNN.__init__")
 def recurrent_sizes(
     name: str, input_size: Dim, hidden_size: Dim, num_layers: Dim = 1, bidirectional: bool = False
 ) -> Shape:
@@ -46,7 +46,7 @@ def _state(layer: str, x: Spec, shape: Shape, given: State | None, cure: str = "
     return (state, state) if paired else state
 
 
-@rule_family("LSTMCell.forward", "GRUCell.forward")
+@rule_family("LSTMCell.forward", "GRUCell.forward", "RNNCell.forward")
 def stepped(name: str, sizes: Shape, x: Spec, state: State | None = None) -> State:
     layer = _label(name, sizes)
     if not x.shape or differ(x.shape[-1], sizes[0]):
@@ -54,7 +54,7 @@ def stepped(name: str, sizes: Shape, x: Spec, state: State | None = None) -> Sta
     return _state(layer, x, (*x.shape[:-1], sizes[1]), state)
 
 
-@rule_family("LSTM.forward", "GRU.forward")
+@rule_family("LSTM.forward", "GRU.forward", "RNN.forward")
 def unrolled(
     name: str, sizes: Shape, x: Spec, state: State | None = None, lengths: object = None
 ) -> tuple[Spec, State]:

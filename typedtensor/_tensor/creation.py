@@ -7,8 +7,9 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from .._devices.device import CPU, Device, get_device
+from .._devices.device import CPU, Device
 from .._devices.dtypes import BY_NAME, FROM_NUMPY, TO_NUMPY, DType, f32, i64, name_of
+from .._devices.naming import get_device
 from .._devices.random import stream
 from .._errors import ConfigError, DTypeError, TapeError
 from .._graph.node import Node

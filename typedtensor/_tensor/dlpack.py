@@ -7,8 +7,9 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._devices.device import CPU, Array, Device, get_device
+from .._devices.device import CPU, Array, Device
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
+from .._devices.naming import get_device
 
 _UNSIGNED: Final = 1
 _BFLOAT: Final = 4

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .._devices.device import get_device
 from .._devices.dtypes import FROM_NUMPY
+from .._devices.naming import get_device
 from .._devices.random import DEFAULT_STREAM, stream
 from .._errors import CheckpointError, ConfigError, GraphError, ShapeError
 from .._ops.base import from_host

@@ -23,7 +23,7 @@ from .._checkpoint.archive import (
     refusal,
     reporting,
 )
-from .._devices.device import get_device
+from .._devices.naming import get_device
 from .._ops.base import from_host
 from .._tensor.cell import DATA
 from .._tensor.core import new

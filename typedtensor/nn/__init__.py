@@ -106,8 +106,8 @@ from ._pooling_layers import (
     MaxPool3d,
     Upsample,
 )
-from ._recurrent import GRU, LSTM
-from ._recurrent_cells import GRUCell, LSTMCell
+from ._recurrent import GRU, LSTM, RNN
+from ._recurrent_cells import GRUCell, LSTMCell, RNNCell
 from ._simple import Dropout, Flatten, Identity
 from ._store import VarStore
 from ._transformer import TransformerDecoderLayer, TransformerEncoderLayer
@@ -121,6 +121,7 @@ __all__ = [
     "GELU",
     "GRU",
     "LSTM",
+    "RNN",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -171,6 +172,7 @@ __all__ = [
     "PReLU",
     "Path",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "Repeated",

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Self
 
-from .._devices.device import Device, get_device
+from .._devices.device import Device
 from .._devices.dtypes import DType, bf16, f16, f32, f64, name_of
+from .._devices.naming import get_device
 from .._errors import DTypeError
 from .._shapes.dtypes import FLOATS, HALVES
 from .._state.loading import LoadReport, need_state, overflows

@@ -13,8 +13,9 @@ from typing import Any, Final
 import numpy as np
 
 from .._checkpoint.atomic import replacing
-from .._devices.device import CPU, get_device
+from .._devices.device import CPU
 from .._devices.dtypes import TO_NUMPY, DType, f32, name_of
+from .._devices.naming import get_device
 from .._devices.random import stream
 from .._errors import ConfigError, ShapeError
 from .._ops.base import from_host

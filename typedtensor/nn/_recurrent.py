@@ -1,4 +1,4 @@
-"""LSTMs and GRUs over whole sequences."""
+"""LSTMs, GRUs and plain RNNs over whole sequences."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .._tensor.ranks import A
 from .._tensor.tensor import DT, AnyTensor, Tensor, Tp
 from ._arguments import known, label, need_batch_first, plain, specs, together
 from ._initializers import Initializer
-from ._recurrent_cells import GRU_RECIPE, LSTM_RECIPE, Hidden, Recurrent, parts_of
+from ._recurrent_cells import GRU_RECIPE, LSTM_RECIPE, Hidden, Recurrent, parts_of, plain_recipe
 from ._settings import need_flag, need_number
 from ._simple import dropped
 from ._types import In, Lead
@@ -104,9 +104,9 @@ class _Sequence(Recurrent[In, Hidden]):
         ends = [stack(parts) for parts in zip(*last, strict=True)]
         return x.permute(*range(1, lead + 1), 0, lead + 1), ends
 
-    def _label(self) -> str:
+    def _label(self, **more: object) -> str:
         usual = {"num_layers": 1, "bias": True, "dropout": 0, "bidirectional": False}
-        return label(self, *self._sizes[:2], **usual)
+        return label(self, *self._sizes[:2], **usual, **more)
 
 
 class LSTM(_Sequence[In, Hidden], Generic[In, Hidden, Layers, Directions]):
@@ -151,3 +151,45 @@ class GRU(_Sequence[In, Hidden], Generic[In, Hidden, Layers, Directions]):
         """As for `LSTM`, but the state is `h` alone."""
         output, (h,) = self._run(x, state, lengths)
         return output, h
+
+
+class RNN(_Sequence[In, Hidden], Generic[In, Hidden, Layers, Directions]):
+    """Elman's network over `[batch, length, input_size]`: `h = tanh(ih(x) + hh(h))`."""
+
+    _kind = "RNN"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: Literal["tanh", "relu"] = "tanh",
+        bias: bool = True,
+        batch_first: Literal[True] = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
+        device: str | None = None,
+        rng: Rng = None,
+    ) -> None:
+        self.nonlinearity, self._recipe = nonlinearity, plain_recipe(self._kind, nonlinearity)
+        inits: Any = {"weight_init": weight_init, "bias_init": bias_init}
+        settings = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(*settings, **inits, dtype=dtype, device=device, rng=rng)
+
+    def forward(
+        self,
+        x: Tensor[tuple[*Lead, A, In], Tp, DT],
+        state: AnyTensor | None = None,
+        *,
+        lengths: AnyTensor | Sequence[int] | None = None,
+    ) -> tuple[Any, Any]:
+        """As for `GRU`."""
+        output, (h,) = self._run(x, state, lengths)
+        return output, h
+
+    def _label(self, **more: object) -> str:
+        return super()._label(nonlinearity="tanh")

@@ -1,14 +1,15 @@
-"""One step of an LSTM or a GRU."""
+"""One step of an LSTM, a GRU or a plain RNN."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple
 
 from typing_extensions import TypeVar
 
 from .._devices.dtypes import DType, f32
-from .._graph.recurrence import GruSweep, LstmSweep, Sweep
+from .._errors import ConfigError
+from .._graph.recurrence import GruSweep, LstmSweep, ReluSweep, Sweep, TanhSweep
 from .._shapes import recurrence as rules
 from .._tensor.core import NoTape, apply_all, need_tensor
 from .._tensor.creation import Rng, zeros_like
@@ -31,6 +32,14 @@ class Recipe(NamedTuple):
 
 
 LSTM_RECIPE, GRU_RECIPE = Recipe(4, 2, LstmSweep), Recipe(3, 1, GruSweep)
+
+
+def plain_recipe(kind: str, nonlinearity: object) -> Recipe:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ConfigError(
+            f'{kind} needs "tanh" or "relu" for `nonlinearity` but gets {nonlinearity!r}'
+        )
+    return Recipe(1, 1, TanhSweep if nonlinearity == "tanh" else ReluSweep)
 
 
 class Recurrent(Module, Generic[In, Hidden]):
@@ -140,3 +149,33 @@ class GRUCell(_Cell[In, Hidden]):
 
     def forward(self, x: Tensor[tuple[*Lead, In], Tp, DT], state: AnyTensor | None = None) -> Any:
         return self._step(x, state)[0]
+
+
+class RNNCell(_Cell[In, Hidden]):
+    """One step of an `RNN`: from `x` and `h`, by default zeros, to the next `h`."""
+
+    _kind = "RNNCell"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: Literal["tanh", "relu"] = "tanh",
+        *,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
+        dtype: type[DType] = f32,
+        device: str | None = None,
+        rng: Rng = None,
+    ) -> None:
+        self.nonlinearity, self._recipe = nonlinearity, plain_recipe(self._kind, nonlinearity)
+        inits: Any = {"weight_init": weight_init, "bias_init": bias_init}
+        sizes = input_size, hidden_size
+        super().__init__(*sizes, bias, **inits, dtype=dtype, device=device, rng=rng)
+
+    def forward(self, x: Tensor[tuple[*Lead, In], Tp, DT], state: AnyTensor | None = None) -> Any:
+        return self._step(x, state)[0]
+
+    def _label(self) -> str:
+        return label(self, *self._sizes, bias=True, nonlinearity="tanh")

@@ -6,8 +6,8 @@ import os
 from typing import Self
 
 from .._checkpoint.models import load_into, save
-from .._devices.device import get_device
 from .._devices.dtypes import DType
+from .._devices.naming import get_device
 from .._errors import VarStoreError
 from .._state.saved import Saved
 from .._state.variables import Variable, all_variables, by_name, need_eager

@@ -6,8 +6,9 @@ from typing import Any, Final, Self
 
 import numpy as np
 
-from ..._devices.device import CPU, get_device
+from ..._devices.device import CPU
 from ..._devices.dtypes import name_of
+from ..._devices.naming import get_device
 from ..._devices.random import stream
 from ..._errors import ConfigError, DeviceError, GraphError, ShapeError, TapeError
 from ..._errors.advice import ATTRIBUTES

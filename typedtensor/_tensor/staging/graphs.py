@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import count
 from typing import Any, Self, TypeAlias, overload
 
-from ..._devices.device import get_device
 from ..._devices.dtypes import DType, f32, name_of
+from ..._devices.naming import get_device
 from ..._errors import DeviceError, DTypeError, GraphError, TapeError
 from ..._graph import derivatives
 from ..._graph.dot import to_dot
