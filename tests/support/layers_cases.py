@@ -170,7 +170,7 @@ CASES = [
         lambda torch, *x: torch.nn.functional.scaled_dot_product_attention(*x, enable_gqa=True),
     ),
     Case("masked scores", lambda x, mask: apply(Hide(), x, mask).exp(), [(2, 3, 4), MASK]),
-    Case("running average", lambda *x: apply(RunningAverage(), *x), [(2,), (), (3, 2)]),
+    Case("running average", lambda *x: apply(RunningAverage(), *x), [(2,), (), (2,)]),
     Case(
         "LSTM sweep, in reverse and padded",
         lambda *x: apply_all(LstmSweep("LSTM", True, True, True), *x),

@@ -13,6 +13,7 @@ from .._shapes.varying import Stage, Variables, sizes_in
 from .ir.kernels import Kernel
 from .ir.loops import Repeat
 from .ir.views import Buffer
+from .passes.fusion import fused
 from .passes.lowering import Lowering
 from .passes.schedule import schedule
 from .passes.simplify import Simplifier
@@ -52,8 +53,13 @@ class Program(NamedTuple):
                     _ = size in (0, 1)
             self.variables.stage = Stage.LOWERING
 
-    def scheduled(self, adapt: Callable[[list[Kernel]], list[Kernel]] = list) -> Scheduled:
-        """The kernels to run. `adapt` rewrites them for a target before they are merged."""
+    def scheduled(
+        self, adapt: Callable[[list[Kernel]], list[Kernel]] = list, fuse: bool = False
+    ) -> Scheduled:
+        """The kernels to run. `adapt` rewrites them for a target before they are merged.
+
+        Only the host can `fuse` reductions.
+        """
         literals = self.variables is None or not self.variables.pinned
         results = [*self.outputs, *self.updates.values()]
         lowered = Lowering(self.inputs, results, self.others, literals)
@@ -63,9 +69,10 @@ class Program(NamedTuple):
         updates = dict(zip(lowered.results[count:], states, strict=True))
         for kernel in lowered.kernels:
             if isinstance(kernel, Repeat):
-                kernel.body, inner = self._step(kernel.op).scheduled(adapt)
+                kernel.body, inner = self._step(kernel.op).scheduled(adapt, fuse)
                 kernel.bound = {buffer: slot for buffer, (slot, _) in inner.items()}
         kernels, aliases = schedule(adapt(lowered.kernels), outputs, updates)
+        kernels = fused(kernels, {*updates, *states}) if fuse else kernels
         homes = {buffer: (slot, 0) for slot, buffer in enumerate([*inputs, *outputs])}
         return Scheduled(kernels, homes | {new: homes[state] for new, state in aliases.items()})
 

@@ -3,62 +3,39 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from .._devices.device import Array, Backend
 from .._shapes import normalisation as rules
+from .._shapes.dtypes import HALVES
 from .._shapes.reductions import statistic
 from .._shapes.spec import Spec
 from .._shapes.varying import varies
+from .arithmetic import StopGradient
 from .base import Composite, Value
+from .functions import Relu
 from .pointwise import Rsqrt
 from .reductions import Sum
-from .statistics import Mean, centred
+from .tuples import MultiComposite, Pack, tuple_spec
 
 
-class Along(Composite):
-    """A step of a normalisation. Its axes are counted from the front, in rising order."""
+class Inner(Composite):
+    """The sum of one value, or of the products of two of one shape. The axes stay, at size 1."""
 
-    axes: tuple[int, ...]
-
-    def infer(self, x: Spec, *others: Spec) -> Spec:
-        return x
-
-    def count(self, x: Value | Array) -> int:
-        return math.prod(x.shape[axis] for axis in self.axes)
-
-
-class Centre(Along):
-    """`x` less its mean, accurate even where the mean dwarfs the spread."""
-
-    reads_inputs = False
-
-    def expand(self, x: Value) -> Value:
-        return centred(x, self.axes)
-
-    def forward(self, xp: Backend, x: Array) -> Array:
-        result = x - _inner(xp, self.axes, x) / self.count(x)
-        result -= _inner(xp, self.axes, result) / self.count(x)
-        return result
-
-    def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
-        return grad - Mean(self.axes, True)(grad)
-
-
-class Inner(Along):
-    """The sum of the products of two values of one shape. The axes stay, at size 1."""
+    axes: tuple[int, ...]  # counted from the front, in rising order
 
     def infer(self, a: Spec, *others: Spec) -> Spec:
         return statistic("mean", a, self.axes, True)
 
-    def expand(self, a: Value, b: Value) -> Value:
-        return (a * b).sum(self.axes, keepdims=True)
+    def expand(self, a: Value, *b: Value) -> Value:
+        return (a * b[0] if b else a).sum(self.axes, keepdims=True)
 
-    def forward(self, xp: Backend, a: Array, b: Array) -> Array:
-        return _inner(xp, self.axes, a, b)
+    def forward(self, xp: Backend, a: Array, *b: Array) -> Array:
+        return _inner(xp, self.axes, a, *b)
 
-    def backward(self, which: int, grad: Value, out: Value, a: Value, b: Value) -> Value:
-        return grad * (a if which else b)
+    def backward(self, which: int, grad: Value, out: Value, *inputs: Value) -> Value:
+        return grad * inputs[1 - which] if inputs[1:] else grad.broadcast_to(*inputs[0].shape)
 
 
 def _inner(xp: Backend, axes: tuple[int, ...], a: Array, b: Array | None = None) -> Array:
@@ -73,71 +50,102 @@ def _inner(xp: Backend, axes: tuple[int, ...], a: Array, b: Array | None = None)
     return Sum(axes, True).forward(xp, sums) if axes[0] < kept else sums
 
 
-class MeanSquare(Along):
-    def infer(self, x: Spec, *others: Spec) -> Spec:
-        return statistic("mean", x, self.axes, True)
-
-    def expand(self, x: Value) -> Value:
-        return Inner(self.axes)(x, x) / max(self.count(x), 1)
-
-
-class Rescale(Along):
-    """`x * scale`, where `scale` must be `rsqrt(MeanSquare(x) + eps)`.
-
-    The gradient of `x` allows for that, so none flows back through `scale`.
-    """
-
-    def expand(self, x: Value, scale: Value) -> Value:
-        return x * scale
-
-    def backward(self, which: int, grad: Value, out: Value, x: Value, scale: Value) -> Value | None:
-        if which:
-            return None
-        # In this order no factor overflows or underflows before the result would.
-        along = Inner(self.axes)(grad, x) * scale * (scale / max(self.count(x), 1))
-        return (grad - x * along) * scale
-
-
-class Affine(Along):
-    """`x * weight + bias`, where the two have `x`'s rank, and size 1 on the axes."""
-
-    def expand(self, x: Value, weight: Value, *bias: Value) -> Value:
-        return x * weight + bias[0] if bias else x * weight
-
-    def forward(self, xp: Backend, x: Array, weight: Array, *bias: Array) -> Array:
-        result = x * weight
-        if bias:
-            result += bias[0]
-        return result
-
-    def backward(self, which: int, grad: Value, out: Value, x: Value, *layer: Value) -> Value:
-        if which == 0:
-            return grad * layer[0]
-        return Inner(self.axes)(grad, x) if which == 1 else grad.sum(self.axes, keepdims=True)
-
-
 class Normalisation(Composite):
     """Its last inputs are a weight and a bias, as far as the flags say."""
 
     weighted: bool
     biased: bool
 
-    def variables(self, given: tuple[Any, ...]) -> tuple[Any, Any]:
+    def variables(self, given: Sequence[Any]) -> tuple[Any, Any]:
         return given[0] if self.weighted else None, given[-1] if self.biased else None
 
-    def affine(self, x: Value, along: range, weight: Value | None, bias: Value | None) -> Value:
-        """Apply a weight and a bias that vary `along` these axes."""
-        shape = [size if axis in along else 1 for axis, size in enumerate(x.shape)]
-        shift = [] if bias is None else [bias.reshape(*shape)]
+    def affine(self, x: Value, scale: Value, given: Sequence[Value]) -> Value:
+        """`x * scale * weight + bias`, where all have one rank."""
+        weight, bias = self.variables(given)
         if weight is None:
-            return x + shift[0] if shift else x
-        others = tuple(axis for axis in range(len(shape)) if axis not in along)
-        return Affine(others)(x, weight.reshape(*shape), *shift)
+            x = x * scale
+        else:
+            x = x * (scale * weight) if _is_within(weight, scale) else x * scale * weight
+        return x if bias is None else x + bias
 
 
-def _rescaled(x: Value, axes: tuple[int, ...], eps: Value, spread: Value | None = None) -> Value:
-    spread = MeanSquare(axes)(x) if spread is None else spread
-    return Rescale(axes)(x, Rsqrt()(spread + eps.astype(x.dtype)))
+def _is_within(a: Value, b: Value) -> bool:
+    """Whether `a` repeats along each axis that `b` does."""
+    return all(m == 1 or n != 1 for m, n in zip(a.shape, b.shape, strict=True))
+
+
+def _along(x: Value, axes: Sequence[int], given: Sequence[Value]) -> list[Value]:
+    """Variables that change along these axes of `x`, at its rank."""
+    shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    return [variable.reshape(*shape) for variable in given]
+
+
+class Standardise(MultiComposite, Normalisation):
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` over `axes`, where all have one rank.
+
+    Its further results are the variance and, if it `centres`, the mean in two parts: a rough one
+    that counts as a constant, and what rounding left of it. So it is accurate even where the mean
+    dwarfs the spread. It reads `x` three times, and its gradient twice.
+    """
+
+    axes: tuple[int, ...]  # counted from the front, in rising order
+    centres: bool
+    reads_output = True
+    native_from = 1 << 14
+
+    def infer(self, x: Spec, *others: Spec) -> Spec:
+        summary = Spec(
+            statistic("mean", x, self.axes, True).shape, "f32" if x.dtype in HALVES else x.dtype
+        )
+        return tuple_spec([x, *[summary] * (3 if self.centres else 1)])
+
+    def _per_element(self, total: Value, x: Value) -> Value:
+        return total / (math.prod(x.shape[axis] for axis in self.axes) or 1)
+
+    def _mean(self, x: Value, *factor: Value) -> Value:
+        return self._per_element(Inner(self.axes)(x, *factor), x)
+
+    def expand(self, x: Value, eps: Value, *given: Value) -> Value:
+        if self.centres:
+            x = x - (rough := self._mean(x))
+            rest = self._mean(x)
+            statistics = [Relu()(self._mean(x, x) - rest * rest), rough, rest]
+            x = x - rest
+        else:
+            statistics = [self._mean(x, x)]
+        scale = Rsqrt()(statistics[0] + eps.astype(x.dtype))
+        return Pack()(self.affine(x, scale, given), *statistics)
+
+    def vjp(
+        self, wanted: Sequence[int], grad: Any, out: Any, inputs: Sequence[Value]
+    ) -> Sequence[Value | None]:
+        (x, eps, *given), (_, variance, *mean) = inputs, out
+        weight, _ = self.variables(given)
+        x = x - StopGradient()(mean[0]) - mean[1] if self.centres else x
+        scale = Rsqrt()(variance + eps.astype(x.dtype))
+        slope = x.full_like(0) if grad[0] is None else grad[0]
+        # A batch norm's weight is constant over the axes, so its sums serve all three gradients.
+        outside = weight is None or _is_within(weight, scale)
+        inner = slope if outside else slope * weight
+        total, along = Inner(self.axes)(inner), Inner(self.axes)(inner, x) * scale
+
+        def of_x() -> Value:
+            # In this order no factor overflows or underflows before the result would.
+            share = inner - x * (along * self._per_element(scale, x))
+            share = share - self._per_element(total, x) if self.centres else share
+            share = share * (scale * weight if outside and weight is not None else scale)
+            if grad[1] is not None:
+                share = share + x * self._per_element(grad[1] * 2, x)
+            if self.centres and grad[3] is not None:
+                share = share + self._per_element(grad[3], x)
+            return share
+
+        def of_variable(which: int) -> Value:
+            if self.weighted and which == 2:
+                return along if outside else slope * (x * scale)
+            return total if outside and _is_within(given[-1], scale) else slope
+
+        return [None if i == 1 else of_variable(i) if i else of_x() for i in wanted]
 
 
 class LayerNormalisation(Normalisation):
@@ -149,9 +157,9 @@ class LayerNormalisation(Normalisation):
 
     def expand(self, x: Value, eps: Value, *given: Value) -> Value:
         rank = len(x.shape)
-        along = range(rank - (len(self.shape) if isinstance(self.shape, tuple) else 1), rank)
-        x = Centre(tuple(along))(x) if self.name == "layer_norm" else x
-        return self.affine(_rescaled(x, tuple(along), eps), along, *self.variables(given))
+        axes = tuple(range(rank - (len(self.shape) if isinstance(self.shape, tuple) else 1), rank))
+        op = Standardise(self.weighted, self.biased, axes, self.name == "layer_norm")
+        return op.results(x, eps, *_along(x, axes, given))[0]
 
 
 class GroupNormalisation(Normalisation):
@@ -161,57 +169,54 @@ class GroupNormalisation(Normalisation):
         return rules.group_norm(x, self.groups, *self.variables(given))
 
     def expand(self, x: Value, eps: Value, *given: Value) -> Value:
-        grouped = x.reshape(x.shape[0], self.groups, math.prod(x.shape[1:]) // self.groups)
-        standard = _rescaled(Centre((2,))(grouped), (2,), eps).reshape(*x.shape)
-        return self.affine(standard, range(1, 2), *self.variables(given))
+        grouped = x.reshape(x.shape[0], self.groups, x.shape[1] // self.groups, *x.shape[2:])
+        op = Standardise(self.weighted, self.biased, tuple(range(2, len(grouped.shape))), True)
+        return op.results(grouped, eps, *_along(grouped, (1, 2), given))[0].reshape(*x.shape)
 
 
 def batch_axes(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank))
 
 
-class BatchNormalisation(Normalisation):
-    """By the batch's statistics. The caller needs them too, so it passes `Centre` of the batch
-    and `MeanSquare` of that."""
+class BatchNormalisation(MultiComposite, Normalisation):
+    """By the batch's statistics. Its further results are the mean and the unbiased variance."""
 
-    def infer(self, centre: Spec, *others: Spec) -> Spec:
-        return centre
+    widens = False
 
-    def expand(self, centre: Value, spread: Value, eps: Value, *given: Value) -> Value:
-        standard = _rescaled(centre, batch_axes(len(centre.shape)), eps, spread)
-        return self.affine(standard, range(1, 2), *self.variables(given))
+    def infer(self, x: Spec, *others: Spec) -> Spec:
+        return tuple_spec([x, *[Spec(x.shape[1:2], "f32" if x.dtype in HALVES else x.dtype)] * 2])
+
+    def expand(self, x: Value, eps: Value, *given: Value) -> Value:
+        axes = batch_axes(len(x.shape))
+        op = Standardise(self.weighted, self.biased, axes, True)
+        result, variance, rough, rest = op.results(x, eps, *_along(x, (1,), given))
+        count = math.prod(x.shape[axis] for axis in axes)
+        statistics = rough + rest, variance * _ratio(count, count - 1, variance)
+        return Pack()(result, *(y.reshape(x.shape[1]) for y in statistics))
 
 
 class FixedNormalisation(Normalisation):
     """Batch normalisation by running statistics."""
 
+    native_from = 1 << 14
+
     def infer(self, x: Spec, mean: Spec, variance: Spec, eps: Spec, *given: Spec) -> Spec:
         return rules.batch_norm(x, mean, variance, *self.variables(given))
 
     def expand(self, x: Value, mean: Value, variance: Value, eps: Value, *given: Value) -> Value:
-        weight, bias = self.variables(given)
-        scale = Rsqrt()(variance + eps.astype(x.dtype))
-        centre = x - mean.reshape(*mean.shape, *[1] * (len(x.shape) - 2))
-        return self.affine(centre, range(1, 2), scale if weight is None else scale * weight, bias)
+        mean, variance, *variables = _along(x, (1,), [mean, variance, *given])
+        return self.affine(x - mean, Rsqrt()(variance + eps.astype(x.dtype)), variables)
 
 
 class RunningAverage(Composite):
-    """A running statistic, moved by `momentum` towards the batch `x`'s.
-
-    With the batch's biased variance as a last input, that is the unbiased one; else the mean.
-    """
+    """A running statistic, moved by `momentum` towards a batch's."""
 
     def infer(self, running: Spec, *others: Spec) -> Spec:
         return running
 
-    def expand(self, running: Value, momentum: Value, x: Value, *spread: Value) -> Value:
-        axes = batch_axes(len(x.shape))
-        count = math.prod(x.shape[axis] for axis in axes)
-        if not count:
-            return running
-        seen = spread[0] * _ratio(count, count - 1, spread[0]) if spread else Mean(axes, False)(x)
+    def expand(self, running: Value, momentum: Value, seen: Value) -> Value:
         share = momentum.astype(running.dtype)
-        return running * (1 - share) + seen.reshape(*running.shape) * share
+        return running * (1 - share) + seen * share
 
 
 def _ratio(a: int, b: int, like: Value) -> Value | float:

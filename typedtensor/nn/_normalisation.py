@@ -12,7 +12,7 @@ from .._ops.base import Value
 from .._shapes import normalisation as rules
 from .._shapes.dtypes import HALVES
 from .._state.masters import accumulate
-from .._tensor.core import Core, apply, need_tensor
+from .._tensor.core import Core, apply, apply_all, need_tensor
 from .._tensor.interrupts import Uninterrupted
 from .._tensor.staging.recording import RECORDER, read
 from .._tensor.tensor import AnyTensor
@@ -102,27 +102,19 @@ def batch_norm(
         wide = apply(fixed, _widened(input), *statistics, epsilon, *map(_widened, variables))
         return apply(Cast(dtype), wide)
 
-    axes = ops.batch_axes(len(input.shape))
-    centre = apply(ops.Centre(axes), _widened(input))
-    spread = apply(ops.MeanSquare(axes), centre)
-    result = apply(ops.BatchNormalisation(*flags), centre, spread, epsilon, *variables)
-    if running_mean is not None and running_var is not None:
-        batch = _widened(input.detach())
+    result, mean, variance = apply_all(ops.BatchNormalisation(*flags), input, epsilon, *variables)
+    if running_mean is not None and running_var is not None and 0 not in input._spec.shape:
         with Uninterrupted():
-            _move(running_mean, share, batch)
-            _move(running_var, share, batch, spread.detach())
-    return apply(Cast(dtype), result) if dtype in HALVES else result
+            _move(running_mean, share, mean.detach())
+            _move(running_var, share, variance.detach())
+    return result
 
 
-def _move(running: Core, share: Value, *batch: Core) -> None:
+def _move(running: Core, share: Value, seen: Core) -> None:
     """Move a running statistic towards the batch's."""
-
-    def moved(old: Value) -> Value:
-        return ops.RunningAverage()(old, share, *(read(x._cell) for x in batch))
-
     if RECORDER.get() is None:
-        batch[0]._cell.concrete("moving the running statistics")
-    accumulate(running._cell, moved)
+        seen._cell.concrete("moving the running statistics")
+    accumulate(running._cell, lambda old: ops.RunningAverage()(old, share, read(seen._cell)))
 
 
 def _widened(x: Core) -> Any:

@@ -40,6 +40,8 @@ class Code(NamedTuple):
     variables: tuple[int, ...] = ()
     shared: int = 1
     """Zero if the tasks are too little work to share among threads."""
+    numbers: tuple[int, ...] = ()
+    """What one more argument points to, if the body is shared with kernels of other sizes."""
 
 
 class Loop(NamedTuple):
@@ -56,8 +58,9 @@ class Loop(NamedTuple):
         return f"for (i64 {self.name} = 0; {self.name} < {self.size}; {self.name}++)"
 
 
-def emit(nest: Nest) -> Code:
-    writer = Writer(nest)
+def emit(nest: Nest, lead: int = 0) -> Code:
+    """With `lead`, its tasks are the rows that so many first axes make."""
+    writer = Writer(nest, lead)
     match nest:
         case Map():
             lines = writer.map()
@@ -94,14 +97,15 @@ def _block(headers: Sequence[str], body: Sequence[str]) -> list[str]:
 
 
 class Writer:
-    def __init__(self, nest: Nest) -> None:
-        self.nest = nest
+    def __init__(self, nest: Nest, lead: int = 0) -> None:
+        self.nest, self.lead = nest, lead
         self.parts = nest.expressions()
         self.views = [store.view for store in nest.stores] + [x.view for x in self.parts if x.view]
         self.loops: list[Loop] = []
         self.bases: dict[Buffer, int] = {}
         self.names: dict[Expression, str] = {}
         self.fixed: list[str] = []  # what no loop changes
+        self.steady: list[str] = []  # what the innermost loop does not change
         self.tasks = 1
         effort = sum(8 if part.costly else 1 for part in self.parts) + len(nest.stores)
         self.work = math.prod(nest.shape) * effort
@@ -114,7 +118,8 @@ class Writer:
             size = self.nest.shape[axis]
             if size == 1:
                 continue
-            if loops and all(
+            alike = bool(loops) and (loops[-1].axis < self.lead) == (axis < self.lead)
+            if alike and all(
                 v.strides[loops[-1].axis] == size * v.strides[axis] for v in self.views
             ):
                 size *= loops.pop().size
@@ -124,8 +129,14 @@ class Writer:
 
     def outer(self, loops: Sequence[Loop], body: Sequence[str]) -> list[str]:
         """`body` inside the loops, of which the first few are counted as tasks."""
-        count = 0
-        while self.shared and count < len(loops) and typical(self.tasks) < _ENOUGH_TASKS:
+        count = sum(loop.axis < self.lead for loop in loops)
+        self.tasks = math.prod(loop.size for loop in loops[:count])
+        while (
+            self.shared
+            and not self.lead
+            and count < len(loops)
+            and typical(self.tasks) < _ENOUGH_TASKS
+        ):
             self.tasks *= loops[count].size
             count += 1
         inner = _block([loop.header for loop in loops[count:]], body)
@@ -137,7 +148,10 @@ class Writer:
             indices.append(f"const i64 {loop.name} = (__UINT64_TYPE__)task / {step} % {loop.size};")
         if count == 1:
             indices = [f"const i64 {loops[0].name} = task;"]
-        return _block(["for (i64 task = begin; task < end; task++)"], [*indices, *inner])
+        header = "for (i64 task = begin; task < end; task++)"
+        if self.lead and len(self.loops) == 1:
+            header = f"{_SIMD} {header}"
+        return _block([header], [*indices, *inner])
 
     def strips(self, loop: Loop, length: int) -> tuple[Loop, list[str], str]:
         """`loop` in strips: the loop over them, a strip's bounds, and the header within one."""
@@ -156,11 +170,16 @@ class Writer:
         base = self.bases.setdefault(buffer, view.offset)
         return f"p{list(self.bases).index(buffer)}[{' + '.join([self.place(view, base), *shift])}]"
 
-    def compute(self) -> list[str]:
-        """The statements that name every subexpression. Equal ones share a name."""
+    def compute(self, inner: Loop | None = None) -> list[str]:
+        """The statements that name every subexpression. Equal ones share a name.
+
+        Those that an `inner` loop does not change go to `steady`. The C compiler would not dare to
+        move the load of an index out of the loop, and would then move elements one by one.
+        """
         lines: list[str] = []
         known: dict[str, str] = {}
         varying: set[Expression] = set()
+        inside: set[Expression] = set()
         for part in self.parts:
             args = [self.names[arg] for arg in part.args]
             if part.view is None:
@@ -173,73 +192,84 @@ class Writer:
             kind = "i32" if part.dtype == BOOL else part.dtype
             if (part.view and any(part.view.strides)) or not varying.isdisjoint(part.args):
                 varying.add(part)
+                moves = inner is None or (part.view and part.view.strides[inner.axis])
+                if moves or not inside.isdisjoint(part.args):
+                    inside.add(part)
             if (key := f"{kind} {text}") not in known:
                 known[key] = f"v{len(known)}"
-                (lines if part in varying else self.fixed).append(
-                    f"const {kind} {known[key]} = {text};"
-                )
+                place = lines if part in inside else self.steady if part in varying else self.fixed
+                place.append(f"const {kind} {known[key]} = {text};")
             self.names[part] = known[key]
         return lines
 
-    def stores(self) -> tuple[list[Loop], list[str]]:
+    def stores(self, hoists: bool = False) -> tuple[list[Loop], list[str]]:
         """A map's loops, and what it does for one element."""
         loops = self.add_loops(self.nest.stores[0].view.order)
-        body = self.compute()
+        body = self.compute(loops[-1] if hoists and loops and loops[-1].axis >= self.lead else None)
         for buffer, view, value in self.nest.stores:
             body.append(f"{self.element(buffer, view)} = {self.names[value]};")
         return loops, body
 
     def reduction_loops(self, nest: Reduce) -> tuple[list[Loop], list[Loop]]:
         """The loops over the results, and those over what goes into one."""
-        kept = self.add_loops([axis for axis in nest.order if axis not in nest.axes])
+        others = [axis for axis in nest.order if axis >= self.lead and axis not in nest.axes]
+        kept = self.add_loops([*range(self.lead), *others])
         return kept, self.add_loops([axis for axis in nest.order if axis in nest.axes])
 
     def map(self) -> list[str]:
-        loops, body = self.stores()
+        loops, body = self.stores(hoists=True)
         if not loops:
             return body
+        if loops[-1].axis < self.lead:
+            return self.outer(loops, body)
         *outer, last = loops
         if (
             self.shared
+            and not self.lead
             and typical(math.prod(loop.size for loop in outer)) < _ENOUGH_TASKS
             and (varies(last.size) or last.size > 4 * _STRIP)
         ):
             strips, bounds, header = self.strips(last, 4 * _STRIP)
             inner = _block([header], [f"const i64 {last.name} = start + j;", *body])
-            return self.outer([*outer, strips], [*bounds, *inner])
-        return self.outer(outer, _block([f"{_SIMD} {last.header}"], body))
+            return self.outer([*outer, strips], [*bounds, *self.steady, *inner])
+        return self.outer(outer, [*self.steady, *_block([f"{_SIMD} {last.header}"], body)])
 
     def reduce(self, nest: Reduce) -> list[str]:
-        (buffer, view, value), combination = nest.stores[0], nest.combination
+        combination, kind = nest.combination, nest.accumulator()
         kept, reduced = self.reduction_loops(nest)
-        body, element, out = self.compute(), self.names[value], self.element(buffer, view)
-        kind = nest.accumulator()
+        side_by_side = nest.order[-1] not in nest.axes
+        body = self.compute(kept[-1] if side_by_side else reduced[-1])
+        sums = [
+            (f"total{at}", self.names[value], self.element(buffer, view))
+            for at, (buffer, view, value) in enumerate(nest.stores)
+        ]
         start, headers = neutral(combination, kind).code, [loop.header for loop in reduced]
 
-        if nest.order[-1] not in nest.axes:  # A strip of results grows side by side.
-            strips, bounds, header = self.strips(
-                kept[-1], _STRIP if varies(kept[-1].size) else min(_STRIP, kept[-1].size)
-            )
-            here = f"const i64 {kept[-1].name} = start + j;"
-            step = f"total[j] = {spelled(COMBINATIONS[combination], kind, 'total[j]', element)};"
-            lines = [*bounds, f"{kind} total[{_STRIP}];", f"{header} total[j] = {start};"]
-            lines += _block([*headers, header], [here, *body, step])
-            return self.outer(
-                [*kept[:-1], strips], lines + _block([header], [here, f"{out} = total[j];"])
-            )
+        if side_by_side:  # A strip of results grows at once.
+            length = _STRIP if varies(kept[-1].size) else min(_STRIP, kept[-1].size)
+            strips, lines, header = self.strips(kept[-1], length)
+            here, code = f"const i64 {kept[-1].name} = start + j;", COMBINATIONS[combination]
+            lines += [f"{kind} {total}[{_STRIP}];" for total, _, _ in sums]
+            lines += _block([header], [f"{total}[j] = {start};" for total, _, _ in sums])
+            body += [f"{x}[j] = {spelled(code, kind, f'{x}[j]', value)};" for x, value, _ in sums]
+            lines += _block(headers, [*self.steady, *_block([header], [here, *body])])
+            lines += _block([header], [here, *(f"{out} = {total}[j];" for total, _, out in sums)])
+            return self.outer([*kept[:-1], strips], lines)
 
-        clauses, result = "reduction(+:total)", "total"
-        steps = [f"total += {element};"]
+        clauses, result = f"reduction(+:{', '.join(total for total, _, _ in sums)})", "{}"
+        steps = [f"{total} += {value};" for total, value, _ in sums]
         if combination != "sum":
-            clauses = f"reduction({combination}:total)"
+            ((total, value, _),) = sums
+            clauses = f"reduction({combination}:{total})"
             beats = ">" if combination == "max" else "<"
-            steps = [f"total = {element} {beats} total ? {element} : total;"]
+            steps = [f"{total} = {value} {beats} {total} ? {value} : {total};"]
             if kind in FLOATS:
-                clauses, result = f"{clauses} reduction(|:nan)", "nan ? NAN : total"
-                steps.append(f"nan |= {element} != {element};")
-        headers[-1] = f'_Pragma("omp simd {clauses}") {headers[-1]}'
-        lines = [f"{kind} total = {start};", "i32 nan = 0;", *_block(headers, body + steps)]
-        return self.outer(kept, [*lines, f"{out} = {result};"])
+                clauses, result = f"{clauses} reduction(|:nan)", "nan ? NAN : {}"
+                steps.append(f"nan |= {value} != {value};")
+        inner = _block([f'_Pragma("omp simd {clauses}") {headers.pop()}'], body + steps)
+        lines = [*(f"{kind} {total} = {start};" for total, _, _ in sums), "i32 nan = 0;"]
+        lines += _block(headers, [*self.steady, *inner])
+        return self.outer(kept, lines + [f"{out} = {result.format(x)};" for x, _, out in sums])
 
     def scan(self) -> list[str]:
         (buffer, view, value), rank = self.nest.stores[0], len(self.nest.shape)
@@ -252,7 +282,7 @@ class Writer:
         (buffer, view, value), rank = nest.stores[0], len(nest.shape)
         first = self.add_loops([0] if nest.first_axis_apart else [])
         rest = self.add_loops(range(nest.first_axis_apart, rank))
-        body = self.compute()
+        body = self.compute(rest[-1] if rest else None)
         place = self.element(buffer, view, self.names[nest.shift])
         body.append(f"{place} {'+=' if nest.adds else '='} {self.names[value]};")
         headers = [loop.header for loop in rest]
@@ -260,7 +290,7 @@ class Writer:
         shifts = [part.view for part in parts([nest.shift]) if part.view]
         if last is not None and view.strides[last] and not any(x.strides[last] for x in shifts):
             headers[-1] = f"{_SIMD} {headers[-1]}"
-        return self.outer(first, _block(headers, body))
+        return self.outer(first, _block(headers[:-1], [*self.steady, *_block(headers[-1:], body)]))
 
     def check(self, nest: Check) -> list[str]:
         (buffer, view, value), size = nest.stores[0], nest.op.size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -16,10 +17,10 @@ from ..._devices.dtypes import TO_NUMPY
 from ..._ops.base import Concrete, from_host
 from ..._ops.tuples import unpack
 from ..._shapes.gathering import out_of_range
-from ..._shapes.varying import Table, now
+from ..._shapes.varying import Table, now, typical
 from ..executable import Executable, with_shares
 from ..ir.expressions import Term, stored
-from ..ir.kernels import Check, Definition, Kernel, Nest
+from ..ir.kernels import Check, Definition, Kernel, Nest, Rows
 from ..ir.loops import Repeat, flattened, needs_python
 from ..ir.views import Buffer, View
 from ..passes import memory
@@ -27,19 +28,31 @@ from ..passes.narrowing import with_narrow_operands
 from ..program import Program
 from ..workspace import Workspace
 from . import toolchain
-from .emit import emit
+from .emit import Code, emit
 from .routines import call_for
+from .sharing import shared_by_all, shared_where_many
 from .words import Words
 
 _RUN: Final = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 _POINTER_AT: Final = ctypes.c_size_t.from_address
 _DATA_FIELD: Final = object.__basicsize__
+_ROWS_SHARED_FROM: Final = 1 << 16  # elements
 
 
 def _address(array: Array) -> int:
     """`PyArray_DATA`: NumPy's ABI puts the pointer first. `array.ctypes` is much slower."""
     assert isinstance(array, np.ndarray)
     return _POINTER_AT(id(array) + _DATA_FIELD).value
+
+
+def _codes(kernels: Sequence[Kernel], general: bool) -> dict[Nest, Code]:
+    codes = {kernel: emit(kernel) for kernel in kernels if isinstance(kernel, Nest)}
+    for rows in (kernel for kernel in kernels if isinstance(kernel, Rows)):
+        codes |= {nest: emit(nest, rows.lead(nest) or 0) for nest in rows.members}
+    own = list(codes.values())
+    return dict(
+        zip(codes, map(shared_by_all, own) if general else shared_where_many(own), strict=True)
+    )
 
 
 class _Step(NamedTuple):
@@ -54,8 +67,9 @@ class Native(Executable):
     """Every buffer is an offset into a slot: an input, an output, a loop's window, a constant or a
     temporary. One more slot holds the address of the slots themselves, for loops to move theirs."""
 
-    def __init__(self, program: Program, workspace: Workspace) -> None:
-        kernels, self._homes = program.scheduled(with_narrow_operands)
+    def __init__(self, program: Program, workspace: Workspace, general: bool = False) -> None:
+        """If `general`, no size is written into the C, so that other sizes need no more."""
+        kernels, self._homes = program.scheduled(with_narrow_operands, fuse=True)
         self._workspace, self._variables = workspace, program.variables
         self._output_specs = [(node.shape, TO_NUMPY[node.dtype]) for node in program.outputs]
         self._output_sizes = Table(n for node in program.outputs for n in node.shape)
@@ -73,7 +87,7 @@ class Native(Executable):
         self._words_slot = self._external + len(self._layout.buffers)
         self._constants: list[Array] = []
         self._words = Words()
-        self._steps = self._link(kernels)
+        self._steps = self._link(kernels, general)
         self._stages = self._staged(self._steps, self._words)
         owned = [self._words.finish(), *self._constants]
         self._slots = (ctypes.c_void_p * (self._words_slot + len(owned)))()
@@ -93,8 +107,8 @@ class Native(Executable):
         """The home of some integers, which follow the sizes."""
         return self._words_slot, self._words.add(numbers)
 
-    def _link(self, kernels: Sequence[Kernel]) -> list[_Step]:
-        codes = {kernel: emit(kernel) for kernel in self._kernels if isinstance(kernel, Nest)}
+    def _link(self, kernels: Sequence[Kernel], general: bool) -> list[_Step]:
+        codes = _codes(self._kernels, general)
         calls = {kernel: call for kernel in self._kernels if (call := call_for(kernel))}
         runtime, functions = toolchain.build(
             [*(call.routine for call in calls.values()), *(code.body for code in codes.values())]
@@ -113,11 +127,17 @@ class Native(Executable):
                 return _Step(kernel, words(functions[call.routine], 1, 0, homes), call.uses_blas)
             if isinstance(kernel, Nest):
                 code = codes[kernel]
-                homes = [self._home(*place) for place in code.arguments]
-                if code.variables:
-                    assert self._variables is not None
-                    homes.append(self._numbers(map(self._variables.numbered, code.variables)))
+                homes = self._arguments(code)
                 return _Step(kernel, words(functions[code.body], code.tasks, code.shared, homes))
+            if isinstance(kernel, Rows):
+                members = [(codes[x], self._arguments(codes[x])) for x in kernel.members]
+                largest = max((math.prod(x.shape) for x in kernel.members), key=typical)
+                table = [n for code, homes in members for n in (functions[code.body], len(homes))]
+                homes = [self._numbers([largest // kernel.count, len(members), *table])]
+                homes += [home for _, theirs in members for home in theirs]
+                shared = largest * len(members) // _ROWS_SHARED_FROM
+                rows = toolchain.address(runtime, "tt_rows")
+                return _Step(kernel, words(rows, kernel.count, shared, homes))
             for buffer in kernel.reads():
                 self._home(buffer, 0)
             body = list(map(step, kernel.body)) if isinstance(kernel, Repeat) else []
@@ -127,6 +147,13 @@ class Native(Executable):
             return _Step(kernel, call_loop, any(x.uses_blas for x in body))
 
         return list(map(step, kernels))
+
+    def _arguments(self, code: Code) -> list[tuple[int, int]]:
+        homes = [self._home(*place) for place in code.arguments]
+        if code.variables:
+            assert self._variables is not None
+            homes.append(self._numbers(map(self._variables.numbered, code.variables)))
+        return [*homes, self._numbers(code.numbers)] if code.numbers else homes
 
     def _loop(self, loop: Repeat, body: Sequence[_Step]) -> list[tuple[int, int]]:
         """The arguments of `tt_loop`. The plan around it keeps BLAS to one thread."""

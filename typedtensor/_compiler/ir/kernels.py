@@ -70,7 +70,10 @@ class Map(Nest):
 
 @dataclass(eq=False)
 class Reduce(Nest):
-    """The one store's value combined over `axes`, where its view has stride 0."""
+    """Each store's value combined over `axes`, where its view has stride 0.
+
+    It has one store, until the host's sums are fused.
+    """
 
     axes: tuple[int, ...]
     combination: Combination
@@ -130,6 +133,28 @@ class Check(Nest):
     @property
     def can_fail(self) -> bool:
         return True
+
+
+@dataclass(eq=False)
+class Rows(Kernel):
+    """Maps and reductions whose first axes are the same `count` rows, and that run row by row."""
+
+    count: int
+    members: list[Nest]
+
+    def lead(self, nest: Nest) -> int | None:
+        """How many of a nest's axes the rows are, if they are some that it does not reduce."""
+        kept = min(nest.axes) if isinstance(nest, Reduce) else len(nest.shape)
+        return next((n for n in range(kept + 1) if math.prod(nest.shape[:n]) == self.count), None)
+
+    def reads(self) -> list[Buffer]:
+        return [buffer for member in self.members for buffer in member.reads()]
+
+    def writes(self) -> list[Buffer]:
+        return [buffer for member in self.members for buffer in member.writes()]
+
+    def describe(self) -> str:
+        return f"by rows: {'; '.join(member.describe() for member in self.members)}"
 
 
 class Axes(NamedTuple):

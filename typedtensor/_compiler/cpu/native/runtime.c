@@ -198,3 +198,21 @@ int tt_loop(char *const *args, int64_t begin, int64_t end) {
     }
     return 0;
 }
+
+/* A step whose tasks are rows. It runs several kernels in turn on a few rows at a time, so that those
+ * stay in cache. The kernels' arguments follow its first, one kernel's after another's. */
+typedef struct {
+    int64_t row_length, count;
+    struct { int64_t kernel, arguments; } members[];
+} Rows;
+
+int tt_rows(char *const *args, int64_t begin, int64_t end) {
+    const Rows *rows = (const Rows *)args[0];
+    const int64_t few = most(4096 / most(rows->row_length, 1), 1);
+    for (int64_t top = begin; top < end; top += few) {
+        char *const *theirs = args + 1;
+        for (int64_t i = 0; i < rows->count; theirs += rows->members[i++].arguments)
+            ((Kernel)(intptr_t)rows->members[i].kernel)(theirs, top, least(top + few, end));
+    }
+    return 0;
+}
