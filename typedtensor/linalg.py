@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from ._errors import ConfigError
 from ._ops import diagonals, factorisations, solving
 from ._ops.base import Value
+from ._ops.products import Cross
 from ._shapes import linalg as rules
 from ._tensor.core import Core, apply, apply_all, integers, need_operand, need_tensor
 from ._tensor.staging.recording import require
@@ -23,6 +24,7 @@ __all__ = [
     "SlogdetResult",
     "cholesky",
     "cholesky_solve",
+    "cross",
     "det",
     "diagonal",
     "eigh",
@@ -212,6 +214,12 @@ def matrix_power(x: AnyTensor, n: int) -> Any:
     """The product of `n` copies of `x`, or for a negative `n` of its inverse."""
     [n] = integers("matrix_power", (n,), "powers")
     return apply(solving.MatrixPower(n), need_tensor("matrix_power", x))
+
+
+def cross(a: AnyTensor, b: AnyTensor, *, axis: int = -1) -> Any:
+    """The cross product of the vectors of three elements along `axis`."""
+    op = Cross(*integers("cross", (axis,), "axes"))
+    return apply(op, need_tensor("cross", a), need_tensor("cross", b))
 
 
 def diagonal(x: AnyTensor, *, offset: int = 0) -> Any:

@@ -86,7 +86,7 @@ def test_an_unquoted_name_may_be_defined_later():
         def same(self) -> Link:  # noqa: F821
             return self
 
-    Later = TypeVar("Later", bound=int)
+    Later = TypeVar("Later", bound=int)  # noqa: F841
     assert isinstance(Link().same().joined(Link(), tt.ones(2)), Link)
     with pytest.raises(tt.DTypeError, match="argument `other`"):
         Link().joined(3, tt.ones(2))

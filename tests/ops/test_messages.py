@@ -151,13 +151,6 @@ REFUSALS = [
         "index tensors of shapes [2] and [3] do not broadcast: 2 is not 3; `rows[:, None], "
         "columns` takes every pair",
     ),
-    (
-        "x[0] = 1",
-        TypeError,
-        "a tensor cannot be assigned to by index, since the tape would miss it; `with_slice`, "
-        "`masked_fill`, `scatter_add` and `tt.where` give a changed tensor, and "
-        "`x.mut_data()[i] = v` writes unrecorded",
-    ),
     ("list(s)", ShapeError, "cannot iterate over a scalar; `.item()` gives its number"),
     (
         "x.item()",

@@ -15,7 +15,9 @@ NOT_TAKEN = {"rms_norm": "bias", "avg_pool": "dilation", "AvgPool": "dilation"}
 
 
 def functions(name):
-    found = (reduce(lambda x, part: getattr(x, part, None), name.split("."), at) for at in HOMES)
+    # A rule such as `linalg.diagonal` takes the place of `diagonal` in its package.
+    homes = [x for x in HOMES if f"{x.__name__.removeprefix('typedtensor.')}.{name}" not in RULES]
+    found = (reduce(lambda x, part: getattr(x, part, None), name.split("."), at) for at in homes)
     # `Tensor.zeros` and its kin take everything from the type.
     return [f for f in found if inspect.isfunction(f)]
 

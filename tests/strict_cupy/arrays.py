@@ -319,7 +319,8 @@ def ravel_multi_index(multi_index, dims):
 
 
 _UFUNCS = """exp expm1 log log1p tanh sin cos sqrt maximum minimum isnan
-floor ceil rint fmod floor_divide"""
+floor ceil rint fmod floor_divide log2 log10 tan sinh cosh
+arcsin arccos arctan arcsinh arccosh arctanh arctan2"""
 _FUNCTIONS = from_dlpack, asarray, empty, concatenate, argsort, nonzero, ravel_multi_index
 NAMES = {
     "ndarray": ndarray,

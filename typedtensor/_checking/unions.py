@@ -1,4 +1,4 @@
-"""Choosing among the members of unions, when several fit a value and give the variables other sizes.
+"""Choosing among the members of unions, when several fit a value in different ways.
 
 A `[2, 3]` table fits `Tensor2D[N, M] | Tensor2D[M, N]` both ways, and only a later argument or the
 result tells which is meant. The checks first take the first member that fits. If they then fail,
@@ -42,7 +42,7 @@ PICKS: Final[ContextVar[Picks | None]] = ContextVar("picks", default=None)
 
 
 def other_way(run_checks: Callable[[], T], failure: TypedTensorError) -> T:
-    """What `run_checks` gives with other members of its unions. If none fit, `failure` is raised."""
+    """What `run_checks` gives with other members of its unions. Or it raises `failure`."""
     planned: list[int] | None = []
     for _ in range(_MOST_TRIES):
         if planned is None:

@@ -18,6 +18,11 @@ _TRACE: Final = "`x = x.trace()` asks for a gradient, and `nn.parameter(x)` make
 _FREEZE: Final = "`layer.freeze()` stops a layer's training"
 _LINALG: Final = "cholesky cholesky_solve det matrix_exp matrix_power qr slogdet svd"
 _NUMPY: Final = "use NumPy's on `x.numpy()`, or a `tt.custom_op` if it needs a gradient"
+_HAVE_INVERSES: Final = "sin", "cos", "tan", "sinh", "cosh", "tanh"
+_FUNCTIONS_ONLY: Final = """where minimum maximum addmm allclose atan2 baddbmm equal fmod isclose
+    lerp logaddexp outer xlogy"""
+_IN_PLACE: Final = """clamp detach index_add masked_fill masked_scatter relu scatter scatter_add
+    scatter_reduce unsqueeze"""
 _DTYPES: Final = {
     "float": "f32",
     "double": "f64",
@@ -35,6 +40,10 @@ KEYWORDS: Final = for_each_name(
         "keepdim": "write `keepdims=`",
         "start_dim end_dim": "write `start=` and `end=`",
         "unbiased ddof": "write `correction=1` to divide by n - 1",
+        "p": "write `ord=`",
+        "dim1 dim2": "write `axis1=` and `axis2=`",
+        "right": 'write `side="right"`',
+        "prepend append": "join them first with `tt.concat`",
         "shifts": "write `shift=`",
         "generator key": "pass `rng=numpy.random.default_rng(seed)`",
         "requires_grad": _TRACE,
@@ -54,24 +63,24 @@ KEYWORDS: Final = for_each_name(
 USAGE: Final = {
     "backward": "to weigh a result's elements, multiply it by the weights and `.sum()` it first",
     "full": "write `tt.full(3, 4, value=1.0)`",
-    "norm": (
-        "it is Euclidean and takes `axis=` and `keepdims=` by name; write another order as "
-        "`(x.abs() ** p).sum(axis) ** (1 / p)`"
-    ),
+    "norm": "it takes `ord=`, `axis=` and `keepdims=` by name",
+    "median": "it takes `axis=` by name, and gives the values alone",
+    "meshgrid": 'write `indexing="ij"` for PyTorch\'s default, or `"xy"` for NumPy\'s',
     "std": "write `keepdims=True`, or `correction=1` for PyTorch's `unbiased`",
     "var": "write `keepdims=True`, or `correction=1` for PyTorch's `unbiased`",
     "randint": "write `tt.randint(3, 4, low=0, high=10)`",
     "round": "for two decimals write `(x * 100).round() / 100`",
     "squeeze": "name the axis, so that a batch of one keeps its rank",
     "to": "it takes one device, and `.astype(dtype)` converts",
-    "where": "it takes `(mask, a, b)`; `tt.arange(len(mask))[mask]` gives the true positions",
+    "where": "it takes `(mask, a, b)`; `mask.nonzero(as_tuple=True)` gives the true positions",
 }
 
 ATTRIBUTES: Final = for_each_name(
     {
-        "view view_as reshape_as unflatten": "use `.reshape`",
+        "view view_as reshape_as": "use `.reshape`",
         "ravel": "use `.flatten()`",
-        "transpose t movedim moveaxis": "use `.swapaxes(a, b)`, `.permute(...)`, `.T` or `.mT`",
+        "movedim": "use `.moveaxis(source, destination)`",
+        "transpose t swapdims": "use `.swapaxes(a, b)`, `.permute(...)`, `.T` or `.mT`",
         "size nelement": "use `.shape`, `.shape[axis]` or `.numel()`",
         "dim": "use `.ndim`",
         "grad grad_fn": "gradients are a value: `grads = loss.backward()`, then `grads[x]`",
@@ -91,36 +100,33 @@ ATTRIBUTES: Final = for_each_name(
         ),
         "pow": "use `**`",
         "matmul mm bmm mv dot": "use `@`",
-        "outer": "use `a[:, None] * b[None]`",
         "add sub mul div neg reciprocal": "use the operators `+ - * /`",
-        "floor_divide remainder fmod": "use `//` and `%`, which round down as in Python",
+        "floor_divide remainder": "use `//` and `%`, which round down as in Python",
         "eq ne lt le gt ge": "use the comparison operators",
         "logical_and logical_or logical_xor logical_not": "use `& | ^ ~` on masks",
-        "isinf": "use `x.abs() == math.inf`, or `.isfinite()`",
-        "trunc": "use `x.sign() * x.abs().floor()`",
-        "log2 log10": "use `x.log() / math.log(base)`",
-        "tan": "use `x.sin() / x.cos()`",
-        "lerp": "use `a + weight * (b - a)`",
-        "diff": "use `x[..., 1:] - x[..., :-1]`",
         "clip clamp_min clamp_max": "use `.clamp(min=, max=)`",
         "amax amin": "use `.max(axis)` or `.min(axis)`",
         "values indices": "`.max(axis)` gives the values alone, and `.argmax(axis)` the indices",
-        "median quantile kthvalue": "index the result of `.sort(axis).values`",
-        "index_select narrow select masked_select take": "index with `x[...]`",
+        "kthvalue msort": "index the result of `.sort(axis).values`",
+        "index_select select masked_select take": "index with `x[...]`",
         "take_along_dim": "use `.gather(index, axis)`",
-        "nonzero argwhere": "use `tt.arange(len(mask))[mask]`, or `x[mask]` for the elements",
-        "count_nonzero": "use `(x != 0).sum()`",
-        "bincount": "use `tt.data.one_hot(x, classes).sum(axis=0)`",
-        "diag diagonal": '`tt.einsum("ii->i", x)` reads a diagonal, and `tt.eye(n) * v` makes one',
-        "scatter scatter_ index_add": "`.scatter_add(index, source, axis)` gives a new tensor",
-        "nan_to_num": "use `.nans_to(value)`",
+        "argwhere": "use `.nonzero()`",
+        "bucketize": 'use `tt.searchsorted(boundaries, x)`, with `side="right"` for `right=True`',
+        "unique_values unique_counts unique_inverse": (
+            "use `.unique()`, with `return_counts=True` or `return_inverse=True`"
+        ),
+        "cross": "use `tt.linalg.cross(a, b, axis=)`",
+        "fix": "use `.trunc()`",
+        "absolute": "use `.abs()`",
+        "arctan2": "use `tt.atan2(y, x)`",
+        **{f"arc{name}": f"use `.a{name}()`" for name in _HAVE_INVERSES},
+        "index_copy index_copy_ index_fill index_fill_ index_put_": "write `x[index] = value`",
         "multinomial": "use `tt.categorical(logits)`, or `tt.categorical(probabilities.log())`",
         "bernoulli": "use `tt.rand_like(p) < p`",
-        "where minimum maximum": "it is a function, as in `tt.maximum(a, b)`",
+        **{name: f"it is a function: use `tt.{name}`" for name in _FUNCTIONS_ONLY.split()},
         "copy": "use `.clone()`",
         "copy_ fill_ zero_ add_ sub_ mul_ div_": "`.assign(value)` overwrites a tensor in place",
         "normal_ uniform_": "use `.randomize(tt.Distribution.Normal(mean, std))` or `Uniform`",
-        "unique atan atan2 asin acos sinh cosh": _NUMPY,
         "inverse": "use `tt.linalg.inv(x)`",
         "pinverse": "use `tt.linalg.pinv(x)`",
         "logdet": "use `tt.linalg.slogdet(x).logabsdet`",
@@ -128,7 +134,7 @@ ATTRIBUTES: Final = for_each_name(
         **{name: f"use `tt.linalg.{name}`" for name in _LINALG.split()},
         **{
             f"{name}_": f"`x = x.{name}(...)` gives a new tensor, and `.assign` overwrites one"
-            for name in ("clamp", "detach", "masked_fill", "relu", "scatter_add", "unsqueeze")
+            for name in _IN_PLACE.split()
         },
         **{name: f"use `.astype(tt.{dtype})`" for name, dtype in _DTYPES.items()},
     }
@@ -147,11 +153,8 @@ FUNCTIONS: Final = for_each_name(
         ),
         "empty empty_like": "use `tt.zeros` or `tt.zeros_like`",
         "normal": "use `mean + std * tt.randn(*sizes)`",
-        "meshgrid": "use `a[:, None]` and `b[None]`, which broadcast",
-        "cdist": "use `(a[:, None] - b[None]).norm(axis=-1)`",
-        "fft": _NUMPY,
+        "fft stft": _NUMPY,
         "special": "such functions are methods, as in `x.lgamma()`",
-        "allclose equal": "use `typedtensor.testing.assert_close`, or `(a == b).all()`",
         "is_tensor": "use `isinstance(x, tt.Tensor)`",
         "Size": "a shape is a tuple",
         "pi inf nan e": "use the `math` module's",

@@ -13,7 +13,18 @@ _LOSSES: Final = {
     "HuberLoss": "huber_loss",
     "SmoothL1Loss": "smooth_l1_loss",
     "KLDivLoss": "kl_div",
+    "BCELoss": "binary_cross_entropy",
     "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
+}
+_FUNCTIONS: Final = {
+    "CosineSimilarity": "cosine_similarity",
+    "GaussianNLLLoss": "gaussian_nll_loss",
+    "MarginRankingLoss": "margin_ranking_loss",
+    "PairwiseDistance": "pairwise_distance",
+    "PixelShuffle": "pixel_shuffle",
+    "PixelUnshuffle": "pixel_unshuffle",
+    "TripletMarginLoss": "triplet_margin_loss",
+    "Unfold": "unfold",
 }
 _NN_NAMES: Final = for_each_name(
     {
@@ -26,20 +37,10 @@ _NN_NAMES: Final = for_each_name(
         "utils": "clip with `grads.clip_norm(limit)`, and pad with `tt.data.pad_sequences`",
         "ModuleList ParameterList": "assign a plain list",
         "ModuleDict ParameterDict": "assign a plain dict",
-        "BCELoss binary_cross_entropy": (
-            "leave out the sigmoid, and call `nn.binary_cross_entropy_with_logits(logits, target)`"
-        ),
-        "logsigmoid LogSigmoid": "use `-(-x).softplus()`",
         "elu": "use the layer, as in `nn.ELU()(x)`",
         "relu6 hardtanh Hardtanh": "use `x.clamp(low, high)`",
-        "normalize": "use `x / x.norm(axis=-1, keepdims=True).clamp(min=1e-12)`",
-        "cosine_similarity CosineSimilarity": (
-            "use `(a * b).sum(axis=-1) / (a.norm(axis=-1) * b.norm(axis=-1)).clamp(min=1e-8)`"
-        ),
-        "Unflatten": "`Sequential` takes functions, such as `lambda x: x.reshape(-1, 8, 7, 7)`",
-        "PixelShuffle pixel_shuffle": (
-            'use `tt.rearrange(x, "b (c i j) h w -> b c (h i) (w j)", i=2, j=2)`'
-        ),
+        "Unflatten GLU": "`Sequential` takes functions, such as `lambda x: x.unflatten(1, (8, 7))`",
+        **{name: f"call the function `nn.{ours}`" for name, ours in _FUNCTIONS.items()},
         "ZeroPad2d ReflectionPad2d": "use `x.pad(widths, mode=)`, or a layer's `padding_mode`",
         "Transformer TransformerEncoder TransformerDecoder": (
             "keep a list of `nn.TransformerEncoderLayer` or `DecoderLayer`, and loop over it"

@@ -20,6 +20,7 @@ from .._ops import (
     maxima,
     products,
     reductions,
+    trigonometry,
 )
 from .._ops.base import Concrete, Op, Value
 from .._ops.functions import Function
@@ -95,6 +96,7 @@ def batches(*kinds: type[Op]) -> Callable[[R], R]:
 
 
 @batches(arithmetic.Add, arithmetic.Subtract, arithmetic.Multiply, arithmetic.Divide)
+@batches(trigonometry.Atan2)
 @batches(arithmetic.Power, arithmetic.Extremum, arithmetic.Compare, arithmetic.Logical)
 @batches(arithmetic.Where, arithmetic.Mask, division.IntegerQuotient, division.Fmod)
 def _broadcasting(op: Op, *inputs: Batch) -> Value:

@@ -1,14 +1,17 @@
-"""The activations that exist only as layers."""
+"""The less common activations."""
 
 from __future__ import annotations
 
+from .._shapes import elementwise
 from .._shapes import modules as rules
 from .._shapes.dtypes import common
 from .._shapes.spec import Spec
+from .._shapes.varying.ranges import span
 from .arithmetic import Where
-from .base import Value
-from .functions import Exp, Tanh
-from .pointwise import LeakyRelu, Pointwise
+from .base import Composite, Value
+from .functions import Exp, Sigmoid, Tanh
+from .layout import part
+from .pointwise import LeakyRelu, Pointwise, Softplus
 
 
 class Elu(Pointwise):
@@ -32,3 +35,42 @@ class Prelu(Pointwise):
     def expand(self, x: Value, slopes: Value) -> Value:
         shape = () if slopes.shape == (1,) else (*slopes.shape, *(1 for _ in x.shape[2:]))
         return LeakyRelu()(x, slopes.reshape(*shape))
+
+
+class Selu(Pointwise):
+    name = "selu"
+
+    def expand(self, x: Value) -> Value:
+        return Elu()(x, x.like(1.6732632423543772)) * 1.0507009873554805
+
+
+class LogSigmoid(Pointwise):
+    name = "logsigmoid"
+
+    def expand(self, x: Value) -> Value:
+        return -Softplus()(-x)
+
+
+class HardSigmoid(Pointwise):
+    name = "hardsigmoid"
+
+    def expand(self, x: Value) -> Value:
+        return Where()(x >= 3, x.like(1), ((x + 3) / 6).where(~(x <= -3)))
+
+
+class HardSwish(Pointwise):
+    name = "hardswish"
+
+    def expand(self, x: Value) -> Value:
+        return Where()(x >= 3, x, (x * (x + 3) / 6).where(~(x <= -3)))
+
+
+class Glu(Composite):
+    axis: int
+
+    def infer(self, x: Spec) -> Spec:
+        return elementwise.glu(x, self.axis)
+
+    def expand(self, x: Value) -> Value:
+        half = x.shape[self.axis] // 2
+        return part(x, self.axis, span(half)) * Sigmoid()(part(x, self.axis, span(half, 2 * half)))

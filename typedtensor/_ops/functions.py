@@ -41,6 +41,20 @@ class Log(Function):
         return grad / x
 
 
+class Log2(Function):
+    name = "log2"
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
+        return grad / (x * math.log(2))
+
+
+class Log10(Function):
+    name = "log10"
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
+        return grad / (x * math.log(10))
+
+
 class Expm1(Function):
     name = "expm1"
 

@@ -78,8 +78,7 @@ class Unpick(Op):
         if index.shape[self.axis] == 1:  # No position can repeat.
             result[_positions(xp, index, self.axis)] = x
         elif index.size:  # `add.at` has a fast loop for flat indices only.
-            flat = xp.ravel_multi_index(_positions(xp, index, self.axis), shape)
-            _add_at(xp, result.reshape(-1), flat.ravel(), x.ravel())
+            _add_at(xp, result.reshape(-1), flat_places(xp, index, self.axis, shape), x.ravel())
         return result
 
     def backward(self, which: int, grad: Value, out: Value, x: Value, index: Value) -> Value:
@@ -94,6 +93,13 @@ def _add_at(xp: Backend, target: Array, index: Array, x: Array) -> None:
     totals = target.astype(xp.int64)
     xp.add.at(totals.view(xp.uint64), index, x.astype(xp.int64).view(xp.uint64))
     target[...] = totals.astype(target.dtype)
+
+
+def flat_places(xp: Backend, index: Array, axis: int, shape: list[int]) -> Array:
+    """Where each index along `axis` points in a flattened array of `shape`."""
+    if not index.size:
+        return index.ravel()
+    return xp.ravel_multi_index(_positions(xp, index, axis), shape).ravel()
 
 
 def _positions(xp: Backend, index: Array, axis: int) -> tuple[Array, ...]:

@@ -19,9 +19,11 @@ from .layout import Movement, Slice, Unslice
 TENSOR: Final = Spec((), "i64")
 """Stands in a key for the next of the op's index inputs."""
 
+_SMALL: Final = 4096
+
 
 class Select(Movement, Composite):
-    """Indexing by integers, slices, `None` and `...`. In eager code it is a view."""
+    """Indexing by integers, slices, `None` and `...`. In eager code a large part is a view."""
 
     key: Key
 
@@ -32,7 +34,9 @@ class Select(Movement, Composite):
         return Slice(self._ranges(x))(x).reshape(*self.result_shape(x))
 
     def forward(self, xp: Backend, x: Array) -> Array:
-        return x[self._plain_key()]
+        part = x[self._plain_key()]
+        # A view of a small part would make the next `x[i] = v` copy the whole, to keep them apart.
+        return part.copy("K") if x.size > _SMALL and 8 * part.size <= x.size else part
 
     def add_to(self, total: Array, grad: Array) -> None:
         """`total += backward(grad)` in place, at the cost of the selected elements alone."""

@@ -33,7 +33,7 @@ class Reshape(Movement):
 
 
 class ReshapeBy(Movement, Composite):
-    """A reshape to whatever the named rule gives: `flatten`, `squeeze` or `unsqueeze`."""
+    """A reshape to whatever the named rule gives: `flatten`, `squeeze` and their kin."""
 
     rule: str
     arguments: tuple[Any, ...]

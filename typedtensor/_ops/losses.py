@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 from .._devices.device import Array, Backend
+from .._errors import ConfigError
 from .._shapes import losses as rules
 from .._shapes.dtypes import FLOATS
+from .._shapes.gathering import Refusal
 from .._shapes.spec import Spec
-from .arithmetic import Where
+from .arithmetic import StopGradient, Where
 from .base import Composite, Value
-from .functions import Abs, Exp, Log
-from .gathering import InRange, Take
+from .functions import Abs, Exp, Log, Log1p
+from .gathering import InRange, Take, forbid
 from .joining import positions
-from .pointwise import Softplus, Square
+from .pointwise import Limit, Softplus, Square
 from .statistics import LogSoftmax, Softmax, root
+
+_NO_PROBABILITY: Final = Refusal(
+    ConfigError,
+    "binary_cross_entropy needs probabilities from 0 to 1; for logits use "
+    "`binary_cross_entropy_with_logits`",
+)
+_NEGATIVE_VARIANCE: Final = Refusal(ConfigError, "gaussian_nll_loss needs variances of 0 or more")
 
 
 class Loss(Composite):
@@ -92,6 +101,54 @@ class BinaryCrossEntropy(Loss):
     def expand(self, x: Value, target: Value, weight: Value, positive: Value) -> Value:
         losses = _scaled(1 - target, Softplus()(x)) + _scaled(target * positive, Softplus()(-x))
         return self.reduced(_scaled(weight, losses))
+
+
+class ProbabilityCrossEntropy(Loss):
+    """Its inputs are probabilities, the target and a weight. A logarithm is at least -100."""
+
+    def infer(self, x: Spec, target: Spec, weight: Spec) -> Spec:
+        return rules.binary_cross_entropy(x, target, weight, self.reduction)
+
+    def expand(self, x: Value, target: Value, weight: Value) -> Value:
+        forbid((x < 0) | (x > 1), _NO_PROBABILITY)
+        return self.reduced(weight * BernoulliSurprise()(x, target))
+
+
+class BernoulliSurprise(Composite):
+    """Where a probability has rounded to 0 or 1, the slope is large but finite, as in PyTorch."""
+
+    def infer(self, x: Spec, target: Spec) -> Spec:
+        return x
+
+    def expand(self, x: Value, target: Value) -> Value:
+        yes, no = self._logs(x)
+        return (target - 1) * no - target * yes
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value, target: Value) -> Value:
+        if which:
+            yes, no = self._logs(x)
+            return grad * (no - yes)
+        return grad * (x - target) / Limit("maximum")(x * (1 - x), x.like(1e-12))
+
+    def _logs(self, x: Value) -> list[Value]:
+        return [Limit("maximum")(log, x.like(-100)) for log in (Log()(x), Log1p()(-x))]
+
+
+class GaussianSurprise(Loss):
+    """A variance below `eps` counts as `eps`, but keeps its gradient so that it can recover."""
+
+    full: bool
+
+    def infer(self, x: Spec, target: Spec, var: Spec, eps: Spec) -> Spec:
+        return rules.gaussian_nll_loss(x, target, var if var.shape else 0.0, self.reduction)
+
+    def expand(self, x: Value, target: Value, var: Value, eps: Value) -> Value:
+        forbid(var < 0, _NEGATIVE_VARIANCE)
+        var, eps = var.astype(x.dtype), eps.astype(x.dtype)
+        var = Where()(var < eps, var - StopGradient()(var) + eps, var)
+        var = _column(var) if len(var.shape) == len(x.shape) - 1 else var
+        losses = (Log()(var) + Square()(x - target) / var) * 0.5
+        return self.reduced(losses + math.log(2 * math.pi) / 2 if self.full else losses)
 
 
 class Divergence(Loss):

@@ -14,7 +14,20 @@ from .._shapes.spec import RULES, Spec
 from .arithmetic import Extremum, Where
 from .base import VJP, Composite, Value
 from .blockwise import BLOCK, Blockwise
-from .functions import ERF_SERIES, Abs, Erf, Exp, Log1p, Relu, Sigmoid, Sqrt, odd_series
+from .functions import (
+    ERF_SERIES,
+    Abs,
+    Ceil,
+    Erf,
+    Exp,
+    Floor,
+    Log,
+    Log1p,
+    Relu,
+    Sigmoid,
+    Sqrt,
+    odd_series,
+)
 
 
 class Pointwise(Blockwise):
@@ -46,6 +59,31 @@ class Rsqrt(Pointwise):
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         return grad * -0.5 * out * out * out
+
+
+class Exp2(Pointwise):
+    name = "exp2"
+
+    def expand(self, x: Value) -> Value:
+        return x.like(2) ** x
+
+
+class Trunc(Pointwise):
+    name = "trunc"
+
+    def expand(self, x: Value) -> Value:
+        return Where()(x < 0, Ceil()(x), Floor()(x))
+
+
+class Logit(Pointwise):
+    """A setting, if there is one, is how far the input is kept from 0 and 1."""
+
+    name = "logit"
+
+    def expand(self, x: Value, *eps: Value) -> Value:
+        if eps:
+            x = Clamp()(x, eps[0].astype(x.dtype), (1 - eps[0]).astype(x.dtype))
+        return Log()(x / (1 - x))
 
 
 class Smooth(Pointwise):
@@ -192,6 +230,14 @@ class NansTo(Pointwise):
         return Where()(x.differs(x), value, x)
 
 
+class NanToNum(Pointwise):
+    name = "nan_to_num"
+
+    def expand(self, x: Value, nan: Value, highest: Value, lowest: Value) -> Value:
+        finite = Where()(x.equals(math.inf), highest, Where()(x.equals(-math.inf), lowest, x))
+        return Where()(x.differs(x), nan, finite)
+
+
 class IsNan(Composite):
     def infer(self, x: Spec) -> Spec:
         return rules.predicate(x)
@@ -203,6 +249,11 @@ class IsNan(Composite):
 class IsFinite(IsNan):
     def expand(self, x: Value) -> Value:
         return Abs()(x) < math.inf if x.dtype in FLOATS else x.equals(x)
+
+
+class IsInf(IsNan):
+    def expand(self, x: Value) -> Value:
+        return Abs()(x).equals(math.inf) if x.dtype in FLOATS else x.differs(x)
 
 
 class Limit(Composite):

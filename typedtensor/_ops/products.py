@@ -11,6 +11,7 @@ from .._shapes import products as rules
 from .._shapes.spec import Spec
 from . import along
 from .base import Composite, Op, Value
+from .joining import Roll
 
 
 class MatMul(Op):
@@ -92,6 +93,55 @@ def _matrix(x: Array) -> Array:
     if x.ndim != 2:
         x = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     return x.copy() if 0 in x.strides else x
+
+
+class Outer(Composite):
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        return rules.outer(a, b)
+
+    def expand(self, a: Value, b: Value) -> Value:
+        return a.reshape(*a.shape, 1) * b.reshape(1, *b.shape)
+
+
+class TensorDot(Composite):
+    axes: rules.Contraction
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        return rules.tensordot(a, b, self.axes)
+
+    def expand(self, a: Value, b: Value) -> Value:
+        ours, theirs = rules.summed_axes(a.spec, b.spec, self.axes)
+        return (as_rows(a, ours) @ as_rows(b, theirs).mT).reshape(*self.result_shape(a, b))
+
+
+class Cross(Composite):
+    axis: int
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        return rules.cross(a, b, axis=self.axis)
+
+    def expand(self, a: Value, b: Value) -> Value:
+        following = Roll(-1, self.axis)
+        return following(a * following(b) - following(a) * b)
+
+
+class AddedProduct(Composite):
+    """`beta * x + alpha * (a @ b)`. With a `beta` of zero, `x` may hold anything."""
+
+    name: str  # "addmm" or "baddbmm"
+
+    def infer(self, x: Spec, a: Spec, b: Spec, beta: Spec, alpha: Spec) -> Spec:
+        return rules.added_product(self.name, x, a, b)
+
+    def expand(self, x: Value, a: Value, b: Value, beta: Value, alpha: Value) -> Value:
+        return x.where(beta.differs(0)) * beta.astype(x.dtype) + (a @ b) * alpha.astype(x.dtype)
+
+
+def as_rows(x: Value, axes: Sequence[int]) -> Value:
+    """`x` as a matrix, each of whose rows runs over the given axes."""
+    others = [axis for axis in range(len(x.shape)) if axis not in axes]
+    sizes = (math.prod([x.shape[axis] for axis in group]) for group in (others, axes))
+    return x.permute(*others, *axes).reshape(*sizes)
 
 
 def rows(x: Value) -> Value:

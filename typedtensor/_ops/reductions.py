@@ -35,6 +35,12 @@ class Reduction(Op):
         axes = self.axes(x)
         return result.reshape(*[1 if i in axes else size for i, size in enumerate(x.shape)])
 
+    def shared_among_ties(self, grad: Value, out: Value, x: Value) -> Value:
+        """The gradient of a reduction that picks an element, or NaN if there is one."""
+        winners = x.equals(self.kept(out, x)) | x.differs(x)
+        ties = winners.astype(x.dtype).sum(self.axes(x), keepdims=True)
+        return (self.kept(grad, x) / ties).where(winners)
+
 
 class Sum(Reduction):
     reads_inputs = False
@@ -77,9 +83,7 @@ class Extreme(Reduction):
         return found if self.keepdims else found.squeeze(axes)
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
-        winners = x.equals(self.kept(out, x)) | x.differs(x)
-        ties = winners.astype(x.dtype).sum(self.axes(x), keepdims=True)
-        return (self.kept(grad, x) / ties).where(winners)
+        return self.shared_among_ties(grad, out, x)
 
 
 class Position(Reduction):

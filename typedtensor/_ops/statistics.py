@@ -25,6 +25,31 @@ class Mean(Reduction, Composite):
         return x.sum(self.axes(x), self.keepdims) / self.count(x)
 
 
+class NanSum(Reduction, Composite):
+    def infer(self, x: Spec) -> Spec:
+        return rules.nansum(x, self.axis, self.keepdims)
+
+    def expand(self, x: Value) -> Value:
+        return x.where(x.equals(x)).sum(self.axes(x), self.keepdims)
+
+
+class NanMean(Reduction, Composite):
+    def infer(self, x: Spec) -> Spec:
+        return rules.statistic("nanmean", x, self.axis, self.keepdims)
+
+    def expand(self, x: Value) -> Value:
+        count = x.equals(x).sum(self.axes(x), self.keepdims).astype(x.dtype)
+        return NanSum(self.axis, self.keepdims)(x) / count
+
+
+class CountNonZero(Reduction, Composite):
+    def infer(self, x: Spec) -> Spec:
+        return rules.count_nonzero(x, self.axis, self.keepdims)
+
+    def expand(self, x: Value) -> Value:
+        return x.differs(0).sum(self.axes(x), self.keepdims)
+
+
 class Prod(Reduction, Composite):
     """Halves multiplied with each other. No derivative divides, so all are exact at zero."""
 
@@ -115,6 +140,30 @@ class Norm(Reduction, Composite):
         scale = Where()(peak > limit, x.like(1 / shift), scale)
         scaled = x * scale
         return scaled, root(Square()(scaled).sum(axes, keepdims=True)), scale
+
+
+class PNorm(Reduction, Composite):
+    """`sum(abs(x) ** order) ** (1 / order)`. No gradient goes to an element that is zero."""
+
+    order: float
+
+    def infer(self, x: Spec) -> Spec:
+        return rules.statistic("norm", x, self.axis, self.keepdims)
+
+    def expand(self, x: Value) -> Value:
+        axes, order, size = self.axes(x), self.order, Abs()(x)
+        if order == 2:
+            return Norm(axes, self.keepdims)(x)
+        if order == 1 or 0 in x.shape:
+            return size.sum(axes, self.keepdims)
+        if order == 0:
+            return (x.differs(0).astype(x.dtype) + x.where(x.differs(x))).sum(axes, self.keepdims)
+        dominant = Extreme(axes, True, "max" if order > 0 else "min")(size)
+        if abs(order) < math.inf:  # Relative to the dominant element, no power overflows.
+            scale = StopGradient()(dominant).where(dominant < math.inf).or_one()
+            total = ((size / scale).or_one() ** order).where(x.differs(0)).sum(axes, True)
+            dominant = (total.or_one() ** (1 / order) * scale).where(dominant.differs(0))
+        return dominant.reshape(*self.result_shape(x))
 
 
 def root(squares: Value) -> Value:

@@ -1,6 +1,7 @@
 """Dtype rules. A dtype is its public name here, or `None` when it is unknown."""
 
 import math
+import sys
 from typing import Final
 
 from .._errors import DTypeError
@@ -15,6 +16,12 @@ INTEGER_RANGES: Final = {
     "i32": range(-(2**31), 2**31),
     "i64": range(-(2**63), 2**63),
     BOOL: range(2),
+}
+LARGEST: Final[dict[str | None, float]] = {
+    "f16": 2.0**16 - 2.0**5,
+    "bf16": 2.0**128 - 2.0**120,
+    "f32": 2.0**128 - 2.0**104,
+    "f64": sys.float_info.max,
 }
 # The least magnitude that each rounds to inf.
 OVERFLOWS: Final[dict[str | None, float]] = {

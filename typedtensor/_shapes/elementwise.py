@@ -4,6 +4,7 @@ from typing import Final, TypeAlias
 
 from .._errors import DTypeError, ShapeError
 from . import dtypes
+from .axes import resolve_axis
 from .dims import UNKNOWN, Dim, Shape, better_known, differ, show
 from .spec import Spec, cached, rule, rule_family
 
@@ -84,7 +85,9 @@ def combine(op: str, *operands: Operand) -> Spec:
     return Spec(shape, dtype)
 
 
-@rule_family("add", "subtract", "multiply", "minimum", "maximum", "floor_divide", "remainder")
+@rule_family(
+    "add", "subtract", "multiply", "minimum", "maximum", "floor_divide", "remainder", "fmod"
+)
 def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
     result = combine(op, a, b)
     dtypes.need_number(op, result.dtype)
@@ -104,6 +107,42 @@ def divide(a: Operand, b: Operand) -> Spec:
     result = combine("divide", a, b)
     dtypes.need_float("divide", result.dtype)
     return result
+
+
+@rule_family("atan2", "logaddexp", "xlogy")
+def of_floats(op: str, a: Operand, b: Operand) -> Spec:
+    result = combine(op, a, b)
+    dtypes.need_float(op, result.dtype)
+    return result
+
+
+@rule()
+def lerp(start: Operand, end: Operand, weight: Operand) -> Spec:
+    return of_floats("lerp", of_floats("lerp", start, end), weight)
+
+
+@rule()
+def isclose(a: Operand, b: Operand) -> Spec:
+    return Spec(combine("isclose", a, b).shape, dtypes.BOOL)
+
+
+@rule()
+def allclose(a: Operand, b: Operand) -> None:
+    combine("allclose", a, b)
+
+
+@rule()
+def equal(a: Spec, b: Spec) -> None:
+    dtypes.common("equal", a, b)
+
+
+@rule()
+def glu(x: Spec, axis: int = -1) -> Spec:
+    at = resolve_axis("glu", x.shape, axis)
+    dtypes.need_float("glu", x.dtype)
+    if isinstance(size := x.shape[at], int) and size % 2:
+        raise ShapeError(f"glu needs an even size on axis {axis} but gets {x}")
+    return Spec((*x.shape[:at], size // 2, *x.shape[at + 1 :]), x.dtype)
 
 
 @rule()
@@ -135,6 +174,9 @@ def numeric(op: str, x: Spec) -> Spec:
     *("sin", "cos", "ln", "log", "exp", "sigmoid", "tanh", "sqrt", "rsqrt", "erf"),
     *("gelu", "silu", "softplus", "leaky_relu", "nans_to", "dropout"),
     *("log1p", "expm1", "floor", "ceil", "round"),
+    *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
+    *("log2", "log10", "exp2", "trunc", "logit", "nan_to_num"),
+    *("selu", "logsigmoid", "hardsigmoid", "hardswish"),
     *("lgamma", "digamma", "polygamma", "erfinv"),
 )
 def floating(op: str, x: Spec) -> Spec:
@@ -142,7 +184,7 @@ def floating(op: str, x: Spec) -> Spec:
     return x
 
 
-@rule("isnan", "isfinite")
+@rule("isnan", "isfinite", "isinf")
 def predicate(x: Spec) -> Spec:
     return Spec(x.shape, dtypes.BOOL)
 

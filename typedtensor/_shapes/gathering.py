@@ -36,10 +36,10 @@ def out_of_range(what: str | Refusal, index: int, size: Dim) -> Exception:
 
 @rule()
 def gather(x: Spec, index: Spec, axis: int = -1) -> Spec:
-    return _gathered("gather", x, index, axis)
+    return gathered("gather", x, index, axis)
 
 
-def _gathered(op: str, x: Spec, index: Spec, axis: int) -> Spec:
+def gathered(op: str, x: Spec, index: Spec, axis: int) -> Spec:
     at = resolve_axis(op, x.shape, axis)
     dtypes.need_integer(op, index.dtype)
     if len(index.shape) != len(x.shape) or any(
@@ -51,7 +51,7 @@ def _gathered(op: str, x: Spec, index: Spec, axis: int) -> Spec:
 
 @rule()
 def scatter_add(x: Spec, index: Spec, source: Spec, axis: int = -1) -> Spec:
-    _gathered("scatter_add", x, index, axis)
+    gathered("scatter_add", x, index, axis)
     need_same("scatter_add", "a source", source.shape, index.shape)
     dtype = dtypes.common("scatter_add", x, source)
     dtypes.need_number("scatter_add", dtype)

@@ -120,3 +120,35 @@ def broadcast_to(x: Spec, *sizes: Dim) -> Spec:
     need_sizes("broadcast_to", sizes)
     need_fit("broadcast_to", "a tensor", x.shape, sizes)
     return Spec(sizes, x.dtype)
+
+
+def moved_axes(
+    shape: Shape, source: int | tuple[int, ...], destination: int | tuple[int, ...]
+) -> tuple[int, ...]:
+    """The permutation that takes some axes to new places, and keeps the rest in order."""
+    given = [axes if isinstance(axes, tuple) else (axes,) for axes in (source, destination)]
+    if len(given[0]) != len(given[1]):
+        raise ShapeError(
+            f"moveaxis needs a place for each axis but gets {source} and {destination}"
+        )
+    for axes in given:
+        resolve_axes("moveaxis", shape, axes)
+    old, new = ([axis % len(shape) for axis in axes] for axes in given)
+    rest = (axis for axis in range(len(shape)) if axis not in old)
+    return tuple(old[new.index(at)] if at in new else next(rest) for at in range(len(shape)))
+
+
+@rule()
+def moveaxis(x: Spec, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> Spec:
+    return permute(x, *moved_axes(x.shape, source, destination))
+
+
+@rule()
+def unflatten(x: Spec, axis: int, sizes: Shape) -> Spec:
+    at = resolve_axis("unflatten", x.shape, axis)
+    try:
+        parts = reshape(Spec((x.shape[at],), x.dtype), *sizes).shape
+    except ShapeError as error:
+        why = str(error).partition(": ")[2] or error
+        raise ShapeError(f"cannot unflatten axis {axis} of {x} to {show(sizes)}: {why}") from None
+    return Spec((*x.shape[:at], *parts, *x.shape[at + 1 :]), x.dtype)

@@ -4,6 +4,7 @@ from typing import Final
 
 from .._errors import ConfigError, DTypeError, ShapeError
 from . import dtypes
+from .axes import resolve_axis
 from .dims import Shape, better_known, show
 from .elementwise import alike, need_fit, need_same
 from .spec import Spec, rule, rule_family
@@ -115,3 +116,47 @@ def cross_entropy(
         raise DTypeError(f"{op} needs float probabilities but gets bool_; use `.astype(f32)`")
     shape = need_same(op, "probabilities", target.shape, input.shape, "; losses never broadcast")
     return Spec(reduced(op, shape[:-1], reduction), dtypes.common(op, Spec((), dtype), target))
+
+
+@rule()
+def binary_cross_entropy(
+    input: Spec, target: Spec, weight: Spec | None = None, reduction: str = "mean"
+) -> Spec:
+    op = "binary_cross_entropy"
+    losses = _paired(op, input, target, weight)
+    if weight is not None:
+        need_fit(op, "a weight", weight.shape, losses.shape)
+    return Spec(reduced(op, losses.shape, reduction), losses.dtype)
+
+
+@rule()
+def gaussian_nll_loss(
+    input: Spec, target: Spec, var: Spec | float, reduction: str = "mean"
+) -> Spec:
+    op = "gaussian_nll_loss"
+    losses = _paired(op, input, target, var if isinstance(var, Spec) else None)
+    if isinstance(var, Spec) and var.shape:
+        # As in PyTorch, a variance that lacks an axis lacks the last one.
+        lacks_last = len(var.shape) == len(losses.shape) - 1
+        need_fit(op, "a variance", (*var.shape, 1) if lacks_last else var.shape, losses.shape)
+    return Spec(reduced(op, losses.shape, reduction), losses.dtype)
+
+
+@rule()
+def margin_ranking_loss(input1: Spec, input2: Spec, target: Spec, reduction: str = "mean") -> Spec:
+    op = "margin_ranking_loss"
+    shape = need_same(op, "a second input", input2.shape, input1.shape, "; losses never broadcast")
+    losses = _paired(op, Spec(shape, input1.dtype), target, input2)
+    return Spec(reduced(op, losses.shape, reduction), losses.dtype)
+
+
+@rule()
+def triplet_margin_loss(
+    anchor: Spec, positive: Spec, negative: Spec, reduction: str = "mean"
+) -> Spec:
+    op, shape = "triplet_margin_loss", anchor.shape
+    for what, other in ("a positive", positive), ("a negative", negative):
+        shape = need_same(op, what, other.shape, shape, "; losses never broadcast")
+    resolve_axis(op, shape, -1)
+    dtypes.need_float(op, anchor.dtype)
+    return Spec(reduced(op, shape[:-1], reduction), dtypes.common(op, anchor, positive, negative))

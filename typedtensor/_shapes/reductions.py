@@ -1,10 +1,16 @@
 """Rules of ops that work along axes."""
 
-from .._errors import ShapeError
+from typing import Final
+
+from .._errors import ConfigError, ShapeError
 from . import dtypes
-from .axes import Axes, resolve_axes
+from .axes import Axes, resolve_axes, resolve_axis
 from .dims import Shape
+from .joining import resized
+from .settings import need_size
 from .spec import Spec, rule, rule_family
+
+INTERPOLATIONS: Final = ("linear", "lower", "higher", "nearest", "midpoint")
 
 
 def reduced(op: str, x: Spec, axis: Axes, keepdims: bool) -> Shape:
@@ -33,7 +39,44 @@ def prod(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
     return Spec(reduced("prod", x, axis, keepdims), _total_dtype(x))
 
 
-@rule_family("mean", "var", "std", "norm")
+@rule()
+def nansum(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
+    return Spec(reduced("nansum", x, axis, keepdims), _total_dtype(x))
+
+
+@rule()
+def count_nonzero(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
+    return Spec(reduced("count_nonzero", x, axis, keepdims), "i64")
+
+
+@rule()
+def median(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
+    dtypes.need_number("median", x.dtype)
+    return extreme("median", x, axis, keepdims)
+
+
+@rule()
+def quantile(
+    x: Spec,
+    q: Spec | float,
+    axis: Axes = None,
+    keepdims: bool = False,
+    interpolation: str = "linear",
+) -> Spec:
+    dtypes.need_float("quantile", x.dtype)
+    if interpolation not in INTERPOLATIONS:
+        raise ConfigError(
+            f"quantile takes an interpolation among {', '.join(INTERPOLATIONS)}, "
+            f"not {interpolation!r}"
+        )
+    levels = q if isinstance(q, Spec) else Spec((), None)
+    dtypes.need_float("quantile", levels.dtype, "a float `q`")
+    if len(levels.shape) > 1:
+        raise ShapeError(f"quantile needs a number or a vector for `q` but gets {q}")
+    return Spec((*levels.shape, *extreme("quantile", x, axis, keepdims).shape), x.dtype)
+
+
+@rule_family("mean", "nanmean", "var", "std", "norm")
 def statistic(op: str, x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
     dtypes.need_float(op, x.dtype)
     return Spec(reduced(op, x, axis, keepdims), x.dtype)
@@ -81,6 +124,26 @@ def running(op: str, x: Spec, axis: int = -1) -> Spec:
         raise ShapeError(f"{op} takes one axis but gets {axis}")
     resolve_axes(op, x.shape, last_axis_or_none(x, axis))
     return Spec(x.shape, _total_dtype(x))
+
+
+@rule_family("cummax", "cummin")
+def running_extreme(op: str, x: Spec, axis: int = -1) -> tuple[Spec, Spec]:
+    resolve_axis(op, x.shape, axis)
+    return x, Spec(x.shape, "i64")
+
+
+@rule()
+def logcumsumexp(x: Spec, axis: int = -1) -> Spec:
+    dtypes.need_float("logcumsumexp", x.dtype)
+    return running("logcumsumexp", x, axis)
+
+
+@rule()
+def diff(x: Spec, n: int = 1, axis: int = -1) -> Spec:
+    at = resolve_axis("diff", x.shape, axis)
+    dtypes.need_number("diff", x.dtype)
+    size = x.shape[at] - need_size("diff", "n", n, least=0)
+    return resized(x, at, 0 if isinstance(size, int) and size < 0 else size)
 
 
 @rule()

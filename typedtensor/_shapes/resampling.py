@@ -4,7 +4,9 @@ import math
 from typing import Final, TypeAlias
 
 from .._errors import ConfigError, ShapeError
+from . import dtypes
 from .dims import UNKNOWN, Dim, Shape
+from .elementwise import need_same
 from .settings import need_size
 from .spec import Spec, rule
 from .windows import (
@@ -119,3 +121,22 @@ def upsampled(sizes: Shape, x: Spec) -> Spec:
     triples = zip(x.shape[2:], sizes[::2][:rank], sizes[1::2][:rank], strict=True)
     grown = [size if factor == 0 else n * factor + size for n, factor, size in triples]
     return Spec((*x.shape[:2], *grown), x.dtype)
+
+
+@rule()
+def grid_sample(
+    input: Spec, grid: Spec, mode: str = "bilinear", padding_mode: str = "zeros"
+) -> Spec:
+    op, rank = "grid_sample", len(input.shape) - 2
+    if mode not in ("bilinear", "nearest"):
+        raise ConfigError(f'{op} takes mode="bilinear" or "nearest", not {mode!r}')
+    if padding_mode not in ("zeros", "border", "reflection"):
+        raise ConfigError(
+            f'{op} takes padding_mode="zeros", "border" or "reflection", not {padding_mode!r}'
+        )
+    if rank not in (2, 3):
+        raise ShapeError(f"{op} needs {LAYOUTS[2]} or {LAYOUTS[3]} but gets {input}")
+    need_image(op, input, rank)
+    wanted = input.shape[0], *[UNKNOWN] * rank, rank
+    count, *points, _ = need_same(op, "a grid", grid.shape, wanted)
+    return Spec((count, input.shape[1], *points), dtypes.common(op, input, grid))

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from .._tensor.cell import Cell
 from .._tensor.core import Core
+from .._tensor.variables import TAGGED
 
 
 class Tag(NamedTuple):
@@ -17,7 +18,7 @@ class Tag(NamedTuple):
     """A running statistic, which a cast leaves at least as wide as f32."""
 
 
-TAGS: Final[WeakKeyDictionary[Cell, Tag]] = WeakKeyDictionary()
+TAGS: Final[WeakKeyDictionary[Cell, Tag]] = TAGGED
 """Every buffer is here, which is what tells it from a plain tensor. A parameter may be."""
 
 

@@ -14,11 +14,11 @@ from .._shapes.axes import Axes
 from .._shapes.dims import UNKNOWN
 from .core import NoTape, OwnsTape, Tape
 from .html import tensor_html
-from .methods.elementwise import Elementwise
 from .methods.lazy import Lazy
 from .methods.operators import Operators
 from .methods.reducing import Reducing
 from .methods.shaping import Shaping
+from .methods.special import Special
 from .methods.taping import Taping
 from .typing.hints import Typed
 
@@ -35,7 +35,7 @@ class Tensor(
     Lazy,
     Taping,
     Operators,
-    Elementwise,
+    Special,
     Reducing,
     Shaping,
     Typed,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeAlias
+from weakref import WeakKeyDictionary
 
 from .._devices.device import CPU, Array
 from .._ops.base import Concrete, Value
@@ -13,6 +14,9 @@ from .core import Core, need_tensor, wrap
 from .staging.recording import RECORDER, read
 
 Formula: TypeAlias = Callable[..., Sequence[Any]]
+
+TAGGED: Final[WeakKeyDictionary[Cell, Any]] = WeakKeyDictionary()
+"""Every buffer's cell, with what the training library notes of it."""
 
 _BLOCK: Final = 49152
 """Elements that the host updates at a time, so that operands and temporaries stay in cache."""

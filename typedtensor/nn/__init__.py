@@ -7,7 +7,11 @@ from . import init
 from ._activations import (
     ELU,
     GELU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
     LeakyReLU,
+    LogSigmoid,
     LogSoftmax,
     Mish,
     PReLU,
@@ -50,13 +54,23 @@ from ._convolution_layers import (
     ConvTranspose3d,
 )
 from ._ctc import ctc_loss
+from ._distances import (
+    cosine_similarity,
+    margin_ranking_loss,
+    normalize,
+    pairwise_distance,
+    triplet_margin_loss,
+)
 from ._embedding import Embedding, embedding
 from ._embedding_bag import EmbeddingBag, embedding_bag
 from ._hooks import HookHandle
+from ._images import grid_sample, pixel_shuffle, pixel_unshuffle, unfold
 from ._linear import Linear, linear
 from ._losses import (
+    binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
+    gaussian_nll_loss,
     huber_loss,
     kl_div,
     l1_loss,
@@ -122,6 +136,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -151,6 +166,8 @@ __all__ = [
     "Flatten",
     "GRUCell",
     "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
     "HookHandle",
     "Identity",
     "InstanceNorm1d",
@@ -162,6 +179,7 @@ __all__ = [
     "LeakyReLU",
     "Linear",
     "LoadReport",
+    "LogSigmoid",
     "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
@@ -199,6 +217,7 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "buffer",
     "conv1d",
@@ -207,6 +226,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_similarity",
     "cross_entropy",
     "ctc_loss",
     "dropout1d",
@@ -214,6 +234,8 @@ __all__ = [
     "dropout3d",
     "embedding",
     "embedding_bag",
+    "gaussian_nll_loss",
+    "grid_sample",
     "group_norm",
     "huber_loss",
     "init",
@@ -223,13 +245,20 @@ __all__ = [
     "l1_loss",
     "layer_norm",
     "linear",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "mse_loss",
     "nll_loss",
+    "normalize",
+    "pairwise_distance",
     "parameter",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "rms_norm",
     "rmse_loss",
     "smooth_l1_loss",
+    "triplet_margin_loss",
+    "unfold",
 ]

@@ -123,6 +123,34 @@ class Softplus(Activation):
         return x.softplus()
 
 
+class SELU(Activation):
+    """The scaled `ELU` that keeps a mean of 0 and a variance of 1."""
+
+    def _apply(self, x: Any) -> Any:
+        return x.selu()
+
+
+class LogSigmoid(Activation):
+    """`log(sigmoid(x))`."""
+
+    def _apply(self, x: Any) -> Any:
+        return x.logsigmoid()
+
+
+class Hardsigmoid(Activation):
+    """`(x + 3) / 6`, limited to 0 and 1."""
+
+    def _apply(self, x: Any) -> Any:
+        return x.hardsigmoid()
+
+
+class Hardswish(Activation):
+    """`x * hardsigmoid(x)`."""
+
+    def _apply(self, x: Any) -> Any:
+        return x.hardswish()
+
+
 class Softmax(Activation):
     """Probabilities along the axis `dim`."""
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from .._errors import ConfigError
 from .._ops import losses as ops
 from .._ops.live import is_live
-from .._shapes.dtypes import FLOATS
+from .._shapes.dtypes import FLOATS, common
 from .._tensor.core import Core, apply, need_tensor
 from .._tensor.staging.recording import require
 from .._tensor.tensor import AnyTensor
@@ -57,6 +57,44 @@ def smooth_l1_loss(
     pair = _pair("smooth_l1_loss", input, target)
     beta = need_range("smooth_l1_loss", "beta", beta)
     return apply(ops.SmoothAbsoluteError(reduction), *pair, setting(beta, input))
+
+
+def binary_cross_entropy(
+    input: AnyTensor,
+    target: AnyTensor,
+    weight: AnyTensor | None = None,
+    *,
+    reduction: Reduction = "mean",
+) -> Any:
+    """`-t * log(p) - (1 - t) * log(1 - p)` for probabilities `p`. A logarithm is at least -100.
+
+    After a sigmoid, `binary_cross_entropy_with_logits` without the sigmoid is more exact.
+    """
+    op = "binary_cross_entropy"
+    pair = _pair(op, input, target)
+    factor = input._cell.value.like(1) if weight is None else need_tensor(op, weight)
+    return apply(ops.ProbabilityCrossEntropy(reduction), *pair, factor)
+
+
+def gaussian_nll_loss(
+    input: AnyTensor,
+    target: AnyTensor,
+    var: AnyTensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: Reduction = "mean",
+) -> Any:
+    """`(log(var) + (input - target) ** 2 / var) / 2`, and with `full` also `log(2 * pi) / 2`.
+
+    `var` is at least `eps`. It may lack the last axis, or have size 1 on any.
+    """
+    op = "gaussian_nll_loss"
+    pair = _pair(op, input, target)
+    spread = var if isinstance(var, Core) else setting(need_range(op, "var", var), input)
+    if isinstance(var, Core):
+        common(op, input._spec, var._spec)
+    floor = setting(need_range(op, "eps", eps), input)
+    return apply(ops.GaussianSurprise(reduction, bool(full)), *pair, spread, floor)
 
 
 def binary_cross_entropy_with_logits(

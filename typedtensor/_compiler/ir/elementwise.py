@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from ..._ops import arithmetic, division, functions
+from ..._ops import arithmetic, division, functions, trigonometry
 from ..._ops.base import Op
 from ..._shapes.dtypes import BOOL, FLOATS, HALVES
 
@@ -38,6 +38,15 @@ _FUNCTIONS: Final[dict[type[Op], tuple[str, str]]] = {  # for f32 and for f64
     functions.Ceil: ("__builtin_ceilf({0})", "__builtin_ceil({0})"),
     functions.Round: ("__builtin_rintf({0})", "__builtin_rint({0})"),
     division.Fmod: ("__builtin_fmodf({0}, {1})", "__builtin_fmod({0}, {1})"),
+    trigonometry.Atan2: ("__builtin_atan2f({0}, {1})", "__builtin_atan2({0}, {1})"),
+    **{
+        op: (f"__builtin_{op.name}f({{0}})", f"__builtin_{op.name}({{0}})")
+        for op in (
+            *(functions.Log2, functions.Log10),
+            *(trigonometry.Tan, trigonometry.Sinh, trigonometry.Cosh),
+            *trigonometry.Inverse.__subclasses__(),
+        )
+    },
 }
 
 COMBINATIONS: Final = {

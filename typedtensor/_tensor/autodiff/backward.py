@@ -14,6 +14,7 @@ from ..._ops.base import Concrete, Op, Value
 from ..._ops.indexing import Select
 from ..._ops.monitoring import MONITORS
 from ..._ops.tuples import Cotangents, MultiOp
+from ..._ops.writing import WithIndex
 from ..._shapes.dims import UNKNOWN
 from ..._shapes.dtypes import HALVES
 from ..staging.recording import RECORDER
@@ -73,6 +74,11 @@ class _Sums(Totals):
         """Those whose arrays this pass has made and has not yet handed on."""
         return set()
 
+    @cached_property
+    def cleared(self) -> set[int]:
+        """The ids of the records whose totals this pass has made by undoing a write."""
+        return set()
+
 
 def propagate(totals: Totals, record: Record, wanted: Sequence[int], grad: Value) -> None:
     """Add to `totals` what `grad` gives to the inputs of a step at the `wanted` positions."""
@@ -85,6 +91,8 @@ def propagate(totals: Totals, record: Record, wanted: Sequence[int], grad: Value
         shares = quiet().run(shortcut, wanted, plain)
     elif type(op) is Select and _added_in_place(totals, parents[0], op, grad):
         return None
+    elif type(op) is WithIndex and _is_plain(grad) and isinstance(totals, _Sums):
+        shares = _unwritten(totals, record, wanted, grad)
     elif op.transparent:
         shares = _through_expansion(record, wanted, grad)
     else:
@@ -107,10 +115,35 @@ def _part_arrays(grad: Value) -> list[Array | None] | None:
     return [part.array if isinstance(part, Concrete) else None for part in grad.parts()]
 
 
+def _is_plain(grad: Value) -> bool:
+    return type(grad) is Concrete and grad.device is CPU and grad.dtype not in HALVES
+
+
+def _unwritten(totals: _Sums, record: Record, wanted: Sequence[int], grad: Any) -> list[Any]:
+    """The derivative of `x[key] = value`. A run of writes copies the gradient only once."""
+    op, inputs, out, (parent, *_) = cast(WithIndex, record.op), *record[1:4]
+    if id(record) in totals.cleared and 0 in wanted:
+        shares = {
+            which: Concrete(share.spec, cast(Concrete, share).array.copy(), CPU)
+            for which in wanted
+            if which and (share := op.input_gradients([which], grad, out, inputs)[0])
+        }
+        indices = [cast(Concrete, index).array for index in inputs[2:]]
+        quiet().run(op.write, CPU.xp, grad.array, grad.like(0).array, *indices)
+        found = [shares.get(which, grad) for which in wanted]
+    else:
+        found = list(op.input_gradients(wanted, grad, out, inputs))
+    totals.cleared.discard(id(record))
+    if 0 in wanted and isinstance(parent, Step):
+        totals.ours.add(parent)
+        if parent.record is not None and type(parent.record.op) is WithIndex:
+            totals.cleared.add(id(parent.record))
+    return found
+
+
 def _added_in_place(totals: Totals, parent: History | None, op: Select, grad: Value) -> bool:
     """Only the first slice's gradient is made whole, or a loop over `x[:, t]` is quadratic."""
-    plain = type(grad) is Concrete and grad.device is CPU and grad.dtype not in HALVES
-    if not plain or parent is None or not isinstance(totals, _Sums):
+    if not _is_plain(grad) or parent is None or not isinstance(totals, _Sums):
         return False
     if parent in totals.ours and type(total := totals[parent]) is Concrete:
         quiet().run(op.add_to, total.array, cast(Concrete, grad).array)

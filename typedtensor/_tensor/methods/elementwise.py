@@ -262,12 +262,12 @@ def need_probability(op: str, p: float) -> None:
 
 def minimum(a: Any, b: Any) -> Any:
     """The smaller of each pair. NaN passes through, and a tie shares the gradient."""
-    return apply(Extremum("minimum"), *_pair("minimum", a, b))
+    return apply(Extremum("minimum"), *pair("minimum", a, b))
 
 
 def maximum(a: Any, b: Any) -> Any:
     """The larger of each pair. NaN passes through, and a tie shares the gradient."""
-    return apply(Extremum("maximum"), *_pair("maximum", a, b))
+    return apply(Extremum("maximum"), *pair("maximum", a, b))
 
 
 @explains_keywords
@@ -283,6 +283,6 @@ def where(condition: Core, a: Any, b: Any) -> Any:
     return apply(Where(), condition, need_fill("where", a, beside), need_fill("where", b, beside))
 
 
-def _pair(op: str, a: object, b: object) -> tuple[Core | Value, Core | Value]:
+def pair(op: str, a: object, b: object) -> tuple[Core | Value, Core | Value]:
     beside = a if isinstance(a, Core) else need_tensor(op, b)
     return need_operand(op, a, beside), need_operand(op, b, beside)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from ..._errors import DTypeError, GraphError
+from ..._errors.tracebacks import Brief, shorten
 from ..._graph.node import Node
+from ..._ops import scattering
 from ..._ops.arithmetic import Compare
-from ..._ops.base import Value, from_host
+from ..._ops.base import Op, Value, from_host
 from ..._ops.gathering import Gather, Pick, ScatterAdd
 from ..._ops.indexing import TENSOR, Index, NonZero, Select
 from ..._ops.layout import ReshapeBy
 from ..._ops.ordering import Categorical, Ranking
+from ..._ops.running import RunningPosition
+from ..._ops.writing import InShape, WithIndex, WithMask
 from ..._shapes import gathering
 from ..._shapes import indexing as rules
 from ..._shapes.dtypes import BOOL
@@ -27,6 +31,9 @@ from ..creation import Rng
 from ..spellings import explains_keywords, methods_explain_keywords
 from ..staging.recording import read
 from .elementwise import noise_key
+from .numbers import need_fill
+from .updating import need_kept
+from .writing import write_part
 
 V = TypeVar("V")
 I = TypeVar("I")  # noqa: E741
@@ -51,22 +58,30 @@ class Indexing(Core):
         >>> x[:, -1].tolist(), x[0, [2, 0]].tolist(), x[x > 3].tolist()
         ([2, 5], [2, 0], [4, 5])
         """
-        items = [_item(item, self) for item in (key if isinstance(key, tuple) else (key,))]
+        items = _items(key, self)
         if not any(isinstance(item, Core | Value) for item in items):
             return apply(Select(tuple(items)), self)
-        x, items = _without_masks(self, items)
-        indices = [item for item in items if isinstance(item, Core | Value)]
-        slots = tuple(TENSOR if isinstance(item, Core | Value) else item for item in items)
+        x, items = _without_masks(self, items, coordinates)
+        slots, indices = _apart(items)
         return apply(Index(slots), x, *indices)
 
-    if not TYPE_CHECKING:
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Replace the elements that `x[key]` reads. Gradients flow to the value.
 
-        def __setitem__(self, key: object, value: object) -> None:
-            raise TypeError(
-                "a tensor cannot be assigned to by index, since the tape would miss it; "
-                "`with_slice`, `masked_fill`, `scatter_add` and `tt.where` give a changed tensor, "
-                "and `x.mut_data()[i] = v` writes unrecorded"
-            )
+        >>> import typedtensor as tt
+        >>> x = tt.zeros(2, 3)
+        >>> x[0, 1:] = 5.0
+        >>> x[[1, 0], 0] += tt.tensor([1.0, 2.0])
+        >>> x.tolist()
+        [[2.0, 5.0, 5.0], [1.0, 0.0, 0.0]]
+        """
+        try:
+            need_kept(self)
+            source = need_fill("`x[...] = value`", value, self)
+            write_part(self, *_writing(self, _items(key, self), source))
+        except Brief as error:
+            shorten(error)
+            raise
 
     def __iter__(self) -> Iterator[Any]:
         """`x[0]`, `x[1]` and so on."""
@@ -92,6 +107,56 @@ class Indexing(Core):
         op = ScatterAdd(_axis("scatter_add", index, axis))
         return apply(op, self, index, need_tensor("scatter_add", source))
 
+    def scatter(self, index: Core, source: Any, axis: int = -1) -> Any:
+        """This tensor with each element of `source`, or one number, at its `index` along `axis`.
+
+        >>> import typedtensor as tt
+        >>> tt.zeros(2, 3).scatter(tt.tensor([[2], [0]]), 1.0).tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+        """
+        op = scattering.Scatter(_axis("scatter", index, axis))
+        return apply(op, self, index, need_fill("scatter", source, self))
+
+    def scatter_reduce(
+        self,
+        index: Core,
+        source: Core,
+        reduce: Literal["sum", "prod", "mean", "amax", "amin"],
+        axis: int = -1,
+        *,
+        include_self: bool = True,
+    ) -> Any:
+        """`scatter_add` with another reduction. Without `include_self`, an element of this tensor
+        stays only where no index names it."""
+        axis = _axis("scatter_reduce", index, axis)
+        op = scattering.ScatterReduce(reduce, axis, bool(include_self))
+        return apply(op, self, index, need_tensor("scatter_reduce", source))
+
+    def index_add(self, index: Core, source: Core, axis: int = 0) -> Any:
+        """This tensor with each slice of `source` along `axis` added at its entry of `index`."""
+        op = scattering.IndexAdd(_axis("index_add", index, axis))
+        return apply(op, self, index, need_tensor("index_add", source))
+
+    def index_put(self, indices: Sequence[Core], values: Any, accumulate: bool = False) -> Any:
+        """A copy with `x[indices] = values`. With `accumulate` every value is added, even where
+        an index repeats."""
+        if not isinstance(indices, tuple | list) or not indices:
+            raise DTypeError("index_put takes a tuple of index tensors, as in `(rows, columns)`")
+        items = [need_tensor("index_put", index) for index in indices]
+        source = need_fill("index_put", values, self)
+        if not accumulate:
+            op, operands = _writing(self, items, source)
+            return apply(op, self, *operands)
+        x, items = _without_masks(self, items, coordinates)
+        slots, operands = _apart(items)
+        result = apply(scattering.IndexAccumulate(WithIndex(slots)), x, source, *operands)
+        return result if x is self else result.reshape(*self._spec.shape)
+
+    def masked_scatter(self, mask: Core, source: Core) -> Any:
+        """This tensor with the elements of `source`, in order, where `mask` is true."""
+        operands = (need_tensor("masked_scatter", x) for x in (mask, source))
+        return apply(scattering.MaskedScatter(), self, *operands)
+
     def sort(self, axis: int = -1, descending: bool = False) -> Ranked[Self, Any]:
         """The elements in order, and their positions. Ties keep their order; NaN is largest."""
         [axis] = integers("sort", (axis,), "axes")
@@ -112,7 +177,15 @@ class Indexing(Core):
         k, axis = integers("topk", (k, axis), "k and axis")
         return self._ranked(Ranking(axis, largest, k))
 
-    def _ranked(self, op: Ranking) -> Ranked[Any, Any]:
+    def cummax(self, axis: int = -1) -> Ranked[Self, Any]:
+        """The largest element so far, and its position. Of a tie that is the last."""
+        return self._ranked(RunningPosition("cummax", *integers("cummax", (axis,), "axes")))
+
+    def cummin(self, axis: int = -1) -> Ranked[Self, Any]:
+        """The smallest element so far, and its position. Of a tie that is the last."""
+        return self._ranked(RunningPosition("cummin", *integers("cummin", (axis,), "axes")))
+
+    def _ranked(self, op: Ranking | RunningPosition) -> Ranked[Any, Any]:
         indices = apply(op, self)
         # As a bare value the order is part of the op, and not data that would cut a parameter.
         return Ranked(apply(Pick(op.axis), self, read(indices._cell)), indices)
@@ -132,10 +205,39 @@ def categorical(logits: Core, axis: int = -1, *, rng: Rng = None) -> Any:
 
 
 def _axis(op: str, index: object, axis: object) -> int:
-    if isinstance(index, int) and isinstance(axis, Core | int):
+    if isinstance(index, int):
         raise DTypeError(f"{op} takes the index first, then `axis=`")
     need_tensor(op, index)
     return integers(op, (axis,), "axes")[0]
+
+
+def _items(key: Any, x: Core) -> list[Any]:
+    return [_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
+
+
+def _apart(items: list[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """The key with `TENSOR` in place of each operand, and the operands."""
+    slots = tuple(TENSOR if isinstance(item, Core | Value) else item for item in items)
+    return slots, [item for item in items if isinstance(item, Core | Value)]
+
+
+def _writing(x: Core, items: list[Any], value: Core | Value) -> tuple[Op, list[Any]]:
+    """The op for `x[items] = value`, and its operands after `x`."""
+    slots, indices = _apart(items)
+    if not indices:
+        return WithIndex(slots), [value]
+    mask = indices[0]
+    is_lazy = len(indices) == 1 and isinstance(mask, Core) and isinstance(read(mask._cell), Node)
+    op: Op
+    if is_lazy and mask._spec.dtype == BOOL:
+        indices = [mask if mask._spec.shape else mask.reshape(1)]
+        seen, items = _without_masks(x, items, lambda _: indices * indices[0].ndim)
+        op = WithMask(_apart(items)[0])
+    else:
+        seen, items = _without_masks(x, items, coordinates)
+        slots, indices = _apart(items)
+        op = WithIndex(slots)
+    return (op if seen is x else InShape(op, seen._spec.shape)), [value, *indices]
 
 
 def _item(item: Any, x: Core) -> Any:
@@ -169,7 +271,9 @@ def _bound(bound: Any) -> int | None:
     return operator.index(bound)
 
 
-def _without_masks(x: Core, items: list[Any]) -> tuple[Core, list[Any]]:
+def _without_masks(
+    x: Core, items: list[Any], in_place_of: Callable[[Any], list[Any]]
+) -> tuple[Core, list[Any]]:
     """The same indexing, with the coordinates of each mask's true elements in its place."""
     key = tuple(i._spec if isinstance(i, Core) else getattr(i, "spec", i) for i in items)
     if not any(getattr(part, "dtype", None) == BOOL for part in key):
@@ -185,11 +289,11 @@ def _without_masks(x: Core, items: list[Any]) -> tuple[Core, list[Any]]:
         if not part.shape:  # A scalar mask makes an axis and keeps all of it or none.
             x = apply(ReshapeBy("unsqueeze", (axis + added,)), x)
             added += 1
-        result += _coordinates(item)
+        result += in_place_of(item)
     return x, result
 
 
-def _coordinates(mask: Core | Value) -> list[Any]:
+def coordinates(mask: Core | Value) -> list[Any]:
     at_least_a_vector = ReshapeBy("flatten", (0, 0))
     if isinstance(mask, Value):
         found = NonZero()(at_least_a_vector(mask))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from ..._errors import ShapeError
-from ..._ops import reductions, statistics
+from ..._ops import quantiles, reductions, running, statistics
 from ..._ops.gathering import GatherLast
 from ..._shapes import reductions as rules
 from ..._shapes.axes import Axes
-from ..core import Core, apply, axes_of, need_tensor
+from ..core import Core, apply, axes_of, integers, need_tensor
 from ..spellings import methods_explain_keywords
+from .numbers import norm_order, setting
 
 
 @methods_explain_keywords
@@ -52,9 +53,45 @@ class Reducing(Core):
         """The square root of `var`. Its gradient is zero where the elements are all equal."""
         return apply(statistics.Deviation(*_over("std", axis, keepdims), correction), self)
 
-    def norm(self, *, axis: Axes = None, keepdims: bool = False) -> Any:
-        """The Euclidean norm. Its gradient at zero is zero. PyTorch takes the order by position."""
-        return apply(statistics.Norm(*_over("norm", axis, keepdims)), self)
+    def norm(self, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
+        """`sum(abs(x) ** ord) ** (1 / ord)`, by default Euclidean. Its gradient at zero is zero."""
+        order = norm_order("norm", "ord", ord)
+        return apply(statistics.PNorm(*_over("norm", axis, keepdims), order), self)
+
+    def nansum(self, axis: Axes = None, keepdims: bool = False) -> Any:
+        """The sum of the elements that are not NaN."""
+        return apply(statistics.NanSum(*_over("nansum", axis, keepdims)), self)
+
+    def nanmean(self, axis: Axes = None, keepdims: bool = False) -> Any:
+        """The mean of the elements that are not NaN."""
+        return apply(statistics.NanMean(*_over("nanmean", axis, keepdims)), self)
+
+    def count_nonzero(self, axis: Axes = None, keepdims: bool = False) -> Any:
+        """How many elements are not zero, as i64."""
+        return apply(statistics.CountNonZero(*_over("count_nonzero", axis, keepdims)), self)
+
+    def median(self, *, axis: Axes = None, keepdims: bool = False) -> Any:
+        """The middle element, or the lower of the middle two. `quantile(0.5)` is their mean.
+
+        >>> import typedtensor as tt
+        >>> x = tt.tensor([4.0, 1.0, 2.0, 9.0])
+        >>> x.median().item(), x.quantile(0.5).item()
+        (2.0, 3.0)
+        """
+        return apply(quantiles.Median(*_over("median", axis, keepdims)), self)
+
+    def quantile(
+        self,
+        q: float | Core,
+        axis: Axes = None,
+        keepdims: bool = False,
+        *,
+        interpolation: Literal["linear", "lower", "higher", "nearest", "midpoint"] = "linear",
+    ) -> Any:
+        """The value that a share `q` of the elements lie below. A vector `q` gives a first axis."""
+        levels = q if isinstance(q, Core) else setting("quantile", "q", q, self)
+        op = quantiles.Quantile(*_over("quantile", axis, keepdims), interpolation)
+        return apply(op, self, levels)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Any:
         """Where the first largest element is, as i64. Without an axis, its flat position."""
@@ -98,6 +135,15 @@ class Reducing(Core):
         [1, 2, 6, 24]
         """
         return apply(statistics.Cumprod(axes_of("cumprod", axis)), self)
+
+    def logcumsumexp(self, axis: int = -1) -> Self:
+        """`log(cumsum(exp(x)))`, without overflow."""
+        result: Self = apply(running.LogCumSumExp(axes_of("logcumsumexp", axis)), self)
+        return result
+
+    def diff(self, n: int = 1, axis: int = -1) -> Any:
+        """Each element less the one before it, `n` times over."""
+        return apply(running.Diff(*integers("diff", (n, axis), "n and axis")), self)
 
     def sum_last_dim(self) -> Any:
         """The sum of each row. A scalar stays a scalar."""

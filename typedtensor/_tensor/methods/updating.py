@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import sys
 from collections.abc import Callable
 from functools import update_wrapper
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, Final, TypeVar, cast
 from weakref import ref
 
 from ..._errors import TapeError, brief
@@ -16,6 +17,9 @@ from ..core import Core, wrap
 from ..liveness import unread_target
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_PART: Final = "a part or a view of {}, which is a copy here"
+_UNKEPT: Final = "a new tensor that nothing keeps, such as `x[0]` or `x.T`"
 
 
 def augmented(symbol: str) -> Callable[[Core, object], Any]:
@@ -74,15 +78,44 @@ class _BoundWrite:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._method.__name__
         if parameter := _parameter_behind(self._cell):
-            raise _write_to_copy(name, f"a part or a view of {parameter}, which is a copy here")
+            raise _write_to_copy(name, _PART.format(parameter))
         result = self._method(wrap(self._cell, self._owns_tape), *args, **kwargs)
         # Let go of the cell for a moment. It survives only if someone else holds it.
         held = ref(self._cell)
         del self._cell
         if (cell := held()) is None:
-            raise _write_to_copy(name, "a new tensor that nothing keeps, such as `x[0]` or `x.T`")
+            raise _write_to_copy(name, _UNKEPT)
         self._cell = cell
         return result
+
+
+def need_kept(tensor: Core) -> None:
+    """Refuse `x[0][1] = v`, which writes to a copy. The caller is `__setitem__` itself."""
+    if parameter := _parameter_behind(tensor._cell):
+        raise _write_to_copy("x[...] = value", _PART.format(parameter))
+    if sys.getrefcount(tensor) > _Unkept.references or sys.getrefcount(tensor._cell) > 2:
+        return
+    caller = sys._getframe(2)
+    is_statement = dis.opname[caller.f_code.co_code[caller.f_lasti]].startswith("STORE_")
+    # From Python 3.14 on, a local name lends its reference to the statement.
+    if is_statement and id(tensor) not in map(id, caller.f_locals.values()):
+        raise _write_to_copy("x[...] = value", _UNKEPT)
+
+
+class _Unkept:
+    """Measures how many references `need_kept` finds to an object that has no name."""
+
+    references: ClassVar[int]
+
+    def __setitem__(self, key: None, value: None) -> None:
+        _count_references(self)
+
+
+def _count_references(probe: _Unkept) -> None:
+    _Unkept.references = sys.getrefcount(probe)
+
+
+_Unkept()[None] = None
 
 
 def _parameter_behind(cell: Cell) -> Leaf | None:
@@ -101,5 +134,5 @@ def _write_to_copy(method: str, what: str) -> TypeError:
     return brief(
         TypeError,
         f"`{method}` would write to {what}; tensors never alias, so write to the whole tensor, as "
-        "in `x.assign(x.with_slice(value, start=i))` or `x.mut_data()[i] = value`",
+        "in `x[i, j] = value`, or to a `.clone()` that has a name",
     )

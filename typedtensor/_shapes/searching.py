@@ -1,0 +1,54 @@
+"""Rules of the ops that find or count elements. Most give a size that depends on the elements."""
+
+from .._errors import ConfigError, ShapeError
+from . import dtypes
+from .dims import UNKNOWN
+from .elementwise import Operand, combine, need_same
+from .spec import Spec, rule
+
+
+@rule()
+def nonzero(x: Spec, as_tuple: bool = False) -> Spec | tuple[Spec, ...]:
+    if not x.shape:
+        raise ShapeError(
+            "nonzero needs an axis but gets a scalar; `x != 0` tells whether it is zero"
+        )
+    if as_tuple:
+        return (Spec((UNKNOWN,), "i64"),) * len(x.shape)
+    return Spec((UNKNOWN, len(x.shape)), "i64")
+
+
+@rule()
+def unique(
+    x: Spec, return_inverse: bool = False, return_counts: bool = False
+) -> Spec | tuple[Spec, ...]:
+    values = Spec((UNKNOWN,), x.dtype)
+    others = [Spec(x.shape, "i64")] * return_inverse + [Spec((UNKNOWN,), "i64")] * return_counts
+    return (values, *others) if others else values
+
+
+@rule()
+def bincount(x: Spec, weights: Spec | None = None) -> Spec:
+    dtypes.need_integer("bincount", x.dtype, "integers")
+    if len(x.shape) != 1:
+        raise ShapeError(f"bincount needs a vector but gets {x}; `.flatten()` makes one")
+    if weights is None:
+        return Spec((UNKNOWN,), "i64")
+    need_same("bincount", "weights", weights.shape, x.shape)
+    dtypes.need_float("bincount", weights.dtype, "float weights")
+    return Spec((UNKNOWN,), weights.dtype)
+
+
+@rule()
+def searchsorted(sorted_sequence: Spec, values: Operand, side: str = "left") -> Spec:
+    op, sequence = "searchsorted", sorted_sequence
+    if side not in ("left", "right"):
+        raise ConfigError(f'{op} takes side="left" or "right", not {side!r}')
+    if not sequence.shape:
+        raise ShapeError(f"{op} needs a sequence along the last axis but gets a scalar")
+    shape = values.shape if isinstance(values, Spec) else ()
+    if len(sequence.shape) > 1:
+        row = shape[-1] if shape else UNKNOWN
+        shape = need_same(op, "values", shape, (*sequence.shape[:-1], row))
+    combine(op, sequence, Spec((), values.dtype) if isinstance(values, Spec) else values)
+    return Spec(shape, "i64")
