@@ -10,6 +10,7 @@ from ._devices.dtypes import DType
 from ._tensor.core import Tape
 
 __all__ = [
+    "DT",
     "A",
     "B",
     "C",
@@ -21,6 +22,7 @@ __all__ = [
     "I",
     "J",
     "K",
+    "Lead",
     "M",
     "N",
     "O",
@@ -29,15 +31,13 @@ __all__ = [
     "R",
     "S",
     "T",
+    "Tp",
     "U",
     "V",
     "W",
     "X",
     "Y",
     "Z",
-    "DT",
-    "Lead",
-    "Tp",
 ]
 
 A = TypeVar("A", bound=int)

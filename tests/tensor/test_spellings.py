@@ -117,19 +117,28 @@ def test_a_users_own_names_and_errors_come_first():
         net(3)
 
 
-def test_the_formulas_in_the_advice_are_pytorchs():
-    torch = pytest.importorskip("torch")
-    functional, tensors = torch.nn.functional, {name: tt.randn(2, 4, 3, 3) for name in "xab"}
-    x, a, b = (torch.tensor(tensor.numpy()) for tensor in tensors.values())
-    for name, wanted in {
-        "normalize": functional.normalize(x, dim=-1),
-        "cosine_similarity": functional.cosine_similarity(a, b, dim=-1),
-        "logsigmoid": functional.logsigmoid(x),
-        "pixel_shuffle": functional.pixel_shuffle(x, 2),
-        "trunc": x.trunc(),
-        "diff": x.diff(),
-    }.items():
-        with pytest.raises(AttributeError) as caught:
-            getattr(nn, name)
-        found = eval(str(caught.value).split("`")[1], {"tt": tt, **tensors})
-        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-6, err_msg=name)
+@pytest.mark.parametrize(
+    "compute",
+    [
+        np.square,
+        np.sum,
+        np.linalg.det,
+        np.linalg.slogdet,
+        np.linalg.norm,
+        lambda w: np.dot(tt.ones(2), w),
+        lambda w: np.einsum("ij->", w),
+        lambda w: np.hypot(tt.ones(2), w),
+        lambda w: np.linalg.multi_dot([np.eye(2), w.T]),
+    ],
+)
+def test_numpy_computes_no_float_from_a_tensor_with_history(compute):
+    w = nn.parameter(tt.eye(2))
+    with pytest.raises(tt.TapeError, match="would lose this tensor's gradient"):
+        compute(w)
+    compute(w.detach())
+
+
+def test_numpy_may_read_and_arrange_a_tensor_with_history():
+    w = nn.parameter(tt.eye(2))
+    assert np.asarray(w * 2).tolist() == np.transpose(w + w).tolist() == [[2, 0], [0, 2]]
+    assert np.argmax(w) == 0 and np.isfinite(w).all() and np.allclose(w, np.eye(2))

@@ -98,7 +98,9 @@ class Tensors:
             if (tensor._cell, tensor._owns_tape, cell.role, cell.origin) != (
                 (cell, owns_tape, role, origin)
             ):
-                changed.append(known)
+                # `x[i] = v` may also turn a constant into data, which no gradient depends on.
+                if HISTORY in (role, cell.role) or tensor._owns_tape != owns_tape:
+                    changed.append(known)
                 tensor._cell, tensor._owns_tape = cell, owns_tape
                 cell.role, cell.origin = role, origin
         return changed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Final, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..._shapes.dtypes import need_integer
 from ..._shapes.varying import now
 from .. import dlpack
 from ..autodiff.history import Leaf, Step
-from ..cell import HISTORY, Cell, unreadable
+from ..cell import Cell, unreadable
 from ..conversion import HostArray
 from ..core import Core, apply, wrap
 from ..distributions import Distribution
@@ -37,6 +38,14 @@ _ON_ARRAYS: Final = frozenset(
     argmax argmin around choose clip nonzero round searchsorted take""".split()  # noqa: SIM905
 )
 """NumPy's functions that would call the method of their name, with arguments that it lacks."""
+
+_FOR_SHOWING: Final = frozenset(
+    """around round clip copy histogram histogram2d atleast_1d atleast_2d atleast_3d broadcast_to
+    broadcast_arrays expand_dims squeeze ravel reshape transpose moveaxis swapaxes flip meshgrid take
+    concatenate stack column_stack hstack vstack dstack empty_like zeros_like ones_like full_like
+    """.split()  # noqa: SIM905
+)
+"""Those that only arrange elements, as for a plot. Like `np.asarray`, they take any history."""
 
 
 @explains_attributes("a tensor", ATTRIBUTES)
@@ -194,11 +203,6 @@ class Access(Core):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         self._need_no_tape("NumPy")
-        if self._cell.role == HISTORY:  # NumPy's result could pass for a term of a loss.
-            raise TapeError(
-                "NumPy would take this tensor's elements and lose its gradient; use typedtensor's "
-                "own op, or `.detach()` or `.numpy()` if you mean to drop the gradient"
-            )
         if self._cell.value.device is not CPU:
             raise DeviceError(
                 f"NumPy would copy this tensor from {self.device} to the host; "
@@ -206,10 +210,19 @@ class Access(Core):
             )
         return np.array(self.data(), dtype, copy=copy)
 
+    def __array_wrap__(self, array: HostArray, context: Any = None, scalar: bool = False) -> Any:
+        if context is not None:  # It is a ufunc's result.
+            _need_no_loss(context[0].__name__, context[1], array)
+        return array[()] if scalar else array
+
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function.__name__ in _ON_ARRAYS and args and args[0] is self:
+        name, given = function.__name__, (args, tuple(kwargs.values()))
+        if name in _ON_ARRAYS and args and args[0] is self:
             args = np.asarray(self), *args[1:]
-        return getattr(function, "__wrapped__", function)(*args, **kwargs)
+        result = getattr(function, "__wrapped__", function)(*args, **kwargs)
+        if name not in _FOR_SHOWING:
+            _need_no_loss(name, given, result)
+        return result
 
     def __dlpack__(self, **options: Any) -> Any:
         self._need_no_tape("DLPack")
@@ -240,6 +253,24 @@ class Access(Core):
 
 
 explain_data(Access.data)
+
+
+def _need_no_loss(function: str, arguments: object, result: object) -> None:
+    """A float that NumPy has computed could pass for a term of a loss, such as a weight penalty."""
+    kinds = (getattr(getattr(x, "dtype", None), "kind", None) for x in _items(result))
+    if "f" in kinds and any(isinstance(x, Core) and x._cell.history for x in _items(arguments)):
+        raise TapeError(
+            f"NumPy's {function} would lose this tensor's gradient; use typedtensor's own op, or "
+            "`.detach()` or `.numpy()` if you mean to drop the gradient"
+        )
+
+
+def _items(nested: object) -> Iterator[object]:
+    if isinstance(nested, tuple | list):
+        for item in nested:
+            yield from _items(item)
+    else:
+        yield nested
 
 
 def _restore(

@@ -66,8 +66,9 @@ def _replace(x: Core, result: Core) -> None:
     if cell in recorder.captured and made.role == HISTORY:
         if result._owns_tape or made.origin is None:
             raise GraphError(
-                "a compiled function cannot leave history in a tensor that was made outside it; "
-                "write `value.detach()`, or to learn through it write into `x.clone()`"
+                "a function that is compiled, looped or mapped cannot leave history in a tensor "
+                "that was made outside it; write `value.detach()`, or to learn through it write "
+                "into `x.clone()`"
             )
         made.role, made.origin = CUT, made.origin.source
     recorder.write(cell, made.value)
