@@ -124,7 +124,7 @@ TWINS = [
         "TransformerEncoderLayer",
         (8, 2, 12, 0.0),
         [SEQUENCES],
-        ours=lambda m, x: m(x, tt.tensor(PAIRS), tt.tensor(KEYS)),
+        ours=lambda m, x: m(x, mask=tt.tensor(PAIRS), key_mask=tt.tensor(KEYS)),
         theirs=lambda m, x: m(x, torch.tensor(~PAIRS), torch.tensor(~KEYS)),
     ),
     Twins("TransformerEncoderLayer", (8, 2, 12, 0.0, "gelu"), [SEQUENCES], {"norm_first": True}),

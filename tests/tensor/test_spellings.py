@@ -67,8 +67,8 @@ def test_a_type_checker_still_reports_them_with_the_cure():
         ("np.ones(2) * x", tt.DTypeError, "convert one with `.astype(f32)`"),
         ("model.double()(x)", tt.DTypeError, "convert one with `.astype(f64)`"),
         ("np.sqrt(x.trace())", tt.TapeError, "use typedtensor's own op"),
-        ("np.square(w)", tt.TapeError, "and lose its gradient"),
-        ("np.sum(w)", tt.TapeError, "and lose its gradient"),
+        ("np.square(w)", tt.TapeError, "would lose this tensor's gradient"),
+        ("np.sum(w)", tt.TapeError, "would lose this tensor's gradient"),
     ],
 )
 def test_a_habit_from_pytorch_gets_its_cure(code, error, advice):

@@ -41,9 +41,9 @@ _ON_ARRAYS: Final = frozenset(
 
 _FOR_SHOWING: Final = frozenset(
     """around round clip copy histogram histogram2d atleast_1d atleast_2d atleast_3d broadcast_to
-    broadcast_arrays expand_dims squeeze ravel reshape transpose moveaxis swapaxes flip meshgrid take
-    concatenate stack column_stack hstack vstack dstack empty_like zeros_like ones_like full_like
-    """.split()  # noqa: SIM905
+    broadcast_arrays expand_dims squeeze ravel reshape transpose moveaxis swapaxes flip meshgrid
+    take concatenate stack column_stack hstack vstack dstack empty_like zeros_like ones_like
+    full_like""".split()  # noqa: SIM905
 )
 """Those that only arrange elements, as for a plot. Like `np.asarray`, they take any history."""
 
