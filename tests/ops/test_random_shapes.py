@@ -136,7 +136,7 @@ def reduction(name, torch, r, shape):
         "logsumexp": lambda x: x.logsumexp(axes or 0, keep),
     }.get(name, operator.methodcaller(name, axes, keep))
     data = r.ids(shape, 4).astype(float) if name in ("max", "min") else r.floats(shape)
-    return operator.methodcaller(name, axes, keep), theirs, [data]
+    return operator.methodcaller(name, axis=axes, keepdims=keep), theirs, [data]
 
 
 @recipe("softmax", "log_softmax", "cumsum")
