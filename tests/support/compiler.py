@@ -1,5 +1,6 @@
 """Comparing compiled code with eager code, and the random programs to do it on."""
 
+import math
 import warnings
 from contextlib import contextmanager
 
@@ -19,8 +20,8 @@ def weighted_sum(outputs):
     """A loss to which every float element matters differently."""
     total = None
     for out in filter(is_float, outputs):
-        weights = np.cos(np.arange(np.prod(out.shape, dtype=int))).reshape(out.shape)
-        term = (out * tt.tensor(weights, dtype=out.dtype)).sum().astype(tt.f64)
+        weights = tt.arange(math.prod(out.shape), dtype=tt.f64, device=out.device).cos()
+        term = (out * weights.reshape(*out.shape).astype(out.dtype)).sum().astype(tt.f64)
         total = term if total is None else total + term
     return total
 

@@ -69,6 +69,11 @@ class LiveInt(LiveNumber):
 
     __slots__ = ()
 
+    @property
+    def size(self) -> int:
+        """The same integer as ops and shapes hold it."""
+        raise NotImplementedError
+
 
 def as_float(value: Value) -> float:
     """A value of rank 0 in a float's role, for code that is written for floats."""

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, cast
 
 import numpy as np
 
 from .._devices.device import CPU, quiet
 from .._errors import DTypeError, ShapeError, TapeError
 from .._graph.node import Node
-from .._ops.base import Concrete, LiveNumber, Op, Value, from_host, scalar
-from .._ops.live import LiveFloat
+from .._ops.base import Concrete, LiveNumber, Op, Value, from_host
+from .._ops.live import LiveFloat, LiveInt
 from .._ops.monitoring import MONITORS
 from .._ops.tuples import DIFFERENTIABLE, MultiOp, Result
 from .._shapes.dtypes import HALVES, INTEGER_RANGES, need_scalar_fit
 from .._shapes.spec import Spec
+from .._shapes.varying import Size
 from .autodiff.history import History, Leaf, Record, Step, run_recorded
 from .cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from .conversion import to_array
@@ -192,7 +194,7 @@ def operand(op: str, other: object, beside: Core) -> Core | Value | None:
     if isinstance(other, int | float):
         number = int(other) if isinstance(other, LiveNumber) else other
         need_scalar_fit(op, held.spec.dtype, number)
-        return scalar(number, held.spec.dtype, held.device)
+        return held.like(number)
     if isinstance(other, np.ndarray):
         tensor: Core = new(from_host(to_array(other, None), held.device), DATA)
         return tensor
@@ -226,14 +228,15 @@ def need_tensor(op: str, given: object) -> Core:
 
 
 def integers(op: str, given: tuple[Any, ...], what: str = "sizes") -> tuple[int, ...]:
-    """Sizes or axes as plain integers."""
+    """Sizes or axes as integers. While a function is recorded, all but axes may vary."""
     for item in given:
         if type(item) is not int:
             break
     else:
-        return given
+        if what == "axes" or RECORDER.get() is None:
+            return given
     if all(isinstance(item, int | np.integer) and not isinstance(item, bool) for item in given):
-        return tuple(map(int, given))
+        return tuple(map(int if what == "axes" else _size if what in _SIZES else as_integer, given))
     cure = "; unpack it with `*`" if isinstance(given[0], tuple | list) else ""
     if any(isinstance(item, float) for item in given):
         cure = "; `//` keeps integers"
@@ -242,6 +245,24 @@ def integers(op: str, given: tuple[Any, ...], what: str = "sizes") -> tuple[int,
         cure = f"; `tt.{op}imum(a, b)` compares two" if pairwise else "; `.item()` gives its number"
     shown = ", ".join("a tensor" if isinstance(item, Core) else repr(item) for item in given)
     raise ShapeError(f"{op} needs integer {what}, each an argument, but gets {shown}{cure}")
+
+
+_SIZES: Final = ("sizes", "counts", "bounds")
+
+
+def as_integer(number: Any) -> int:
+    """An integer of any kind as ops hold it: a plain one, or a size that varies."""
+    if isinstance(number, LiveInt):
+        return number.size
+    return cast(int, +number) if isinstance(number, Size) else operator.index(number)
+
+
+def _size(number: Any) -> int:
+    """`len(x)` is a plain number, but stands for its axis again once it comes back as a size."""
+    size, recorder = as_integer(number), RECORDER.get()
+    if type(size) is int and recorder is not None and recorder.sizes is not None:
+        return recorder.sizes.variables.unpinned(size)
+    return size
 
 
 def axes_of(op: str, axis: Any) -> Any:

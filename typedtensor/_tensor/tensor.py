@@ -12,6 +12,7 @@ from .._devices.dtypes import BY_NAME, DType, f32
 from .._graph.node import Node
 from .._shapes.axes import Axes
 from .._shapes.dims import UNKNOWN
+from .._shapes.varying import now
 from .core import NoTape, OwnsTape, Tape
 from .html import tensor_html
 from .methods.lazy import Lazy
@@ -20,6 +21,7 @@ from .methods.reducing import Reducing
 from .methods.shaping import Shaping
 from .methods.special import Special
 from .methods.taping import Taping
+from .staging.recording import RECORDER, shown
 from .typing.hints import Typed
 
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ class Tensor(
         shape: Any = self._spec.shape
         if UNKNOWN in shape:
             shape = tuple(-1 if dim is UNKNOWN else dim for dim in shape)
-        return shape  # type: ignore[no-any-return]
+        return shape if RECORDER.get() is None else shown(shape)  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> type[DT]:
@@ -78,7 +80,7 @@ class Tensor(
 
     def __repr__(self) -> str:
         tape = "OwnsTape" if self._owns_tape else "NoTape"
-        kind = ", ".join([*map(str, self.shape), tape, str(self._spec.dtype)])
+        kind = ", ".join([*map(str, now(self.shape)), tape, str(self._spec.dtype)])
         head = f"{type(self).__name__}[{kind}]"
         value = self._cell.read()
         if isinstance(value, Node):

@@ -14,6 +14,7 @@ import numpy as np
 from ..._errors import GraphError
 from ..._graph.node import Node
 from ..._ops.live import LiveFloat
+from ..._shapes.varying import Size
 from ..._tensor.autodiff.gradients import Gradients
 from ..._tensor.cell import Cell
 from ..._tensor.core import Core, wrap
@@ -86,6 +87,8 @@ class Effects:
             return f"numbers[{value.index}]"
         if isinstance(value, StandIn):
             return source.constant(plain(value))
+        if isinstance(value, Size):
+            return source.constant(int(value))
         if isinstance(value, LiveFloat):
             return f"float({self._output(value.value)}.array)"
         if isinstance(value, slice):

@@ -6,6 +6,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, Self, TypeVar, cast, overload
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, Self, TypeVar
 from ..._errors import GraphError
 from ..._ops.monitoring import MONITORS
 from ..._tensor.staging.recording import RECORDER
+from ..workspace import Workspace
 from .locks import RECORDING, new_lock
 from .objects import Habits
 from .plan import UNFIT, Plan
@@ -37,7 +39,7 @@ class Compiled(Generic[F]):
         self._plans: dict[Plan, list[weakref.ref[Any]]] = {}
         """From the least recently used, each with references to the objects that it is for."""
         self._latest: Plan | None = None
-        self._habits = Habits()
+        self._habits, self._workspace = Habits(), Workspace()
         self._recordings = 0
         self._lock = new_lock()
 
@@ -46,7 +48,8 @@ class Compiled(Generic[F]):
         if RECORDER.get() is not None or MONITORS:
             return self._function(*args, **kwargs)
         with self._lock:
-            if (plan := self._latest) is None or (result := plan.call(args, kwargs)) is UNFIT:
+            plan = self._latest
+            if plan is None or plan.variables or (result := plan.call(args, kwargs)) is UNFIT:
                 return self._choose(args, kwargs)
             return result
 
@@ -59,8 +62,10 @@ class Compiled(Generic[F]):
         __call__ = _call
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for plan in reversed(list(self._plans)):
-            if plan is not self._latest and (result := plan.call(args, kwargs)) is not UNFIT:
+        # A plan for these very sizes is faster than one for any, and goes on giving the same bits.
+        for plan in sorted(list(self._plans)[::-1], key=lambda x: x.variables is not None):
+            is_tried = plan is self._latest and plan.variables is None
+            if not is_tried and (result := plan.call(args, kwargs)) is not UNFIT:
                 self._plans[plan], self._latest = self._plans.pop(plan, []), plan
                 return result
         plan = self._record(args, kwargs)
@@ -78,12 +83,21 @@ class Compiled(Generic[F]):
         if self._recordings == _WARN_AT and self._latest is not None:
             warnings.warn(
                 f"{self._name} has been compiled {_WARN_AT} times, this time because "
-                f"{self._latest.why_unfit(args, kwargs) or 'its state changed'}; pad to a few "
-                "shapes, and pass what changes as a tensor or float argument",
+                f"{self._latest.why_unfit(args, kwargs) or 'its state changed'}; use a size as "
+                "`x.shape` gives it, and pass what else changes as a tensor or float argument",
                 RuntimeWarning,
                 stacklevel=4,
             )
-        plan, owners = Plan(made), made.guards.watched
+        try:
+            plan = Plan(made, self._workspace)
+        except Exception:
+            if not made.numbers.sources:
+                raise
+            with RECORDING:  # An op may need plain sizes, and an error must name them.
+                habits = replace(self._habits, takes_stand_ins=False)
+                made = record(self._name, self._function, habits, args, kwargs)
+            plan = Plan(made, self._workspace)
+        owners = made.guards.watched
         owners += self._instance(args) if made.recorder.guards else ()
         forget = _Forgetting(weakref.ref(self), weakref.ref(plan))
         self._plans[plan], self._latest = [weakref.ref(x, forget) for x in owners], plan

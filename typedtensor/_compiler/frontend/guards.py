@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Final, NamedTuple
 
+from ..._shapes.spec import Spec
 from ..._tensor.autodiff.history import Leaf, Step
 from ..._tensor.cell import CONSTANT, HISTORY, Cell
 from .changes import same_elements
@@ -76,6 +77,9 @@ class Guards:
                 self._constant(known)
         for place in objects.reads:
             self._place(place)
+        for cell, axes in tensors.numbers.axes.items():
+            shape = f"{self.cells[cell]}.value.spec.shape"
+            self.numbers.update({index: f"{shape}[{axis}]" for axis, index in axes.items()})
         self._distinct()
         self._shares()
 
@@ -258,7 +262,7 @@ class Guards:
         constant, name = self._source.constant, self.cells[cell]
         spec, device, role, origin = self._tensors.conditions[cell]
         tests = [
-            f"{name}.value.spec != {constant(spec)}",
+            self._other_spec(cell, spec),
             f"{name}.value.device is not {constant(device)}",
             f"{name}.role != {role}",
         ]
@@ -269,6 +273,14 @@ class Guards:
             tests.append(f"type({name}.origin) is not {constant(Leaf if is_leaf else Step)}")
             tests += [f"{name}.origin.is_parameter"] * is_leaf
         return " or ".join(tests)
+
+    def _other_spec(self, cell: Cell, spec: Spec) -> str:
+        constant, found = self._source.constant, f"{self.cells[cell]}.value.spec"
+        if (varying := self._tensors.numbers.axes.get(cell)) is None:
+            return f"{found} != {constant(spec)}"
+        fixed = [(axis, size) for axis, size in enumerate(spec.shape) if axis not in varying]
+        tests = [f"len({found}[0]) != {len(spec.shape)}", f"{found}[1] != {constant(spec.dtype)}"]
+        return " or ".join([*tests, *(f"{found}[0][{axis}] != {size}" for axis, size in fixed)])
 
     def _gradients(self, known: Known, name: str) -> None:
         source, what, held = self._source, f"`{known.label}`", known.value._parameters

@@ -12,9 +12,10 @@ import math
 import operator
 import sys
 import threading
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from ..._tensor.autodiff.gradients import Gradients
 from ..._tensor.core import Core
 from ..._tensor.staging.recording import FLOAT, RECORDER, Recorder
 from .authors import Author, author_of
+
+if TYPE_CHECKING:
+    from .sizes import SizedNumbers
 
 FLOATS: Final = frozenset([float, np.float16, np.float32, np.float64])
 _ARITHMETIC: Final = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
@@ -110,6 +114,16 @@ class Numbers:
             self.rigid.update(self.labels[i] for i in roots if type(self.values[i]) is int)
         return self.values[index]
 
+    def size(self, index: int) -> int:
+        """An integer, as an op takes it."""
+        return int(self.pin(index))
+
+    def step_of(self, index: int) -> tuple[Any, list[int]]:
+        """The function and the operands that gave a number. One from outside has neither."""
+        at = bisect_left(self._steps, index, key=operator.itemgetter(0))
+        is_step = at < len(self._steps) and self._steps[at][0] == index
+        return self._steps[at][1:] if is_step else (None, [])
+
     def shown(self, index: int) -> Any:
         """The value, for its text. What is only printed needs no guard."""
         printed = self._is_printing is not None and self._is_printing(sys._getframe(2))
@@ -149,8 +163,10 @@ class Changed(Exception):
 class Feed:
     """A plan's numbers at the present call, and the arrays of those that are its inputs."""
 
-    def __init__(self, numbers: Numbers) -> None:
+    def __init__(self, numbers: SizedNumbers) -> None:
         self._numbers = numbers
+        self.sizes: tuple[int, ...] | None = None
+        """The values of the plan's variables, if it has any."""
         self._given: Sequence[Any] | None = None
         self.values = numbers.values
         self.arrays = [np.zeros(()) for _ in numbers.inputs]
@@ -159,6 +175,8 @@ class Feed:
         if self._given is None or not all(map(operator.is_, given, self._given)):
             self._given = None
             self.values = self._numbers.replay(*given)
+            if self._numbers.sources:
+                self.sizes = self._numbers.admit(self.values)
             for array, index in zip(self.arrays, self._numbers.inputs, strict=True):
                 array[()] = self.values[index]
             self._given = given
@@ -256,6 +274,10 @@ class IntStandIn(StandIn, LiveInt):  # type: ignore[misc]
     """An integer, such as a count of steps."""
 
     __index__, __invert__ = _reading(int), _unary(operator.invert)
+
+    @property
+    def size(self) -> int:
+        return self.numbers.size(self.index)
 
 
 for _name in (*_ARITHMETIC, "and_", "or_", "xor", "lshift", "rshift"):

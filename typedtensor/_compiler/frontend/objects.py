@@ -28,6 +28,7 @@ from .places import (
     contents,
     kind_of,
 )
+from .sizes import Shapes
 
 _BULK: Final = 64
 _CONTAINERS: Final = (Kind.TUPLE, Kind.LIST, Kind.DICT, Kind.SET)
@@ -41,6 +42,7 @@ class Habits:
     varying: set[str] = field(default_factory=set)
     rigid: set[str] = field(default_factory=set)
     """The integers whose values Python needs, so that a stand-in gains nothing."""
+    shapes: Shapes = field(default_factory=Shapes)
     takes_stand_ins: bool = True
 
 

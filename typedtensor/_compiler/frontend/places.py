@@ -17,6 +17,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from ..._shapes.varying import Size
 from ..._tensor.autodiff.gradients import Gradients
 from ..._tensor.core import Core
 from .authors import Author, author_of_code, author_of_module, our_author
@@ -56,7 +57,7 @@ _ATOMS: Final = (int, float, complex, str, bytes, range, slice, frozenset, np.ge
 _KINDS: Final[list[tuple[Any, Kind]]] = [
     (Core, Kind.TENSOR),
     (Gradients, Kind.GRADIENTS),
-    ((*_ATOMS, type(None), type(...), PurePath, StandIn), Kind.ATOM),
+    ((*_ATOMS, type(None), type(...), PurePath, StandIn, Size), Kind.ATOM),
     (tuple, Kind.TUPLE),
     ((list, deque), Kind.LIST),
     (dict, Kind.DICT),

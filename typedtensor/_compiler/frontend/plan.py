@@ -14,6 +14,7 @@ from ..._tensor.staging.recording import Guard
 from ..cpu.host import Native
 from ..placement import build
 from ..program import Program
+from ..workspace import Workspace
 from .locks import holding, locks_of
 from .numbers import Changed, Feed
 from .places import Known
@@ -29,7 +30,7 @@ class Plan:
     """The program's inputs are, in order: the state, which is always the same cells; the bound
     cells that it writes; those that it reads; the shares of gradients; the draws; the numbers."""
 
-    def __init__(self, made: Recording) -> None:
+    def __init__(self, made: Recording, workspace: Workspace) -> None:
         recorder, guards = made.recorder, made.guards
         captured, bound = recorder.captured, guards.bound
         self._name, self._catches = made.name, made.observer.catches
@@ -58,9 +59,12 @@ class Plan:
         inputs += [*(share.node for share in shares), *recorder.live]
         updates = {captured[cell]: node for cell, node in recorder.written.items()}
         inputs_and_numbers = [*inputs, *made.numbers.inputs.values()]
-        program = Program(inputs_and_numbers, made.tensors.outputs, updates, recorder.results)
+        self.variables = made.numbers.variables if made.numbers.sources else None
+        self._names, self._sizes = made.numbers.names(), self._feed.sizes
+        outputs = made.tensors.outputs
+        program = Program(inputs_and_numbers, outputs, updates, recorder.results, self.variables)
         steady_count = len(self._state.cells) + len(written) + len(steady)
-        self._executable = build(program.simplified(), steady=steady_count)
+        self._executable = build(program.simplified(), steady_count, workspace)
         for index, array in enumerate(self._feed.arrays, len(inputs)):
             self._executable.moved(index, array)
         # Native code writes all state in one call, which Ctrl-C cannot split.
@@ -108,6 +112,8 @@ class Plan:
         arrays = self._state.bind(executable)
         if arrays is None:
             return UNFIT
+        if self._feed.sizes != self._sizes:
+            self._resize()
         for stream, start in self._starts:
             stream.bit_generator.state = start
         if self._draws:
@@ -127,7 +133,18 @@ class Plan:
         self._last = written, inputs
         return self._finish(kept, self._feed.values, outputs)
 
+    def _resize(self) -> None:
+        assert self.variables is not None and self._feed.sizes is not None
+        self._sizes, self.variables.values = None, self._feed.sizes  # Ctrl-C may come in between.
+        self._executable.resized()
+        self._sizes = self._feed.sizes
+
     def explain(self, timed: bool) -> list[str]:
+        heading, *lines = self._explain(timed)
+        names = ", ".join(self._names[:4] + ["..."] * (len(self._names) > 4))
+        return [f"{heading}; for any {names}" if names else heading, *lines]
+
+    def _explain(self, timed: bool) -> list[str]:
         if not timed:
             return self._executable.explain(None)
         if self._last is None or self._state.change() is not None:

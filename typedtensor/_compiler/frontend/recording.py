@@ -19,13 +19,14 @@ from .authors import is_users
 from .changes import Assigned, Changes
 from .effects import Effects
 from .guards import Guards
-from .numbers import Numbers, StandIn, plain
+from .numbers import StandIn, plain
 from .objects import Habits
 from .observer import Observer
 from .places import ENTRY, INDEX, MEMBER, MISSING, Kind, Known, Site, kind_of, users_site
 from .reach import Reach
 from .refusals import HIDDEN, HISTORY, MIXED_DRAWS, RANDOM, Refusals
 from .retained import retained
+from .sizes import SizedNumbers
 from .tensors import Tensors, array_of
 
 
@@ -35,8 +36,11 @@ class Recording:
     def __init__(self, name: str, function: Callable[..., Any], habits: Habits) -> None:
         self.name, self._function = name, function
         self.recorder = Recorder()
-        self.tensors = Tensors(self.recorder)
-        self.numbers = Numbers(self.recorder, lambda frame: self.observer.is_printing(frame))
+        self.numbers = SizedNumbers(
+            self.recorder, lambda frame: self.observer.is_printing(frame), habits.varying
+        )
+        shapes = habits.shapes if habits.takes_stand_ins else None
+        self.tensors = Tensors(self.recorder, self.numbers, shapes)
         self._refusals = Refusals(name)
         self._reach = Reach(self.numbers, habits, self._refusals, self.tensors.found)
         self._objects = self._reach.objects
@@ -185,7 +189,9 @@ def record(
         try:
             made.run(args, kwargs)
         except Exception as error:
-            if not made.numbers.labels or isinstance(error, GraphError):
+            if not made.numbers.labels or (
+                isinstance(error, GraphError) and not made.numbers.sources
+            ):
                 raise
         else:
             if not (made.numbers.labels and made.observer.asks_type):

@@ -10,10 +10,11 @@ from typing import Any, Final
 from ..._devices.device import Device
 from ..._graph.node import Scope
 from ..._ops.base import Value
+from ..._shapes.varying import Size
 from ..._tensor.cell import Cell
 from .places import Kind, kind_of
 
-_SHUT: Final = (type, ModuleType, CodeType, Value, Scope, Device, Cell)
+_SHUT: Final = (type, ModuleType, CodeType, Value, Scope, Device, Cell, Size)
 _LEAVES: Final = (Kind.ATOM, Kind.TENSOR, Kind.GRADIENTS, Kind.QUIET, Kind.GENERATOR)
 _PLAIN: Final = frozenset([int, float, bool, str, range, type(None)])
 _DEPTH: Final = 8

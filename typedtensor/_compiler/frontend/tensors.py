@@ -10,6 +10,7 @@ from ..._errors import GraphError
 from ..._graph.node import Node, Placeholder
 from ..._ops.base import Concrete, Value
 from ..._shapes.spec import Spec
+from ..._shapes.varying import sizes_in
 from ..._tensor.autodiff.backward import Deferred
 from ..._tensor.autodiff.gradients import Gradients
 from ..._tensor.autodiff.history import History, Leaf
@@ -17,6 +18,7 @@ from ..._tensor.cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from ..._tensor.core import Core
 from ..._tensor.staging.recording import Recorder
 from .places import Kind, Known
+from .sizes import Shapes, SizedNumbers
 
 
 class Condition(NamedTuple):
@@ -34,9 +36,12 @@ class Output(NamedTuple):
     at: int
     spec: Spec
     device: Device
+    varies: bool
 
     def of(self, arrays: list[Array]) -> Concrete:
-        return Concrete(self.spec, arrays[self.at], self.device)
+        array = arrays[self.at]
+        spec = Spec(array.shape, self.spec.dtype) if self.varies else self.spec
+        return Concrete(spec, array, self.device)
 
 
 class Share(NamedTuple):
@@ -51,21 +56,28 @@ class Tensors:
     """The function gets the tensors themselves, and the recorder captures their cells. A cell is
     *bound* if each call looks for it where it was found, and so may find another."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, recorder: Recorder, numbers: SizedNumbers, shapes: Shapes | None) -> None:
+        self.recorder, self.numbers, self._shapes = recorder, numbers, shapes
         self.conditions: dict[Cell, Condition] = {}
         """Each cell that was found, as it was then."""
         self.tensors: dict[Known, tuple[Cell, bool]] = {}
         """Each tensor's cell, and whether it owned a tape."""
         self.gradients: dict[Known, list[tuple[float, Deferred]]] = {}
         self.shares: list[Share] = []
+        self._shared: set[Cell] = set()
+        """The traced cells whose shapes the shares have taken."""
         self.outputs: list[Node] = []
 
     def found(self, known: Known) -> None:
         """Called before any code can use the object."""
         if known.kind is Kind.TENSOR:
             self.tensors[known] = known.value._cell, known.value._owns_tape
-            self._note(known.value._cell)
+            cell = known.value._cell
+            is_new = cell not in self.conditions and cell not in self.recorder.captured
+            self._note(cell)
+            if is_new and self._shapes is not None and not cell.is_parameter:
+                axes = self._shapes.varying(known.label, cell.value.shape)
+                self.numbers.vary(cell, known.label, axes if cell not in self._shared else [])
         elif known.kind is Kind.GRADIENTS:
             for cell in known.value._parameters.values():
                 self._note(cell)
@@ -83,6 +95,7 @@ class Tensors:
         totals = {}
         for leaf in dict.fromkeys(x for _, later in gradients._deferred for x in later.leaves):
             if (cell := leaf.cell()) is not None:
+                self._shared.add(cell)
                 spec, device = cell.value.spec, cell.value.device
                 node = self.recorder.scope.source(Placeholder("a gradient"), spec, device)
                 self.shares.append(Share(known, leaf, totals.setdefault(leaf, node)))
@@ -90,6 +103,7 @@ class Tensors:
 
     def restore(self) -> list[Known]:
         """Put back what was found. The result lists the tensors that were given a history."""
+        self.numbers.restore()
         for known, deferred in self.gradients.items():
             known.value._deferred = deferred
         changed = []
@@ -119,7 +133,7 @@ class Tensors:
 
     def output(self, value: Value) -> Output:
         self.outputs.append(self.recorder.scope.lift(value))
-        return Output(len(self.outputs) - 1, value.spec, value.device)
+        return Output(len(self.outputs) - 1, value.spec, value.device, bool(sizes_in(value.spec)))
 
 
 def after_the_call(tensor: Core) -> tuple[int, Leaf | None]:

@@ -41,8 +41,8 @@ class Facts:
         self.pinned: dict[int, Terms] = {}
         """The sizes that were read as plain numbers, by those numbers."""
         self.replaced: dict[int, Terms] = {}
-        self._inputs: list[int] = []
-        self._quotients: dict[int, tuple[Terms, Terms]] = {}
+        self.inputs: list[int] = []
+        self.quotients: dict[int, tuple[Terms, Terms]] = {}
         self._numbers: dict[tuple[Terms, Terms], int] = {}
         self._least: list[float] = []
         self._typical: list[int] = []
@@ -55,7 +55,7 @@ class Facts:
 
     def input(self, value: int, least: int | None) -> Terms:
         number = self._variable(value, -math.inf if least is None else least, _TYPICAL)
-        self._inputs.append(number)
+        self.inputs.append(number)
         if least is not None:
             self.guards[plus(variable(number), constant(-least)), ">="] = None
         return variable(number)
@@ -91,15 +91,15 @@ class Facts:
             value = self.value(numerator) // self.value(divisor)
             typical = max(self.typical(numerator) // self.typical(divisor), 2)
             self._numbers[numerator, divisor] = number = self._variable(value, least, typical)
-            self._quotients[number] = numerator, divisor
+            self.quotients[number] = numerator, divisor
         return plus(whole, self.normal(variable(self._numbers[numerator, divisor])))
 
     def lowest(self, terms: Terms) -> float:
         """A number that it is never below."""
         best, scale = self._lowest(terms), 1
-        for number in sorted(self._quotients, reverse=True):
+        for number in sorted(self.quotients, reverse=True):
             if (parts := algebra.linear_in(terms, number)) is not None:
-                (count, rest), (numerator, divisor) = parts, self._quotients[number]
+                (count, rest), (numerator, divisor) = parts, self.quotients[number]
                 if (by := as_constant(divisor)) is not None:
                     # `by` times the quotient is the numerator, less at most `by - 1`.
                     near = plus(self.normal(numerator), constant((1 - by) * (count > 0)))
@@ -168,7 +168,7 @@ class Facts:
     def _replace(self, number: int, terms: Terms) -> None:
         new = {number: terms}
         self.replaced = new | {n: algebra.substitute(t, new) for n, t in self.replaced.items()}
-        for quotient, parts in self._quotients.items():
+        for quotient, parts in self.quotients.items():
             if quotient not in self.replaced and all(
                 as_constant(self.normal(part)) is not None for part in parts
             ):
@@ -188,15 +188,15 @@ class Facts:
     def finish(self) -> None:
         """End the recording."""
         self.stage, self.values = Stage.RUNNING, tuple(self.values)
-        small = [f"-{LIMIT} < n{number} < {LIMIT}" for number in self._inputs]
+        small = [f"-{LIMIT} < n{number} < {LIMIT}" for number in self.inputs]
         lines = []
-        for number, (numerator, divisor) in self._quotients.items():
+        for number, (numerator, divisor) in self.quotients.items():
             if as_constant(divisor) is None:
                 lines.append(f"if not {source(divisor)}: return None")
             lines.append(f"n{number} = {source(numerator)} // {source(divisor)}")
         lines += [f"if not {test}: return None" for test in [*small, *self.conditions()]]
         every = map(variable, range(len(self.values)))
-        self._evaluate = _function(self._inputs, lines, every)
+        self._evaluate = _function(self.inputs, lines, every)
 
     def admit(self, inputs: Sequence[int]) -> Values | None:
         """All the variables' values in a call with these inputs, or `None` if a guard fails."""

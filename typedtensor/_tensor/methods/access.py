@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Final, Self
+from typing import Any, Final, Self, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from ..conversion import HostArray
 from ..core import Core, apply, wrap
 from ..distributions import Distribution
 from ..spellings import explain_data, explains_keywords, methods_explain_keywords
-from ..staging.recording import RECORDER, live, read, write
+from ..staging.recording import RECORDER, live, read, shown, write
 from .numbers import need_fill
 from .updating import overwrites
 
@@ -73,7 +73,7 @@ class Access(Core):
         count = product(self._spec.shape)
         if not isinstance(count, int):
             raise GraphError("the size of a `-1` axis is not known until `eval`")
-        return count
+        return cast(int, shown((count,))[0])
 
     @property
     def device(self) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
@@ -17,6 +16,7 @@ from ..._ops.base import Op, Value, from_host
 from ..._ops.gathering import Gather, Pick, ScatterAdd
 from ..._ops.indexing import TENSOR, Index, NonZero, Select
 from ..._ops.layout import ReshapeBy
+from ..._ops.live import LiveInt
 from ..._ops.ordering import Categorical, Ranking
 from ..._ops.running import RunningPosition
 from ..._ops.writing import InShape, WithIndex, WithMask
@@ -24,9 +24,10 @@ from ..._shapes import gathering
 from ..._shapes import indexing as rules
 from ..._shapes.dtypes import BOOL
 from ..._shapes.indexing import WHOLE, Span
+from ..._shapes.varying import Size
 from ..cell import DATA
 from ..conversion import to_array
-from ..core import Core, apply, integers, need_operand, need_tensor, new
+from ..core import Core, apply, as_integer, integers, need_operand, need_tensor, new
 from ..creation import Rng
 from ..spellings import explains_keywords, methods_explain_keywords
 from ..staging.recording import read
@@ -248,8 +249,8 @@ def _item(item: Any, x: Core) -> Any:
         if item.start is item.stop is item.step is None:
             return WHOLE
         return Span(_bound(item.start), _bound(item.stop), _bound(item.step))
-    if isinstance(item, np.integer):
-        return int(item)
+    if isinstance(item, np.integer | LiveInt | Size):
+        return as_integer(item)
     device = x._cell.value.device
     if isinstance(item, list | tuple | range | bool | np.bool_):
         array = to_array(item, None)
@@ -268,7 +269,7 @@ def _bound(bound: Any) -> int | None:
         return bound
     if not hasattr(bound, "__index__"):
         raise DTypeError(f"a slice needs integer bounds but gets {bound!r}; `//` keeps integers")
-    return operator.index(bound)
+    return as_integer(bound)
 
 
 def _without_masks(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Final, cast
+from types import FrameType
+from typing import Any, Final, Protocol, cast
 
 import numpy as np
 
@@ -19,10 +21,20 @@ from ..._ops.lazy import Draw
 from ..._ops.live import LiveFloat, as_float
 from ..._shapes.gathering import Refusal
 from ..._shapes.spec import Spec
+from ..._shapes.varying import Variables
 from ..autodiff.history import History, track
 from ..cell import CONSTANT, Cell
 
 FLOAT: Final = Spec((), "f64")
+
+
+class Sizes(Protocol):
+    """What a recording knows of the sizes that vary between its calls."""
+
+    variables: Variables
+
+    def shown_sizes(self, sizes: tuple[Any, ...], caller: FrameType) -> tuple[Any, ...]:
+        """The sizes as the code in this frame is to have them."""
 
 
 class Recorder:
@@ -47,6 +59,7 @@ class Recorder:
         self.notes: dict[object, Any] = {}
         """For callers that must remember something until the recording ends. A plan serves no
         other tensor in place of one whose cell is a key here."""
+        self.sizes: Sizes | None = None
 
     def read(self, cell: Cell) -> Node:
         if isinstance(cell.value, Node):
@@ -162,6 +175,14 @@ def write(cell: Cell, value: Value) -> None:
         cell.write(value)
     else:
         recorder.write(cell, value)
+
+
+def shown(sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Sizes for whoever called the method that calls this."""
+    recorder = RECORDER.get()
+    if recorder is None or recorder.sizes is None or all(type(size) is int for size in sizes):
+        return sizes
+    return recorder.sizes.shown_sizes(sizes, sys._getframe(2))
 
 
 def fresh(value: Value) -> Value:

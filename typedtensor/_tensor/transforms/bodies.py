@@ -71,6 +71,7 @@ class Body(Recorder):
         self.replays = self.outer is not None and self.outer.replays
         if self.outer is not None:
             self.guards, self.notes = self.outer.guards, self.outer.notes
+            self.sizes = self.outer.sizes
         self.draws_ahead = False
         self.arguments: list[Node] = []
         self._entered: Any = [], []
