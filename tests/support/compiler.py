@@ -10,6 +10,7 @@ import pytest
 import typedtensor as tt
 from support.closeness import ROUNDING, assert_close
 from typedtensor import nn
+from typedtensor._compiler.cpu import toolchain
 
 
 def is_float(tensor):
@@ -76,6 +77,15 @@ def no_compiler():
         patch.setenv("CC", "no-such-compiler")
         warnings.filterwarnings("ignore", ".*run on NumPy")
         yield
+
+
+@contextmanager
+def built_code():
+    """The set of the kernels that plans have asked the C compiler for."""
+    found, build = set(), toolchain.build
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(toolchain, "build", lambda bodies: found.update(bodies) or build(bodies))
+        yield found
 
 
 def random_program(seed):

@@ -17,6 +17,7 @@ from .._ops.products import Linear
 from .._ops.tuples import MultiComposite, Pack, tuple_spec
 from .._shapes import recurrence as rules
 from .._shapes.spec import Spec
+from .._shapes.varying import span
 from .loops import scan, split
 
 StepVJP: TypeAlias = Callable[..., tuple[Array, Array, list[Any]]]
@@ -220,7 +221,7 @@ def _columns(x: Value, *shares: int) -> list[Value]:
     """The last axis, cut in these proportions."""
     unit = x.shape[-1] // sum(shares)
     edges = [0, *accumulate(share * unit for share in shares)]
-    return [part(x, -1, range(*pair)) for pair in pairwise(edges)]
+    return [part(x, -1, span(*pair)) for pair in pairwise(edges)]
 
 
 def _matrices(x: Array) -> Array:

@@ -9,6 +9,7 @@ from .._errors import ConfigError
 from .._shapes import sequences as rules
 from .._shapes.gathering import Refusal
 from .._shapes.spec import Spec
+from .._shapes.varying import span
 from .arithmetic import Where
 from .attention import Embed
 from .base import Composite, Value
@@ -57,16 +58,16 @@ class EmbeddingBag(Composite):
             result = Untake(bags + 1)(rows, bag)
         if self.mode == "mean":
             result = result / sizes.astype(rows.dtype).or_one()
-        return part(result, 0, range(bags))
+        return part(result, 0, span(bags))
 
     def _bag_of_each(self, offsets: Value, count: int) -> Value:
         if not offsets.shape[0]:
             return offsets.like(0).broadcast_to(count)
         first = part(offsets, 0, range(1))
-        earlier = Concat(0)(first, part(offsets, 0, range(offsets.shape[0] - 1)))
+        earlier = Concat(0)(first, part(offsets, 0, span(offsets.shape[0] - 1)))
         forbid((offsets < earlier) | first.differs(0), _DISORDER)
         starts = Untake(count + 1)(offsets.full_like(1), InRange(count + 1, _DISORDER)(offsets))
-        return part(Cumsum(0)(starts), 0, range(count)) - 1
+        return part(Cumsum(0)(starts), 0, span(count)) - 1
 
 
 def _largest(rows: Value, bag: Value, sizes: Value) -> Value:

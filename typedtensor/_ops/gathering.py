@@ -6,12 +6,15 @@ They trust their indices. Whatever takes indices from a user passes them through
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from .._devices.device import CPU, Array, Backend
 from .._shapes import gathering as rules
 from .._shapes.joining import resized
 from .._shapes.spec import Spec
-from .base import Composite, Op, Value
+from .._shapes.varying import varies
+from .base import BASIC, Composite, Op, Value
 from .layout import moved
 
 
@@ -37,6 +40,11 @@ class InRange(Op):
         if outside.any():
             raise rules.out_of_range(self.what, int(given.ravel()[outside.argmax()]), self.size)
         return index
+
+    def compute(self, spec: Spec, inputs: Sequence[Any]) -> Any:
+        return (
+            self(BASIC.unbound(inputs[0])) if varies(self.size) else super().compute(spec, inputs)
+        )
 
 
 def forbid(mask: Value, refusal: rules.Refusal) -> Value:

@@ -8,6 +8,7 @@ from .._shapes import reductions as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
+from .._shapes.varying import varies
 from .arithmetic import StopGradient, Where
 from .base import Composite, Value
 from .functions import Abs, Exp, Log, Sqrt
@@ -112,7 +113,8 @@ class Deviation(Variance):
 
     def expand(self, x: Value) -> Value:
         length = Norm(self.axes(x), self.keepdims)(centred(x, self.axes(x)))
-        return length / math.sqrt(max(self.count(x) - self.correction, 0))
+        freedom = max(self.count(x) - self.correction, 0)
+        return length / (Sqrt()(length.like(freedom)) if varies(freedom) else math.sqrt(freedom))
 
 
 class Norm(Reduction, Composite):

@@ -48,9 +48,10 @@ def concat(tensors: Specs, axis: int = 0) -> Spec:
                 f"cannot concat {parts[0]} with {part}: their ranks differ; "
                 "`.unsqueeze` adds an axis"
             )
-        clashes = [i for i in range(len(shape)) if differ(shape[i], part.shape[i])]
-        if (clash := next((i for i in clashes if i != at), None)) is not None:
-            cure = f"axis={clash} would fit" if len(clashes) == 1 else "the other axes must match"
+        clashes = [i for i in range(len(shape)) if i != at and differ(shape[i], part.shape[i])]
+        if (clash := next(iter(clashes), None)) is not None:
+            alone = len(clashes) == 1 and not differ(shape[at], part.shape[at])
+            cure = f"axis={clash} would fit" if alone else "the other axes must match"
             raise ShapeError(
                 f"cannot concat {parts[0]} with {part} on axis {axis}: "
                 f"{shape[clash]} is not {part.shape[clash]}; {cure}"

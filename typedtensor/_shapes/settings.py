@@ -2,6 +2,7 @@
 
 from .._errors import ConfigError, ShapeError
 from .dims import Dim, Polynomial, Unknown
+from .varying import Size
 
 
 def layer_of(rule: str) -> str:
@@ -15,7 +16,9 @@ def count_of_channels(count: Dim) -> str:
 
 def need_size(op: str, name: str, size: object, least: int = 1) -> Dim:
     """A setting that is a size."""
-    if isinstance(size, Polynomial | Unknown) or (type(size) is int and size >= least):
+    if isinstance(size, Polynomial | Unknown):
+        return size
+    if isinstance(size, int) and type(size) in (int, Size) and size >= least:
         return size
     raise ConfigError(f"{op} needs `{name}` to be an integer of at least {least} but gets {size!r}")
 

@@ -12,7 +12,6 @@ from .._devices.dtypes import BY_NAME, DType, f32
 from .._graph.node import Node
 from .._shapes.axes import Axes
 from .._shapes.dims import UNKNOWN
-from .._shapes.varying import now
 from .core import NoTape, OwnsTape, Tape
 from .html import tensor_html
 from .methods.lazy import Lazy
@@ -80,7 +79,7 @@ class Tensor(
 
     def __repr__(self) -> str:
         tape = "OwnsTape" if self._owns_tape else "NoTape"
-        kind = ", ".join([*map(str, now(self.shape)), tape, str(self._spec.dtype)])
+        kind = ", ".join([*map(str, self.shape), tape, str(self._spec.dtype)])
         head = f"{type(self).__name__}[{kind}]"
         value = self._cell.read()
         if isinstance(value, Node):

@@ -63,7 +63,8 @@ class Compiled(Generic[F]):
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A plan for these very sizes is faster than one for any, and goes on giving the same bits.
-        for plan in sorted(list(self._plans)[::-1], key=lambda x: x.variables is not None):
+        plans = sorted(self._plans, key=lambda plan: plan.variables is None)
+        for plan in reversed(plans):
             is_tried = plan is self._latest and plan.variables is None
             if not is_tried and (result := plan.call(args, kwargs)) is not UNFIT:
                 self._plans[plan], self._latest = self._plans.pop(plan, []), plan

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from . import terms as algebra
 from .ranges import Range
 from .size import Integer, Size, Variables
+from .variables import Stage
 
 T = TypeVar("T")
 
@@ -91,7 +92,12 @@ def sizes_in(item: object) -> list[Size]:
 
 def now(item: T) -> T:
     """`item` with the number that each size in it has in the current call."""
-    return cast(T, _mapped(item, lambda size: size.variables.value(size.terms)))
+    return cast(T, _mapped(item, _current))
+
+
+def _current(size: Size) -> int:
+    is_read = size.variables.stage is Stage.RECORDING  # What comes of it may stay in the graph.
+    return int(size) if is_read else size.variables.value(size.terms)
 
 
 def _mapped(item: Any, change: Callable[[Size], Any]) -> Any:

@@ -1,0 +1,269 @@
+"""Once a size has varied, one plan serves all others, and gives what eager code gives."""
+
+import copy
+import math
+import threading
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pytest
+from support.closeness import assert_close
+from support.compiler import built_code, no_compiler, with_gradients
+
+import typedtensor as tt
+from typedtensor import Tensor2D, nn, optim
+from typedtensor._compiler.workspace import Workspace
+
+B = TypeVar("B", bound=int)
+D = TypeVar("D", bound=int)
+LENGTHS = [5, 7, 2, 3, 4, 8, 16, 33, 64, 6, 300]
+
+
+def check(function, calls, recordings=2):
+    compiled = tt.compile(function)
+    for args in calls:
+        found, expected = compiled(*args), function(*args)
+        for pair in zip(*(x if isinstance(x, list) else [x] for x in (found, expected)), strict=True):
+            assert_close(*pair, label=str([getattr(x, "shape", x) for x in args]))
+    assert compiled._recordings == recordings
+    return compiled
+
+
+def sequence_ops(x):
+    """Of `[4, T, 8]`."""
+    batch, length, width = x.shape
+    heads = x.reshape(batch, length, 2, width // 2).swapaxes(1, 2)
+    scores = (heads @ heads.mT).masked_fill(tt.ones(length, length).triu(1) > 0, -math.inf)
+    mixed = (scores.softmax(-1) @ heads).swapaxes(1, 2).reshape(batch, length, -1)
+    return [
+        mixed + tt.arange(length, dtype=tt.f32)[:, None] / length,
+        nn.attention(heads, heads, heads, causal=True),
+        tt.concat([x, x[:, :1], x.flip(1)], axis=1).cumsum(1)[:, 1:],
+        x.pad((2, 1), axis=1, mode="replicate").std(1) * length**-0.5,
+        x[:, -1] + x.max(1) + x.roll(1, 1)[:, length // 2],
+        tt.eye(length) * tt.linspace(-1, 1, length) * x[0, :, 0],
+        x.sort(1).values[:, [0, -1]],
+    ]
+
+
+def test_lengths():
+    compiled = check(with_gradients(sequence_ops), [[tt.randn(4, n, 8)] for n in LENGTHS])
+    text = compiled.explain(timed=True)
+    assert "native kernels" in text and "for any n0 = args[0].shape[1]" in text
+
+
+def test_lengths_without_a_compiler():
+    with no_compiler():
+        check(with_gradients(sequence_ops), [[tt.randn(4, n, 8)] for n in LENGTHS[:5]])
+
+
+def trained_alike(model, batches, recordings=2):
+    def step_of(model):
+        opt = optim.SGD(model, lr=0.01, momentum=0.9)
+
+        def step(x, y):
+            loss = nn.cross_entropy(model(x.trace()), y)
+            opt.step(loss.backward())
+            return loss.detach()
+
+        return step
+
+    twin = copy.deepcopy(model)
+    compiled, eager = tt.compile(step_of(model)), step_of(twin)
+    for at, batch in enumerate(batches):
+        tt.seed(at)
+        found = compiled(*batch)
+        tt.seed(at)
+        assert_close(found, eager(*batch), label=str(batch[0].shape))
+    for name, expected in twin.state_dict().items():
+        assert_close(model.state_dict()[name], expected, label=name)
+    assert compiled._recordings == recordings
+
+
+def test_batches_and_images_of_any_size():
+    model = nn.Sequential(
+        *(nn.Conv2d(2, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.Tanh(), nn.MaxPool2d(3, 2, 1)),
+        *(nn.Conv2d(4, 6, 1, 2), nn.Upsample(scale_factor=2), nn.AvgPool2d(3, 2, 1)),
+        *(nn.AdaptiveAvgPool2d((1, 3)), nn.Flatten(), nn.Dropout(0.2), nn.Linear(18, 3)),
+    ).to(tt.f64)
+    sizes = [(3, 20, 24), (4, 22, 19), (2, 17, 32), (6, 33, 18), (3, 24, 24), (18, 27, 21)]
+    batches = [(tt.randn(n, 2, h, w, dtype=tt.f64), tt.randint(n, high=3)) for n, h, w in sizes]
+    trained_alike(model, batches)
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        self.words, self.memory = nn.Embedding(9, 8), nn.LSTM(8, 4, bidirectional=True)
+        self.layer, self.head = nn.TransformerEncoderLayer(8, 2, 16), nn.Linear(8, 3)
+
+    def forward(self, ids):
+        return self.head(self.layer(self.memory(self.words(ids))[0], key_mask=ids >= 0))
+
+
+def test_recurrent_and_transformer_layers():
+    sizes = [(3, 5), (5, 7), (2, 2), (8, 4), (4, 8), (16, 16)]
+    batches = [(tt.randint(*size, high=9), tt.randint(*size, high=3)) for size in sizes]
+    trained_alike(Tagger().to(tt.f64), batches)
+
+
+def test_nodes_and_edges():
+    def passing(x, sources, targets):
+        index = targets[:, None].broadcast_to(targets.shape[0], x.shape[1])
+        degree = tt.zeros(x.shape[0]).scatter_add(targets, tt.ones(*targets.shape))
+        return tt.zeros_like(x).scatter_add(index, x[sources].tanh(), 0) / (degree[:, None] + 1)
+
+    graphs = [
+        (tt.randn(nodes, 4), tt.randint(edges, high=nodes), tt.randint(edges, high=nodes))
+        for nodes, edges in [(5, 9), (6, 11), (4, 4), (30, 2), (2, 50)]
+    ]
+    compiled = check(with_gradients(passing), graphs)
+    with pytest.raises(IndexError, match="index 7 is out of range for size 7"):
+        compiled(tt.randn(7, 4), tt.tensor([0, 7]), tt.tensor([0, 1]))
+
+
+@dataclass
+class Cache:
+    keys: tt.Tensor
+    length: int = 0
+
+
+def test_a_cache_that_grows():
+    table = tt.randn(40, 4)
+
+    def attend(x, cache):
+        cache.keys = tt.concat([cache.keys, x + table[cache.length]], axis=1)
+        cache.length = cache.keys.shape[1]
+        return nn.attention(x, cache.keys, cache.keys, causal=True)
+
+    compiled, ours, theirs = tt.compile(attend), Cache(tt.randn(2, 3, 4)), Cache(None)
+    theirs.keys = ours.keys
+    for _ in range(30):
+        x = tt.randn(2, 1, 4)
+        assert_close(compiled(x, ours), attend(x, theirs))
+    assert_close(ours.keys, theirs.keys)
+    assert type(ours.length) is int and ours.length == 33 and compiled._recordings == 2
+
+
+def test_an_integer_argument():
+    def at(x, position):
+        window = x[position : position + 2] + tt.arange(position, position + 2, dtype=tt.f32)
+        moved = x.with_slice(window, start=position) * position
+        return [moved, x[position], tt.tensor([position, 3])]
+
+    x = tt.randn(12)
+    compiled = check(at, [(x, position) for position in [3, 4, *range(11)]])
+    with pytest.raises(tt.ShapeError, match=r"cannot add \[0\] with \[2\]"):
+        compiled(x, 12)
+
+
+def test_a_branch_on_a_size_is_a_guard():
+    def branching(x):
+        length = x.shape[0]
+        x = x[-6:] if length > 6 else x * 2
+        return x + (1 if length % 2 else 0)
+
+    check(branching, [[tt.randn(n)] for n in [3, 5, 3, 7, 9, 8, 10, 4, 2, 6, 21]], recordings=5)
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda x: {3: 10.0, 5: 20.0}.get(x.shape[0], 1.0),
+        lambda x: len(f"{x.shape[0]}"),
+        lambda x: sum(range(x.shape[0])),
+        lambda x: float(np.sqrt(x.numel())),
+        lambda x: 2.0 if type(x.shape[0]) is int else 3.0,
+        lambda x: x.shape[0] in {4, 5},
+        lambda x: len(list(x)),
+    ],
+)
+def test_python_that_needs_the_number_gets_each_call_s(scale):
+    with no_compiler():
+        compiled = tt.compile(lambda x: x * float(scale(x)))
+        for size in [2, 4, 3, 5, 12]:
+            assert_close(compiled(x := tt.randn(size)), x * float(scale(x)))
+
+
+def test_len_records_again_and_builds_nothing():
+    def mean_row(x):
+        rows = x.reshape(len(x), -1) + tt.zeros(len(x), 1)
+        return rows[tt.arange(len(x))].sum(0) / len(x) / math.sqrt(x.shape[0])
+
+    with built_code() as built:
+        compiled = check(mean_row, [[tt.randn(n, 4, 5)] for n in (3, 6)])
+        before = set(built)
+        for size in [2, 7, 9, 100]:
+            assert_close(compiled(x := tt.randn(size, 4, 5)), mean_row(x))
+    assert built == before
+
+
+def test_sizes_0_and_1_get_plans_of_their_own():
+    def centred(x, y):
+        return [x - x.sum(0), x + y]
+
+    sizes = [(3, 3), (4, 4), (1, 1), (0, 0), (5, 1), (1, 6), (9, 9), (7, 1), (1, 2)]
+    compiled = check(centred, [(tt.randn(a, 2), tt.randn(b, 2)) for a, b in sizes], recordings=6)
+    with pytest.raises(tt.ShapeError, match=r"cannot add \[3, 2\] with \[4, 2\]: 3 is not 4"):
+        compiled(tt.randn(3, 2), tt.randn(4, 2))
+
+
+def test_checked_annotations_hold_at_each_size():
+    @tt.checked
+    def dot(a: Tensor2D[B, D], b: Tensor2D[B, D], rows: B) -> Tensor2D[B, D]:
+        return a * b
+
+    calls = [(tt.randn(n, 3), tt.randn(n, 3), n) for n in LENGTHS]
+    compiled = check(dot, calls)
+    with pytest.raises(tt.ShapeError, match="B is 4"):
+        compiled(tt.randn(4, 3), tt.randn(1, 3), 4)
+    with pytest.raises(tt.ShapeError, match="B is 4"):
+        compiled(tt.randn(4, 3), tt.randn(4, 3), 5)
+
+
+def test_draws_of_any_size_are_those_of_eager_code():
+    def noisy(x):
+        return (x + tt.randn_like(x) + tt.rand(x.shape[0], 1))[tt.randperm(x.shape[0])]
+
+    compiled = tt.compile(noisy)
+    for size in LENGTHS:
+        x = tt.randn(size, 3)
+        tt.seed(size)
+        found = compiled(x)
+        tt.seed(size)
+        assert_close(found, noisy(x))
+    assert compiled._recordings == 2
+
+
+def test_a_fixed_size_keeps_its_own_plan():
+    compiled = check(lambda x: x.exp().sum(1), [[tt.randn(n, 40)] for n in (8, 9, 10)])
+    assert "sum [n0, 40] exp" in compiled.explain()
+    compiled(tt.randn(8, 40))
+    assert "sum [8, 40] exp" in compiled.explain()
+
+
+def test_plans_share_their_temporaries(monkeypatch):
+    blocks, take = [], Workspace.take
+    monkeypatch.setattr(Workspace, "take", lambda *args: blocks.append(take(*args)) or blocks[-1])
+    w, compiled = tt.randn(16, 16), tt.compile(lambda x, flag: (x @ w).tanh() @ w)
+    for size, flag in [(500, True), (500, False), (20, True), (300, False)]:
+        compiled(tt.randn(size, 16), flag)
+    assert compiled._recordings == 4 and len(set(map(id, blocks))) == 1
+
+
+def test_another_thread_sees_plain_sizes_while_a_function_is_recorded():
+    seen, x = [], tt.ones(4)
+
+    def look():
+        seen.append((x.shape, (x + 1).shape))
+
+    def function(y):
+        thread = threading.Thread(target=look)
+        thread.start()
+        thread.join()
+        return y * 2
+
+    compiled = tt.compile(function)
+    compiled(tt.ones(3))
+    compiled(x)
+    assert all(type(size) is int for pair in seen for shape in pair for size in shape) and seen
