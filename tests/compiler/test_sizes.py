@@ -1,6 +1,7 @@
 """Once a size has varied, one plan serves all others, and gives what eager code gives."""
 
 import copy
+import functools
 import math
 import threading
 from dataclasses import dataclass
@@ -24,7 +25,9 @@ def check(function, calls, recordings=2):
     compiled = tt.compile(function)
     for args in calls:
         found, expected = compiled(*args), function(*args)
-        for pair in zip(*(x if isinstance(x, list) else [x] for x in (found, expected)), strict=True):
+        for pair in zip(
+            *(x if isinstance(x, list) else [x] for x in (found, expected)), strict=True
+        ):
             assert_close(*pair, label=str([getattr(x, "shape", x) for x in args]))
     assert compiled._recordings == recordings
     return compiled
@@ -257,10 +260,14 @@ def test_another_thread_sees_plain_sizes_while_a_function_is_recorded():
     def look():
         seen.append((x.shape, (x + 1).shape))
 
-    def function(y):
+    @functools.lru_cache(maxsize=0)  # A recording lets it do what a plan could not repeat.
+    def meanwhile():
         thread = threading.Thread(target=look)
         thread.start()
         thread.join()
+
+    def function(y):
+        meanwhile()
         return y * 2
 
     compiled = tt.compile(function)

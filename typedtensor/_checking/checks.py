@@ -33,7 +33,7 @@ from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 from .._devices.dtypes import DType
 from .._errors import DTypeError, ShapeError, TypedTensorError
 from .._shapes.dims import UNKNOWN
-from .._tensor.core import Core
+from .._tensor.core import Core, as_integer
 from .._tensor.typing.annotations import parts, resolve
 from .._tensor.typing.hints import is_tensor_type, pattern_of
 from .._tensor.typing.patterns import (
@@ -290,7 +290,7 @@ def _size(hint: Any) -> Check:
     def check(value: Any, bound: Bindings, where: str) -> TypedTensorError | None:
         if not isinstance(value, int | np.integer):
             return wrong_type(int, value, where)
-        why = axis_misfit(axis, UNKNOWN if value == -1 else int(value), bound, where)
+        why = axis_misfit(axis, UNKNOWN if value == -1 else as_integer(value), bound, where)
         return (
             ShapeError(f"{where} needs {show_axis(axis)} but gets {value}: {why}") if why else None
         )

@@ -14,8 +14,9 @@ from .._devices.random import stream
 from .._errors import ConfigError, DTypeError, TapeError
 from .._graph.node import Node
 from .._ops.arithmetic import Where
-from .._ops.base import Concrete, Value, from_host
+from .._ops.base import Concrete, LiveNumber, Value, from_host, scalar
 from .._ops.counting import counted
+from .._ops.joining import Stack
 from .._ops.lazy import DrawLike, FillLike
 from .._ops.live import is_live
 from .._shapes import creation as rules
@@ -26,7 +27,7 @@ from .._shapes.varying import now, span, varies
 from . import dlpack
 from .cell import CONSTANT, CUT, DATA, HISTORY
 from .conversion import HostArray, to_array
-from .core import Core, integers, need_tensor, new
+from .core import Core, integers, need_operand, need_tensor, new
 from .distributions import Distribution
 from .spellings import explains_keywords
 from .staging.recording import FLOAT, RECORDER, live
@@ -48,6 +49,8 @@ def tensor(data: Any, *, dtype: type[DType] | None = None, device: str | None = 
     name = None if dtype is None else name_of(dtype)
     source = data._cell.value.device if isinstance(data, Core) else dlpack.device_of(data)
     target = source if device is None else get_device(device)
+    if RECORDER.get() is not None and (numbers := _of_live_numbers(data, name, target)):
+        return new(numbers, DATA)
     if source is CPU:
         return new(from_host(to_array(data, name), target), DATA)
     if isinstance(data, Core):
@@ -60,6 +63,19 @@ def tensor(data: Any, *, dtype: type[DType] | None = None, device: str | None = 
         return new(from_host(to_array(source.to_host(array), name), target), DATA)
     copy = Concrete(Spec(array.shape, found), source.run(array.copy), source)
     return new(copy.astype(name or found).to(target), DATA)
+
+
+def _of_live_numbers(data: Any, dtype: str | None, device: Device) -> Value | None:
+    """A number or a flat list of them, if one may differ at each call of a compiled function."""
+    items = data if type(data) in (list, tuple) else [data]
+    is_plain = [type(item) in (int, float) for item in items]
+    pairs = zip(items, is_plain, strict=True)
+    if all(is_plain) or not all(plain or isinstance(x, LiveNumber) for x, plain in pairs):
+        return None
+    has_floats = any(type(item) is float or is_live(item) for item in items)
+    model = new(scalar(0, dtype or ("f32" if has_floats else "i64"), device), CONSTANT)
+    values = [cast(Value, need_operand("tensor", item, model)) for item in items]
+    return Stack(0)(*values) if items is data else values[0]
 
 
 def _refuse_history(data: object) -> None:
