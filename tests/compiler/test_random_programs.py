@@ -1,4 +1,4 @@
-"""Eager, lazy, compiled and compiler-less runs of random programs agree."""
+"""Eager, lazy, compiled and compiler-less runs of random programs agree, at several sizes."""
 
 import os
 import shutil
@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.compiler import check_compiled, check_lazy, no_compiler, random_program
+from support.compiler import check_lazy, check_random_programs, no_compiler, random_program
 
-PROGRAMS = int(os.environ.get("RANDOM_PROGRAMS", "60"))
-GROUPS = [range(start, start + 20) for start in range(0, PROGRAMS, 20)]
+PROGRAMS = int(os.environ.get("RANDOM_PROGRAMS", "20"))
+GROUPS = [range(start, start + 10) for start in range(0, PROGRAMS, 10)]
 
 
 def jobs(seeds):
@@ -19,13 +19,13 @@ def jobs(seeds):
 
 @pytest.mark.parametrize("seeds", GROUPS, ids=str)
 def test_compiled(seeds):
-    assert "native kernels" in check_compiled(jobs(seeds)).explain()
+    assert "native kernels" in check_random_programs(seeds).explain()
 
 
 @pytest.mark.parametrize("seeds", GROUPS, ids=str)
 def test_without_a_compiler(seeds):
     with no_compiler():
-        assert "on NumPy" in check_compiled(jobs(seeds)).explain()
+        assert "on NumPy" in check_random_programs(seeds).explain()
 
 
 @pytest.mark.parametrize("seeds", GROUPS, ids=str)
@@ -37,12 +37,12 @@ def test_lazy(seeds):
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
 def test_clang(monkeypatch):
     monkeypatch.setenv("CC", "clang")
-    assert "native kernels" in check_compiled(jobs(range(20))).explain()
+    assert "native kernels" in check_random_programs(range(10)).explain()
 
 
 UNDER_SANITIZER = """
 import sys
-from support.compiler import check_compiled, random_program
+from support.compiler import check_random_programs
 from compiler.test_kernels import test_convolution_and_pooling_of_any_geometry as windows
 from compiler.test_kernels import test_products_of_any_size_and_layout as products
 from typedtensor._compiler.cpu import host, toolchain
@@ -60,10 +60,8 @@ if sys.argv[1] == "overrun":
     toolchain.kernel_source = lambda bodies: source(bodies).replace("< 1000;", "< 1001;")
     tt.compile(lambda x: x + 1)(tt.randn(1000))
     sys.exit()
-for start in range(0, int(sys.argv[1]), 20):
-    seeds = range(start, start + 20)
-    plan = check_compiled([(str(seed), *random_program(seed)) for seed in seeds])
-    assert "native kernels" in plan.explain()
+for start in range(0, int(sys.argv[1]), 10):
+    assert "native kernels" in check_random_programs(range(start, start + 10)).explain()
 products()
 windows(0)
 """

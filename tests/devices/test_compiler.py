@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import strict_cupy
 from compiler import test_kernels as on_host
-from support.compiler import random_program, with_gradients
+from support.compiler import check_random_programs, with_gradients
 from support.devices import assert_all_same, check_compiled_on, made_on
 from transforms import test_control
 
@@ -49,7 +49,8 @@ def test_reductions(redirected):
 
 
 def test_random_programs(device):
-    check_compiled_on(device, [(str(seed), *random_program(seed)) for seed in range(15)])
+    sizes = 7, 12, 12, 12, 20, 1, 0  # A size that stays is replayed as a graph.
+    assert "CUDA kernels" in check_random_programs(range(8), sizes, device).explain()
 
 
 def assorted():

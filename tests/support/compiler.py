@@ -3,6 +3,7 @@
 import math
 import warnings
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import pytest
@@ -71,6 +72,33 @@ def check_lazy(label, program, inputs):
         assert_close(*pair, label=label)
 
 
+SIZES = (7, 12, 20, 1, 0)
+"""The first gets a plan of its own, the next a plan for any size, and 0 and 1 theirs."""
+
+
+def check_random_programs(seeds, sizes=SIZES, device="cpu"):
+    """The programs share a plan. One that eager code refuses at a size keeps its first inputs."""
+    functions = [with_gradients(random_program(seed)[0]) for seed in seeds]
+    compiled = tt.compile(
+        lambda all_inputs: [f(*x) for f, x in zip(functions, all_inputs, strict=True)]
+    )
+    for size in sizes:
+        all_inputs, expected = [], []
+        for seed, function in zip(seeds, functions, strict=True):
+            try:
+                results = function(*(inputs := _inputs(seed, size)))
+            except (tt.TypedTensorError, IndexError, ZeroDivisionError):
+                assert size < 7
+                results = function(*(inputs := _inputs(seed, sizes[0])))
+            all_inputs.append([x.to(device) for x in inputs])
+            expected.append(results)
+        for seed, *results in zip(seeds, compiled(all_inputs), expected, strict=True):
+            for index, pair in enumerate(zip(*results, strict=True)):
+                assert_close(*pair, label=f"seed {seed}, size {size}, result {index}")
+        assert size != sizes[1] or "for any n0" in compiled.explain()
+    return compiled
+
+
 @contextmanager
 def no_compiler():
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
@@ -88,31 +116,72 @@ def built_code():
         yield found
 
 
-def random_program(seed):
-    """A function of three tensors, and inputs for it. Every third seed has NaN and infinities."""
-    rng = np.random.default_rng(seed)
-    shape = tuple(int(n) for n in rng.choice([1, 2, 3, 4, 5, 8, 17], rng.integers(1, 5)))
-    arrays = [rng.normal(size=shape) for _ in range(3)]
-    if seed % 3 == 0:
-        for array in arrays[:2]:
-            array.flat[rng.integers(array.size)] = rng.choice([np.nan, np.inf, -np.inf, 0.0])
-    dtype = tt.f64 if seed % 4 == 0 else tt.f32
+def random_program(seed, size=7):
+    """A function of three tensors, and inputs for it, of which one or two axes have this size.
+
+    The function is the same for any size. Every third seed has NaN and infinities.
+    """
+    script = _script(seed)
 
     def program(*inputs):
-        choices, values = np.random.default_rng([seed, 1]), list(inputs)
-        for _ in range(choices.integers(4, 14)):
-            x = values[-1 if choices.random() < 0.6 else choices.integers(len(values))]
-            x = x if x.ndim else x.unsqueeze(0)
-            peers = [y for y in values if y.shape == x.shape and y is not x] or [x]
-            step = _STEPS[choices.integers(len(_STEPS))]
-            result = step(
-                choices, x, peers[choices.integers(len(peers))], int(choices.integers(x.ndim))
-            )
-            if np.prod(result.shape) <= 20_000 and result.ndim <= 6:
-                values.append(result)
+        values = list(inputs)
+        for step in script:
+            values.append(_result(values, *step))
         return [values[-1], values[len(values) // 2]]
 
-    return program, [tt.tensor(array, dtype=dtype) for array in arrays]
+    return program, _inputs(seed, size)
+
+
+def _inputs(seed, size):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 2, 3, 4, 5, 8, 17], rng.integers(1, 5))
+    shape[rng.integers(len(shape), size=1 + seed % 2)] = size
+    arrays = [rng.normal(size=shape) for _ in range(3)]
+    if seed % 3 == 0 and size:
+        for array in arrays[:2]:
+            array.flat[rng.integers(array.size)] = rng.choice([np.nan, np.inf, -np.inf, 0.0])
+    return [tt.tensor(array, dtype=tt.f64 if seed % 4 == 0 else tt.f32) for array in arrays]
+
+
+def _result(values, step, seed, first, second, axis):
+    x, y = (
+        value if value.ndim else value.unsqueeze(0) for value in (values[first], values[second])
+    )
+    return step(np.random.default_rng(seed), x, y, axis)
+
+
+@cache
+def _script(seed):
+    """Steps on earlier values, whose shapes are seen to fit at two sizes."""
+    rng, runs, script = np.random.default_rng([seed, 1]), [_inputs(seed, n) for n in (7, 13)], []
+    for number in range(rng.integers(4, 14)):
+        shapes = [[value.shape for value in values] for values in zip(*runs, strict=True)]
+        first = len(shapes) - 1 if rng.random() < 0.6 else int(rng.integers(len(shapes)))
+        peers = [at for at, shape in enumerate(shapes) if shape == shapes[first] and at != first]
+        axis = int(rng.integers(max(len(shapes[first][0]), 1)))
+        step = (
+            _STEPS[rng.integers(len(_STEPS))],
+            (seed, number),
+            first,
+            rng.choice(peers or [first]),
+        )
+        results = [_result(values, *step, axis) for values in runs]
+        if all(0 < result.numel() <= 40_000 and result.ndim <= 6 for result in results):
+            script.append((*step[:3], int(step[3]), axis))
+            for values, result in zip(runs, results, strict=True):
+                values.append(result)
+    return script
+
+
+def _scrambled(rng, like, *shape):
+    """Integers of any shape, which a plan can make for itself."""
+    return (
+        tt.arange(math.prod(shape), device=like.device) * int(rng.integers(100, 999)) % 101
+    ).reshape(*shape)
+
+
+def _weight(rng, like, *shape):
+    return (_scrambled(rng, like, *shape).astype(like.dtype) - 50) / 128
 
 
 def _unary(rng, x, y, axis):
@@ -149,7 +218,7 @@ def _rearranged(rng, x, y, axis):
 
 
 def _sliced(rng, x, y, axis):
-    part = slice(int(rng.integers(x.shape[axis])), None, int(rng.choice([1, 2, -1])))
+    part = slice(int(rng.choice([0, 1, -2])), None, int(rng.choice([1, 2, -1])))
     return x[(slice(None),) * axis + (part,)]
 
 
@@ -158,14 +227,14 @@ def _joined(rng, x, y, axis):
 
 
 def _product(rng, x, y, axis):
-    weight = tt.tensor(rng.normal(size=(x.shape[-1], int(rng.integers(1, 20)))) / 4, dtype=x.dtype)
+    weight = _weight(rng, x, x.shape[-1], int(rng.integers(1, 20)))
     return x @ y.mT / 4 if x.ndim > 1 and rng.integers(2) else x @ weight
 
 
 def _indexed(rng, x, y, axis):
     if rng.integers(2):
-        return x[tt.tensor(rng.integers(-x.shape[0], x.shape[0], 3))]
-    return x.gather(tt.tensor(rng.integers(x.shape[axis], size=x.shape)), axis=axis)
+        return x[_scrambled(rng, x, 3) % (2 * x.shape[0]) - x.shape[0]]
+    return x.gather(_scrambled(rng, x, *x.shape) % x.shape[axis], axis=axis)
 
 
 def _selected(rng, x, y, axis):
@@ -177,7 +246,7 @@ def _windowed(rng, x, y, axis):
         return x.unsqueeze(axis)
     if rng.integers(2):
         return nn.max_pool2d(x, int(rng.integers(2, 4)), int(rng.integers(1, 3)), 1)
-    weight = tt.tensor(rng.normal(size=(5, x.shape[1], 3, 2)) / 4, dtype=x.dtype)
+    weight = _weight(rng, x, 5, x.shape[1], 3, 2)
     return nn.conv2d(x.nans_to(0).clamp(-9, 9), weight, stride=int(rng.integers(1, 3)), padding=1)
 
 
