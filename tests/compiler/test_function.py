@@ -333,8 +333,8 @@ def test_rebinding_a_variable_or_a_layer_is_seen():
 
 
 def test_repeated_recompiling_warns_and_says_why():
-    function = tt.compile(lambda x: x)
-    with pytest.warns(RuntimeWarning, match=r"`x` went from f32\[6\] to f32\[7\]"):
+    function = tt.compile(lambda x: x * len(x))
+    with pytest.warns(RuntimeWarning, match=r"`x.shape\[0\]` changed, and the recording had"):
         for size in range(8):
             function(tt.zeros(size))
 

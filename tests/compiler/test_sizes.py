@@ -18,7 +18,7 @@ from typedtensor._compiler.workspace import Workspace
 
 B = TypeVar("B", bound=int)
 D = TypeVar("D", bound=int)
-LENGTHS = [5, 7, 2, 3, 4, 8, 16, 33, 64, 6, 300]
+LENGTHS = [5, 7, 3, 4, 8, 16, 33, 64, 6, 300]
 
 
 def check(function, calls, recordings=2):

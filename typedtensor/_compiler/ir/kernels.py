@@ -82,7 +82,7 @@ class Reduce(Nest):
     def order(self) -> list[int]:
         """The axes that need a loop, as the value lies in memory."""
         term = Term(self.shape, self.stores[0].value)
-        return [axis for axis in term.order if self.shape[axis] > 1]
+        return [axis for axis in term.order if self.shape[axis] != 1]
 
     @property
     def count(self) -> int:

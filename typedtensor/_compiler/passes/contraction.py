@@ -31,7 +31,7 @@ def contract(builder: Builder, name: str, pattern: str, a: Term, b: Term, c: Ter
         for axes, t in zip(letters, terms, strict=True)
         for x, n in zip(axes, t.shape, strict=True)
     }
-    every = "".join(x for x in dict.fromkeys(letters[2] + letters[0]) if sizes[x] > 1)
+    every = "".join(x for x in dict.fromkeys(letters[2] + letters[0]) if sizes[x] != 1)
     shape = tuple(sizes[x] for x in every)
 
     def spread(axes: str, term: Term) -> Term:
@@ -89,7 +89,7 @@ def _contract(builder: Builder, name: str, a: Term, b: Term, c: Term, *, depth: 
 def _aligned(builder: Builder, term: Term, order: list[int]) -> Term:
     """`term`, copied if it is read many times and its innermost axis is not that of `order`."""
     buffer, view = term.place
-    inner = [view.strides[axis] for axis in order if view.shape[axis] > 1][-1:]
+    inner = [view.strides[axis] for axis in order if view.shape[axis] != 1][-1:]
     if inner in ([], [0], [1]) or typical(view.distinct) > min(
         typical(buffer.count), typical(term.count) // _NARROW
     ):
@@ -102,7 +102,7 @@ def _product(name: str, a: Term, b: Term, c: Term, groups: Sequence[list[int]]) 
     places = [term.place for term in (a, b, c)]
 
     def group(axes: list[int], leader: int) -> Axes:
-        axes = [axis for axis in axes if a.shape[axis] > 1]
+        axes = [axis for axis in axes if a.shape[axis] != 1]
         axes.sort(key=lambda axis: -typical(places[leader][1].strides[axis]))
         strides = (tuple(view.strides[axis] for axis in axes) for _, view in places)
         return Axes(tuple(a.shape[axis] for axis in axes), *strides)

@@ -176,7 +176,7 @@ class Size:
         if theirs is None:
             return self._with_other(operator.eq, other, False)
         gap = plus(self.terms, theirs, -1)
-        if self.variables.stage is Stage.LOWERING and as_constant(theirs) not in (0, 1):
+        if self.variables.stage is Stage.LOWERING:
             return not gap
         return self.variables.is_zero(gap)
 
