@@ -45,7 +45,7 @@ def biases(name, parameter):
         (optim.RMSprop, {"alpha": 0.5, "momentum": 0.5, "centered": True}),
     ],
 )
-@pytest.mark.parametrize("how", ["left out", "given again", "state_dict"])
+@pytest.mark.parametrize("how", ["left out", "given again", "state_dict", "its own file"])
 def test_settings_and_groups_come_back(path, kind, settings, how):
     def start(model):
         opt = kind(model, lr=0.05, **settings)
@@ -60,6 +60,10 @@ def test_settings_and_groups_come_back(path, kind, settings, how):
     if how == "state_dict":
         twin.load_state_dict(model.state_dict())
         resumed.load_state_dict(copy.deepcopy(opt.state_dict()))
+    elif how == "its own file":
+        twin.load_state_dict(model.state_dict())
+        tt.save_tensors(path, opt.state_dict())
+        resumed.load_state_dict(tt.load_tensors(path))
     else:
         tt.save(path, model, opt)
         tt.load(path, twin, resumed)
@@ -86,7 +90,8 @@ def test_a_schedule_must_be_given_again_and_keeps_its_factor(path):
     model, twin, schedule = network(), network(), optim.cosine(0.1, 10)
     train(model, opt := optim.SGD(model, lr=schedule))
     opt.lr *= 0.5
-    assert opt.lr == schedule(3) / 2
+    opt.lr = np.float64(0.5) * opt.lr
+    assert opt.lr == schedule(3) / 4
     tt.save(path, model, opt)
     tt.load(path, twin, resumed := optim.SGD(twin))
     for use in (lambda: resumed.lr, lambda: train(twin, resumed)):
@@ -206,6 +211,10 @@ def test_updates_that_would_change_nothing_are_refused():
             setattr(opt, name, 0.1)
     with pytest.raises(tt.VarStoreError, match="snapshot"):
         optim.ema_update(dict(network().state_dict()), model)
+    with pytest.raises(tt.VarStoreError, match="same variables"):
+        optim.ema_update(copy.copy(model), model)
+    with pytest.raises(AttributeError, match="it has `lr`"):
+        type("Mine", (optim.SGD,), {})(model).learning_rate = 0.1
     with pytest.raises(tt.TapeError, match="every parameter of AdamW is frozen"):
         train(model.freeze(), opt)
     assert opt.steps == 0

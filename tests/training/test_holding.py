@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import itertools
 import pickle
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from types import MappingProxyType, SimpleNamespace
@@ -140,9 +141,63 @@ def test_what_only_points_back_at_the_model_adds_no_names():
     assert list(model.state_dict()) == ["layer.weight", "layer.bias"]
 
 
-def test_layers_in_a_set_are_refused():
-    with pytest.raises(tt.VarStoreError, match="`heads` is a set"):
-        Net(heads={nn.Linear(2, 2)}).parameters()
+@pytest.mark.parametrize("hold", [set, dict.fromkeys, iter, itertools.cycle, enumerate])
+def test_layers_that_have_no_names_are_refused(hold):
+    layer = nn.Linear(2, 2)
+    with pytest.raises(tt.VarStoreError, match="`heads` has parameters in a set"):
+        Net(heads=hold([layer])).parameters()
+    assert len(Net(named=layer, heads=hold([layer])).parameters()) == 2
+
+
+def test_a_dicts_view_holds_its_layers():
+    assert list(Net(a={"b": nn.Linear(1, 1, False)}.values()).state_dict()) == ["a.0.weight"]
+
+
+def test_a_hook_may_keep_results_by_layer_for_several_models():
+    layers, seen = [nn.Linear(2, 2), nn.Linear(2, 2)], {}
+    for layer in layers:
+        layer.register_forward_hook(lambda module, args, result: seen.update({module: result}))
+        layer(tt.ones(2))
+    assert list(layers[0].state_dict()) == ["weight", "bias"]
+
+
+def test_a_hook_that_only_stores_its_result_brings_no_layers():
+    class Tap:
+        student = nn.Linear(2, 2)
+
+        def keep(self, module, args, result):
+            self.result = result
+
+    teacher = nn.Linear(2, 2)
+    teacher.register_forward_hook(Tap().keep)
+    assert list(teacher.state_dict()) == ["weight", "bias"]
+
+
+@pytest.mark.parametrize(
+    "use", [lambda x: nn.Linear(2, 2)(x), lambda x: x * nn.parameter(tt.ones(2))]
+)
+def test_a_parameter_that_forward_makes_and_drops_is_refused(use):
+    model = Net(lambda m, x: use(m.layer(x)), layer=nn.Linear(2, 2))
+    with pytest.raises(tt.TapeError, match="did not keep it"):
+        optim.SGD(model).step(model(tt.ones(2).trace()).sum().backward())
+    optim.SGD(model).step(use(model.layer(tt.ones(2).trace())).sum().backward())
+
+
+def test_an_array_that_forward_reads_is_saved(tmp_path):
+    class Model(nn.Module):
+        def __init__(self):
+            self.features, self.log = np.random.default_rng().random((2, 2), np.float32)
+
+        def forward(self, x):
+            return self.project(x)
+
+        def project(self, x):
+            return x * self.features
+
+    saved, loaded = Model(), Model()
+    tt.save(tmp_path / "a.npz", saved)
+    tt.load(tmp_path / "a.npz", loaded)
+    assert result(loaded) == result(saved) and loaded.log.tolist() != saved.log.tolist()
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
@@ -203,6 +258,8 @@ def test_a_transposed_tie_is_refused_since_it_would_go_stale():
         (nn.Dropout(), "training", False, "eval"),
         (Net(), "training", False, "eval"),
         (nn.Linear(1, 1), "requires_grad", False, "freeze"),
+        (nn.Linear(1, 1), "weights", tt.ones(1, 1), "`weight`"),
+        (nn.Conv2d(1, 1, 1), "strides", (2, 2), "`stride`"),
         (nn.Dropout(), "rate", 0.1, "`p`"),
         (nn.BatchNorm1d(1), "momentun", 0.1, "`momentum`"),
         (nn.BatchNorm1d(1), "track_running_stats", False, "eval"),
@@ -219,6 +276,7 @@ def test_a_layer_may_carry_a_label_and_a_class_its_own_flag():
             return x * self.training
 
     layer, own = nn.Linear(1, 1), Own()
+    layer.weight_g = layer.bias2 = layer.old_weight = tt.ones(1)
     layer.SCALE_INIT, own.training = 1, False
     assert own(tt.ones(1)).item() == 0
 

@@ -12,7 +12,7 @@ import numpy as np
 from .._devices.naming import get_device
 from .._errors import CheckpointError, DTypeError, ShapeError
 from .._ops.base import from_host
-from .._state.saved import StateDict
+from .._state.saved import StateDict, with_reserved
 from .._tensor.cell import DATA
 from .._tensor.conversion import HostArray, to_array
 from .._tensor.core import new
@@ -34,7 +34,7 @@ def save_tensors(path: FilePath, tensors: Mapping[str, Any]) -> None:
     {'steps': Tensor1D[3, NoTape, i64]([0, 1, 2])}
     """
     if isinstance(tensors, StateDict):
-        tensors = {**tensors, **tensors.reserved}
+        tensors = with_reserved(tensors)
     write(as_path("save_tensors", path), tensors, None)
 
 

@@ -11,7 +11,7 @@ import sys
 import zlib
 from collections.abc import Iterable
 from types import FrameType
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeVar
 
 from .._errors import TapeError
 from .._graph.node import Node
@@ -22,6 +22,8 @@ from .._tensor.core import Core
 from .._tensor.staging.recording import RECORDER
 from .tags import TAGS, Tag, is_variable, tag_of
 from .walk import Branch, Found, Route, contents
+
+Parameter = TypeVar("Parameter", bound=Core)
 
 _RUNNING: Final = ("forward", "hooked_call")
 
@@ -37,10 +39,14 @@ class Place(NamedTuple):
 
 def is_building() -> bool:
     """Whether an assignment that is made now builds a model, rather than being part of its run."""
+    return not _is_in_forward() and RECORDER.get() is None
+
+
+def _is_in_forward() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_name not in _RUNNING:
         frame = frame.f_back
-    return frame is None and RECORDER.get() is None
+    return frame is not None
 
 
 def note(module: Branch, tensors: Iterable[Found]) -> None:
@@ -81,6 +87,23 @@ def need_trained(everything: list[Found]) -> None:
         source = _source(found)
         if source is not None and found.item._cell.role == HISTORY and source.cell() not in cells:
             raise _not_trained(found.name)
+
+
+def note_if_transient(parameter: Parameter) -> Parameter:
+    """Mark a new parameter if `forward` is making it."""
+    if (leaf := parameter._cell.own_leaf) is not None:
+        leaf.made_in_forward = _is_in_forward()
+    return parameter
+
+
+def need_kept(leaves: Iterable[Leaf]) -> None:
+    """Refuse a gradient of a parameter that `forward` made and dropped."""
+    for leaf in leaves:
+        if leaf.made_in_forward and leaf.cell() is None:
+            raise TapeError(
+                f"`forward` made {leaf} and did not keep it, so each call draws a new one and it "
+                "is never trained; make the layer in `__init__`, or `freeze()` it if you mean that"
+            )
 
 
 def _source(found: Found) -> Leaf | None:

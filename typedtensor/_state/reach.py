@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import os
 import sys
 import sysconfig
@@ -12,10 +13,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cached_property, lru_cache, partial
+from inspect import unwrap
 from pathlib import Path
 from types import (
     CodeType,
     FunctionType,
+    GeneratorType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -27,6 +30,7 @@ import numpy as np
 
 PACKAGE: Final = __name__.partition(".")[0]
 
+_ORDERED: Final = (deque, type({}.values()), type({}.items()), type({}.keys()))
 _ABSENT: Final = object()
 _LOADS: Final = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
 _PACKAGE_FOLDERS: Final = frozenset(["site-packages", "dist-packages"])
@@ -60,13 +64,58 @@ def parts(node: object) -> Iterator[Part]:
         yield Part("", node.func)
         yield from (Part(str(index), item) for index, item in enumerate(node.args))
         yield from (Part(*pair) for pair in node.keywords.items())
-    elif isinstance(node, deque) or (isinstance(node, np.ndarray) and node.dtype == object):
-        items = node if isinstance(node, deque) else node.flat
+    elif isinstance(node, _ORDERED) or (isinstance(node, np.ndarray) and node.dtype == object):
+        items = node.flat if isinstance(node, np.ndarray) else node
         yield from (Part(str(index), item) for index, item in enumerate(items))
     elif is_record(node):
         yield from (Part(*pair) for pair in {**class_fields(node), **fields(node)}.items())
     elif (wrapped := _own(node).get("__wrapped__")) is not None:
         yield Part("", wrapped)
+
+
+def unnamed(node: object) -> list[object]:
+    """What has no lasting place in `node`: a dict's keys, or a set's or an iterator's items."""
+    if isinstance(node, set | frozenset | dict):
+        return list(node)
+    is_builtin = type(node).__module__ in ("builtins", "itertools")
+    if is_builtin and isinstance(node, Iterator) and not isinstance(node, GeneratorType):
+        return [x for held in gc.get_referents(node) for x in _items(held)]
+    return []
+
+
+def _items(held: object) -> list[object]:
+    if isinstance(held, list | tuple):
+        return [x for item in held for x in _items(item)]
+    return unnamed(held) or [held]
+
+
+def arrays_read_by(node: object, method: str) -> dict[str, np.ndarray[Any, Any]]:
+    """The attributes that are NumPy arrays, of those that a method or its own callees name."""
+    held = {name: x for name, x in _own(node).items() if type(x) is np.ndarray}
+    read, seen = set(), set()
+    waiting = list(methods(node, method)) if held else []
+    while waiting:
+        if (function := waiting.pop().__func__) not in seen:
+            seen.add(function)
+            values = [part.value for part in used_by(function, node)]
+            read |= set(map(id, values))
+            waiting += [x for x in values if isinstance(x, MethodType) and x.__self__ is node]
+    return {name: x for name, x in held.items() if id(x) in read}
+
+
+def mentions(cls: type, name: str) -> bool:
+    """Whether the user's own class has that attribute, or code that names it."""
+
+    def in_code(code: CodeType) -> bool:
+        inner = (x for x in code.co_consts if isinstance(x, CodeType))
+        return name in code.co_names or name in code.co_consts or any(map(in_code, inner))
+
+    for base in cls.__mro__:
+        for key, member in vars(base).items() if not is_ours(base) else ():
+            code = getattr(unwrap(member), "__code__", None)
+            if key == name or (code is not None and in_code(code)):
+                return True
+    return False
 
 
 def methods(node: object, *names: str) -> Iterator[MethodType]:
@@ -214,6 +263,9 @@ def _chains(code: CodeType) -> tuple[tuple[str, ...], ...]:
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and is_open:
             chains[-1].append(step.argval)
+        elif step.opname == "STORE_ATTR" and is_open:  # To store in an object is not to use it.
+            chains.pop()
+            is_open = False
         elif step.opname != "EXTENDED_ARG" and (is_open := step.opname.startswith(_LOADS)):
             names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
             chains += [["." * (step.opname == "LOAD_GLOBAL") + name] for name in names]

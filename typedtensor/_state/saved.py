@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Final
 
+import numpy as np
+
+from .._devices.dtypes import FROM_NUMPY
+from .._errors import CheckpointError
 from .._ops.base import Value, from_host
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
@@ -15,7 +20,8 @@ from .._tensor.core import Core, new
 from .._tensor.staging.recording import read
 from . import masters
 from .loading import Staged, stage
-from .places import plain_tensors
+from .places import Plain, plain_tensors
+from .reach import arrays_read_by
 from .tags import is_variable, tag_of
 from .variables import Variable, by_name, variables_in
 from .walk import Branch, Route, contents, join
@@ -24,6 +30,8 @@ PLAIN: Final = "__tensor__."
 MASTER: Final = "__master__."
 RESERVED: Final = (PLAIN, MASTER)
 """What the names start with of the tensors that PyTorch's `state_dict()` would lack."""
+
+DESCRIPTION: Final = "__description__"
 
 
 class Snapshot(Cell):
@@ -45,6 +53,25 @@ class StateDict(dict[str, Variable]):
         return twin
 
 
+def with_reserved(state: StateDict) -> dict[str, Any]:
+    """All that `state` carries, as tensors."""
+    described = {}
+    if state.description is not None:
+        described[DESCRIPTION] = np.frombuffer(json.dumps(state.description).encode(), np.uint8)
+    return {**state, **state.reserved, **described}
+
+
+def split_description(state: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
+    """An optimizer's tensors and its settings, from a `state_dict()` or a file of one."""
+    if DESCRIPTION not in state:
+        return state, state.description if isinstance(state, StateDict) else None
+    rest = dict(state)
+    try:
+        return rest, json.loads(np.asarray(rest.pop(DESCRIPTION)).tobytes())
+    except ValueError as error:
+        raise CheckpointError(f"the optimizer's `{DESCRIPTION}` is corrupt ({error})") from None
+
+
 class Saved:
     """A model's tensors by name, from one walk."""
 
@@ -60,7 +87,21 @@ class Saved:
         ]
         self.variables = by_name((x.name, x.item) for x in found)
         self.indirect = {x.name for x in found if x.route is not Route.DIRECT}
-        self.plain = plain_tensors(self.everything)
+
+    @cached_property
+    def plain(self) -> dict[str, Plain]:
+        return plain_tensors(self.everything)
+
+    @cached_property
+    def _arrays(self) -> dict[str, tuple[Branch, str]]:
+        """The attributes that `forward` reads and that are NumPy arrays."""
+        return {
+            join(found.name, name): (found.item, name)
+            for found in self.everything
+            if isinstance(found.item, Branch)
+            for name, array in arrays_read_by(found.item, "forward").items()
+            if array.dtype in FROM_NUMPY
+        }
 
     def reserved(self) -> dict[str, Variable]:
         """The present values of what is saved beside the variables."""
@@ -68,7 +109,10 @@ class Saved:
         for name, variable in self._halves().items():
             if variable._cell in masters.MASTERS:
                 cells[MASTER + name] = masters.MASTERS[variable._cell]
-        return {name: new(read(cell), DATA) for name, cell in cells.items()}
+        values = {name: read(cell) for name, cell in cells.items()}
+        for name, place in self._arrays.items():
+            values[PLAIN + name] = from_host(to_array(getattr(*place), None))
+        return {name: new(value, DATA) for name, value in values.items()}
 
     def _halves(self) -> dict[str, Variable]:
         return {name: x for name, x in self.variables.items() if x._spec.dtype in HALVES}
@@ -88,7 +132,7 @@ class Saved:
             **variables,
             **{PLAIN + name: dtype for name, dtype in variables.items()},
             **{PLAIN + name: x.spec.dtype for name, x in self.plain.items()},
-            **{PLAIN + name: None for name in self._unset()},
+            **{PLAIN + name: None for name in self._unset() | self._arrays},
             **{MASTER + name: "f32" for name in self._halves()},
         }
 
@@ -111,6 +155,7 @@ class Saved:
                 state[name] = given[PLAIN + name]
         staged = stage(self.variables, state)
         self._stage_plain(staged, given)
+        self._stage_arrays(staged, given)
         self._stage_masters(staged, given, state)
         return staged
 
@@ -130,6 +175,17 @@ class Saved:
                 if self.variables:
                     value = value.to(next(iter(self.variables.values()))._cell.value.device)
                 staged.changes.append(partial(setattr, branch, attribute, new(value, DATA)))
+
+    def _stage_arrays(self, staged: Staged, given: Mapping[str, Any]) -> None:
+        for name, place in self._arrays.items():
+            if (key := PLAIN + name) not in given:
+                continue
+            like = from_host(getattr(*place))
+            if tuple(given[key].shape) != like.shape:
+                staged.missing.append(key)
+                staged.reasons[key] = f"is {like.spec} here but has another shape in the state"
+            elif (value := staged.convert(name, given[key], like)) is not None:
+                staged.changes.append(partial(setattr, *place, value.array))
 
     def _stage_masters(
         self, staged: Staged, given: Mapping[str, Any], loaded: Mapping[str, Any]

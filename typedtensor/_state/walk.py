@@ -100,24 +100,22 @@ class Walk:
         self.found: list[Found] = []
         self.opened: list[Found] = []
         """The branches, functions and other objects that were looked into."""
+        self._keyed: list[Found] = []
         self._seen: dict[object, object] = {}  # The values keep their ids from being used again.
         self._waiting: deque[tuple[Found, tuple[int, ...]]] = deque()
 
     def run(self) -> list[Found]:
         self.visit(Found("", self.root), (), only_new=False)
-        sets = []
         while self._waiting:
             at, above = self._waiting.popleft()
             self.opened.append(at)
-            if isinstance(at.item, set | frozenset):
-                sets.append(at)
             owner = at.item if isinstance(at.item, Branch) else at.owner
             for (name, value, shared), route in _indirect(at.item, owner):
                 if type(value) in _SCALARS or _key(value) in self._seen:
                     continue
                 if not (isinstance(value, Branch) and _holds(value, owner)):
                     self.visit(at.inner(name, value, Route.SHARED if shared else route), above)
-        for at in sets:
+        for at in (*self.opened, *self._keyed):
             self._need_named(at)
         return self.found
 
@@ -142,18 +140,23 @@ class Walk:
             return
         if is_new and type(node) not in (list, tuple, dict):
             self._waiting.append((at, above))
+        elif type(node) is dict and not _SCALARS.issuperset(map(type, node)):
+            self._keyed.append(at)
         for name, child in children(node):
             if type(child) not in _SCALARS:
                 self.visit(at.inner(name, child), above, only_new)
 
     def _need_named(self, at: Found) -> None:
-        for item in at.item:
+        # A hook or a global may keep its notes by layer, for several models.
+        if at.route is Route.SHARED or (isinstance(at.item, dict) and at.route is Route.HELD):
+            return
+        for item in reach.unnamed(at.item):
             if not isinstance(item, Branch | Core) or id(item) in self._seen:
                 continue
             if any(isinstance(x.item, Core) and x.item._cell.is_parameter for x in contents(item)):
                 raise VarStoreError(
-                    f"`{at.name}` is a set, which has no order, so the parameters in it have no "
-                    "names to be saved under; keep them in a list or a dict"
+                    f"`{at.name}` has parameters in a set, an iterator or a dict's keys, which "
+                    "give no names to save them under; keep them in a list, or as a dict's values"
                 )
 
 
@@ -180,10 +183,8 @@ def _indirect(node: object, owner: Branch | None) -> Iterator[tuple[Part, Route]
 def _in_class(branch: Branch) -> Iterator[tuple[Part, Route]]:
     yield from ((Part(*pair), Route.HELD) for pair in reach.slots(branch).items())
     yield from ((Part(*pair), Route.CLASS) for pair in reach.class_fields(branch).items())
-    for cls in type(branch).__mro__:
-        for name in ("forward", "__call__") if not reach.is_ours(cls) else ():
-            if name in vars(cls):
-                yield Part(name, MethodType(vars(cls)[name], branch)), Route.SHARED
+    for name in ("forward", "__call__"):
+        yield from ((Part(name, method), Route.SHARED) for method in reach.methods(branch, name))
 
 
 def _holds(node: object, branch: Branch | None) -> bool:

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -73,6 +73,13 @@ class Batches(Generic[Item]):
         self._latest: _Pass | None = None
         self._resumes = False
         len(self)
+
+    if not TYPE_CHECKING:  # A checker that saw it would let any name pass.
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if not name.startswith("_"):
+                raise AttributeError(f"batches have no `{name}` to set; call `batches` again")
+            object.__setattr__(self, name, value)
 
     def _count(self) -> int:
         """The number of samples now. A dataset may grow between passes."""

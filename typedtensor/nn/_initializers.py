@@ -22,6 +22,7 @@ from .._ops.base import from_host
 from .._shapes import modules as rules
 from .._shapes.dims import show
 from .._shapes.dtypes import need_float
+from .._state.places import note_if_transient
 from .._state.variables import need_eager
 from .._tensor.cell import Cell
 from .._tensor.conversion import HostArray
@@ -110,7 +111,7 @@ class Initializer:
         array = CPU.run(np.array, filled, TO_NUMPY[kind]).copy(order="C")
         if not np.isfinite(array).all():
             raise ConfigError(f"{self!r} gives values beyond the range of {kind}")
-        return wrap(Cell.leaf(from_host(array, place), is_parameter=True))
+        return note_if_transient(wrap(Cell.leaf(from_host(array, place), is_parameter=True)))
 
     def _fill(self, request: _Request) -> HostArray:
         raise ConfigError(f"choose an Initializer: {', '.join(_VARIANTS)}")

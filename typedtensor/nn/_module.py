@@ -115,9 +115,8 @@ class Module(Holder):
         old = _attribute(self, "__dict__").get(name)
         if old is value and value is not None:
             return value
-        if isinstance(value, int | float):
-            need_effect(self, name, value)
-        elif value is not None:
+        need_effect(self, name, value)
+        if value is not None and not isinstance(value, int | float):
             if isinstance(value, Core) and isinstance(old, Core) and is_variable(old):
                 value = _successor(f"{type(self).__name__}.{name}", old, value)
             self._take_in("" if name == "_members" else name, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._state.places import note_if_transient
 from .._state.tags import TAGS, Tag
 from .._tensor.tensor import AnyTensor
 from .._tensor.variables import make_constant, make_parameter
@@ -13,7 +14,7 @@ from ._spellings import ARGUMENTS
 @ARGUMENTS.explained
 def parameter(tensor: AnyTensor) -> Any:
     """A new trainable variable that starts with `tensor`'s elements."""
-    return make_parameter(tensor)
+    return note_if_transient(make_parameter(tensor))
 
 
 def buffer(tensor: AnyTensor, *, persistent: bool = True, keep_dtype: bool = False) -> Any:

@@ -57,6 +57,11 @@ def _pair(targets: dict[str, Any], sources: dict[str, Any]) -> dict[Cell, Value]
             f"ema_update needs the same names in both but only one has {', '.join(odd)}; "
             "make the target with `copy.deepcopy(model)`"
         )
+    if targets and all(x._cell is sources[name]._cell for name, x in targets.items()):
+        raise VarStoreError(
+            "ema_update gets the same variables as target and source, so nothing would change; "
+            "make the target with `copy.deepcopy(model)`"
+        )
     for name, target in targets.items():
         if isinstance(target._cell, Snapshot):
             raise VarStoreError(

@@ -15,9 +15,9 @@ from .._errors.training_advice import OPTIM_METHODS
 from .._ops.base import Value
 from .._ops.monitoring import MONITORS
 from .._state.loading import LoadReport, Resumable, Staged, need_state
-from .._state.places import need_trained
-from .._state.reach import is_ours
-from .._state.saved import StateDict
+from .._state.places import need_kept, need_trained
+from .._state.reach import is_ours, mentions
+from .._state.saved import StateDict, split_description
 from .._state.tags import is_variable
 from .._state.variables import (
     Model,
@@ -94,10 +94,12 @@ class Optimizer(Resumable):
 
     def _need_new_attribute(self, name: str) -> None:
         """Only a subclass's own code could read it."""
-        if is_ours(type(self)):
-            known = ["lr", *self._choices.own.keys() - {"lr_scale"}]
-            close = [_OTHER_NAMES.get(name), *get_close_matches(name, known)]
-            meant = next((f"`{x}`" for x in close if x in known), ", ".join(sorted(known)))
+        if mentions(type(self), name):
+            return
+        known = ["lr", *self._choices.own.keys() - {"lr_scale"}]
+        close = [x for x in (_OTHER_NAMES.get(name), *get_close_matches(name, known)) if x in known]
+        if close or is_ours(type(self)):
+            meant = f"`{close[0]}`" if close else ", ".join(sorted(known))
             raise brief(AttributeError, f"{type(self).__name__} has no `{name}`; it has {meant}")
 
     def _chose(self, names: Iterable[str], settings: Settings) -> None:
@@ -205,6 +207,7 @@ class Optimizer(Resumable):
         # A list or a dict does not say when it gains or loses a layer, but the gradients show it.
         if self._listed_at != Guard.epoch or found.keys() != self._leaves:
             self._list()
+            need_kept(found)
         work: dict[Slot, Value] = {}
         unused = []
         recorder = RECORDER.get()
@@ -308,7 +311,7 @@ class Optimizer(Resumable):
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LoadReport:
         """Take over a `state_dict()`, with its settings: all of it, or on any problem none."""
         need_state(state)
-        staged = self._stage(state, state.description if isinstance(state, StateDict) else None)
+        staged = self._stage(*split_description(state))
         return staged.finish(f"this state into {type(self).__name__}", strict)
 
     def _stage(

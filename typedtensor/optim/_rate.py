@@ -23,6 +23,8 @@ class Scheduled(float):
 
     __slots__ = ("factor", "origin")
 
+    __array_priority__ = 1  # So that a NumPy number on the left leaves the product to this class.
+
     factor: float | None
     origin: object
 

@@ -20,11 +20,12 @@ _SERIALS: Final = count()
 class Leaf:
     """Where history starts, and the key of a gradient: a parameter or a traced tensor."""
 
-    __slots__ = ("cell", "is_parameter", "name", "serial")
+    __slots__ = ("cell", "is_parameter", "made_in_forward", "name", "serial")
 
     def __init__(self, cell: Any, is_parameter: bool) -> None:
         self.cell = ref(cell)  # a `Cell`, which is built on this module
         self.is_parameter = is_parameter
+        self.made_in_forward = False
         self.name: str | None = None
         self.serial = next(_SERIALS)
 
