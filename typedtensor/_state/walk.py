@@ -72,8 +72,18 @@ def children(node: object) -> Iterable[tuple[str, object]]:
     if isinstance(node, list | tuple):
         return ((str(index), item) for index, item in enumerate(node))
     if isinstance(node, Mapping):
-        return ((str(key), item) for key, item in node.items())
+        return (
+            (str(index if _is_state(key) else key), item)
+            for index, (key, item) in enumerate(node.items())
+        )
     return ()
+
+
+def _is_state(key: object) -> bool:
+    """The text of a layer or a tensor is no name: it is long, and it changes."""
+    if type(key) is str:
+        return False
+    return any(map(_is_state, key)) if isinstance(key, tuple) else isinstance(key, Branch | Core)
 
 
 def contents(root: object, *, deep: bool = True) -> list[Found]:
