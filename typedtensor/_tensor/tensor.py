@@ -52,7 +52,7 @@ class Tensor(
         shape: Any = self._spec.shape
         if UNKNOWN in shape:
             shape = tuple(-1 if dim is UNKNOWN else dim for dim in shape)
-        return shape if RECORDER.get() is None else shown(shape)  # type: ignore[no-any-return]
+        return shape if RECORDER.get() is None else shown(shape)  # type: ignore[return-value]
 
     @property
     def dtype(self) -> type[DT]:
