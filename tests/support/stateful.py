@@ -5,7 +5,6 @@ other through `tt.compile`, and between calls both get the same changes from out
 """
 
 import random
-import sys
 import types
 from collections import deque
 
@@ -102,8 +101,8 @@ GRAMMAR = {
         "BOX", "arg", "cbox", "near", "far", "boxes[0]", "boxes[-1]", "table['a']", "space.box",
         "module.box", "get_box()", "table.get('b')", "next(each())", "batch['box']",
         "{box}.child", "{box}.child", "boxes[{int} % 2]", "same({box})", "getattr({box}, 'child')",
-        "({box} if {flag} else {box})", "[*table.values()][1]", "operator.attrgetter('child')({box})",
-        "table['ab'[{int} % 2]]",
+        "({box} if {flag} else {box})", "[*table.values()][1]",
+        "operator.attrgetter('child')({box})", "table['ab'[{int} % 2]]",
     ],
     "float place": [
         "F", "cf", "space.f", "module.f", "Methods.shared", "batch['f']", "{box}.f", "{box}.f",
@@ -129,7 +128,8 @@ GRAMMAR = {
         "(type({float}) is float)", "({box} in boxes)",
     ],
     "tensor place": [
-        "T", "ct", "batch['t']", "{box}.t", "{box}.t", "{box}.ts[0]", "{box}.ts[-1]", "{box}.d['t']",
+        "T", "ct", "batch['t']", "{box}.t", "{box}.t", "{box}.ts[0]", "{box}.ts[-1]",
+        "{box}.d['t']",
     ],
     "tensor": [
         "x", "h", "h", "(h * array)", "{tensor place}", "{tensor place}", "{box}.pair.t",
@@ -141,7 +141,8 @@ GRAMMAR = {
     ],
     "statement": [
         "h = (h + {tensor}).tanh()", "h = (h + {tensor}).tanh()", "h = h * {float}",
-        "{float place} = {float}", "{float place} *= 0.5", "{int place} += 1", "{int place} = {int}",
+        "{float place} = {float}", "{float place} *= 0.5", "{int place} += 1",
+        "{int place} = {int}",
         "{tensor place} = {tensor}", "{tensor place} = {tensor}", "{box}.keep({tensor})",
         "{tensor place}.assign({tensor})", "{box}.bump()", "{box}.on = {flag}", "ON = {flag}",
         "{box}.ts.append({tensor})", "{box}.ts.reverse()", "{box}.ts = [{tensor}, {tensor}]",
@@ -165,7 +166,7 @@ GRAMMAR = {
         "h = h * next(ticks)", "h = h * dice.random()", "h = h * stream.random()",
         "ACT = lambda y: y * h",
     ],
-    "result": ["h", "h", "(h, {float}, {int})", "dict(h=h, t={tensor}, on={flag})", "Pair({float}, h)"],
+    "result": ["h", "(h, {float}, {int})", "dict(h=h, t={tensor}, on={flag})", "Pair({float}, h)"],
 }
 # fmt: on
 ENDINGS = {"box": 14, "float place": 6, "float": 4, "int place": 3, "int": 4, "flag": 4}
@@ -279,7 +280,3 @@ def is_followed(seed, calls=8):
         assert_same(found[0], expected[0], f"seed {seed}: the result of call {at}")
         assert_same(found[1], expected[1], f"seed {seed}: the state after call {at}")
     return True
-
-
-if __name__ == "__main__":
-    print(program(int(sys.argv[1])))

@@ -6,7 +6,7 @@ import inspect
 import io
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CodeType, FrameType
 from typing import Any, Final
 
@@ -53,8 +53,7 @@ class Observer:
         """What stopped the hook. Python removes one that raises, so the rest was not seen."""
         self._reach, self._refusals = reach, refusals
         self._watched: set[FrameType] = set()
-        self._seen: set[tuple[int, ...]] = set()
-        self._codes: dict[int, CodeType] = {}
+        self._seen: dict[tuple[Any, ...], CodeType] = {}
         self._muted: FrameType | None = None
         """The frame that is printing, or doing something else that happens only once."""
         self._resume: Any = None
@@ -137,7 +136,7 @@ class Observer:
             if for_user:
                 self._watched.add(frame)
         elif author is Author.LAYERS:
-            self._enter_named(frame, author)
+            self._enter_layers(frame)
         elif code in self._reach.cached:  # It runs once, so what it makes must be real.
             self._mute(frame)
             self._resume = RECORDER.get()
@@ -162,25 +161,27 @@ class Observer:
             caller = caller.f_back
         return caller is not None and author_of(caller.f_code.co_filename) is Author.USER
 
-    def _enter_named(self, frame: FrameType, author: Author) -> None:
-        code, given, reach = frame.f_code, dict(frame.f_locals), self._reach
-        uses, known = uses_of(code), reach.objects.known
+    def _is_new(self, code: CodeType, given: Mapping[str, Any]) -> bool:
+        """Whether the code has not yet run with these objects."""
         if code.co_name in ("__setattr__", "__delattr__") and code.co_argcount >= 2:
-            reach.assigning(given.get(code.co_varnames[0]), given.get(code.co_varnames[1]))
-        objects = (known.get(id(value)) for value in given.values())
-        key = id(code), *(id(x) if x and x.kind is not Kind.TENSOR else 0 for x in objects)
-        if author is not Author.LAYERS:
-            self.asks_type |= any(isinstance(given.get(name), StandIn) for name in uses.typed)
-        if key not in self._seen:
-            self._seen.add(key)
-            self._codes[id(code)] = code  # so that no other gets its id
-            if author is Author.LAYERS:
-                reach.enter_layers(code, given)
-            else:
-                reach.enter_users(code, frame.f_globals, given)
-                self.asks_type |= uses.asks_type
-                if uses.catches and author is Author.USER:
-                    self.catches = Site(code.co_filename, uses.catches)
+            self._reach.assigning(given.get(code.co_varnames[0]), given.get(code.co_varnames[1]))
+        objects = map(self._reach.objects.known.get, map(id, given.values()))
+        key = id(code), *[x if x and x.kind is not Kind.TENSOR else None for x in objects]
+        return key not in self._seen and self._seen.setdefault(key, code) is code
+
+    def _enter_layers(self, frame: FrameType) -> None:
+        if self._is_new(frame.f_code, given := frame.f_locals):
+            self._reach.enter_layers(frame.f_code, given)
+
+    def _enter_named(self, frame: FrameType, author: Author) -> None:
+        code, given = frame.f_code, dict(frame.f_locals)
+        uses = uses_of(code)
+        self.asks_type |= any(isinstance(given.get(name), StandIn) for name in uses.typed)
+        if self._is_new(code, given):
+            self._reach.enter_users(code, frame.f_globals, given)
+            self.asks_type |= uses.asks_type
+            if uses.catches and author is Author.USER:
+                self.catches = Site(code.co_filename, uses.catches)
         # Before 3.13 Python now copies `f_locals` back, so it must have the cells' stand-ins.
         frame.f_locals  # noqa: B018
 
@@ -239,7 +240,7 @@ class Observer:
         owner = getattr(function, "__self__", None)
         if function is print:
             self._muted = frame if author_of(frame.f_code.co_filename) is Author.USER else None
-        elif function is id or function is hash:
+        elif function is id:
             self.asks_identity |= author_of(frame.f_code.co_filename) is Author.USER
         elif function is open:
             if _APPENDING.isdisjoint(x for x in frame.f_code.co_consts if isinstance(x, str)):

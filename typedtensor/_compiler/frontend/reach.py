@@ -519,7 +519,7 @@ def _is_setting(layer: object, chain: Chain, uses: Uses) -> bool:
     name = chain.steps[0].key
     if chain.steps[0].kind != "attribute" or name in uses.stored or name in uses.probed:
         return True
-    return inspect.getattr_static(layer, name, MISSING) is not MISSING
+    return name in getattr(layer, "__dict__", ()) or hasattr(type(layer), name)
 
 
 def _names(steps: Sequence[Step]) -> list[str]:
