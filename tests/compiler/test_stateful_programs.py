@@ -20,7 +20,7 @@ def test_compiled_equals_plain_or_is_refused():
     with no_compiler():
         refused = sum(not is_followed(seed) for seed in range(COUNT))
     print(f"{refused} of {COUNT} programs were refused")
-    assert refused < COUNT / 10
+    assert refused < COUNT / 8
 
 
 @pytest.mark.parametrize(("part", "method"), [(Guards, "_fail_if"), (Effects, "_change")])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import io
 import sys
@@ -46,7 +47,7 @@ class Observer:
         self.streams: dict[Any, tuple[Any, Site]] = {}
         """The generators that the function made and gave to our draws, and their first states."""
         self._raised: GraphError | None = None
-        self._displaced: tuple[Any, Any] | None = None
+        self._displaced: tuple[Any, Any, bool] | None = None
         self.asks_type = False
         self.asks_identity = False
         self.fault: BaseException | None = None
@@ -83,7 +84,8 @@ class Observer:
                 raise
 
         tracer = sys.gettrace()
-        self._displaced = sys.getprofile(), hook
+        self._displaced = sys.getprofile(), hook, gc.isenabled()
+        gc.disable()  # The callbacks that a collection runs would pass for the function's doing.
         sys.setprofile(hook)
         if self._is_alive():
             return call()
@@ -95,7 +97,9 @@ class Observer:
 
     def stop(self) -> None:
         if self._displaced is not None:
-            (profiler, hook), self._displaced = self._displaced, None
+            (profiler, hook, collects), self._displaced = self._displaced, None
+            if collects:
+                gc.enable()
             if sys.getprofile() is not hook and self.fault is None:
                 self.fault = GraphError("a compiled function cannot start a profiler")
             sys.setprofile(profiler if callable(profiler) else None)
