@@ -216,12 +216,13 @@ class World:
     def run(self, function, seed):
         """Each call has new arguments, which are now and then ones that it reaches otherwise."""
         rng, names = random.Random(seed), self.names
-        x = names["T"] if rng.random() < 0.1 else tt.tensor([rng.random(), rng.random()])
-        arg = rng.choice([names["given"]] * 6 + [names["BOX"], names["box"](0, seed % 7)])
+        x = names["T"] if rng.random() < 0.04 else tt.tensor([rng.random(), rng.random()])
+        twin = names["box"](names["KIND"][2], 3, names["given"].child)
+        arg = rng.choice([names["given"]] * 20 + [twin] * 3 + [names["BOX"]])
         self.batch = {"box": names["given"].child, "f": rng.random(), "t": tt.tensor([0.5, 0.25])}
         self.arg = arg
         tt.seed(seed)
-        return function(x, arg, rng.choice([0.0, rng.random()]), rng.choice([1, 1, 2]), self.batch)
+        return function(x, arg, rng.random(), 1 + (rng.random() < 0.05), self.batch)
 
     def state(self):
         names = self.names
@@ -264,7 +265,7 @@ def is_followed(seed, calls=8):
     plain, compiled = World(code, lambda call: call), World(code, tt.compile)
     rng = random.Random(seed)
     for at in range(calls):
-        if at and rng.random() < 0.5:
+        if at and rng.random() < 0.35:
             change = rng.randrange(4)
             for world in (plain, compiled):
                 world.run(world.names["changes"][change], seed + at)

@@ -305,7 +305,7 @@ class Guards:
 
     def _distinct(self) -> None:
         """That what were different objects still are."""
-        what = "which of the objects that it uses are one and the same"
+        what = "the aliasing of what it uses"
         for peers in self._peers.values():
             if len(peers) > 1 and not self._steady.issuperset(peers):
                 names = [self._names[known] for known in peers]
