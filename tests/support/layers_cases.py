@@ -169,6 +169,7 @@ CASES = [
         [(4, 2, 2), (2, 3, 2), (2, 3, 1)],
         lambda torch, *x: torch.nn.functional.scaled_dot_product_attention(*x, enable_gqa=True),
     ),
+    Case("relu6", lambda x: nn.ReLU6()(x * 5), [(3, 4)]),
     Case("masked scores", lambda x, mask: apply(Hide(), x, mask).exp(), [(2, 3, 4), MASK]),
     Case("running average", lambda *x: apply(RunningAverage(), *x), [(2,), (), (2,)]),
     Case(

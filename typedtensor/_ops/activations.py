@@ -7,9 +7,9 @@ from .._shapes import modules as rules
 from .._shapes.dtypes import common
 from .._shapes.spec import Spec
 from .._shapes.varying.ranges import span
-from .arithmetic import Where
-from .base import Composite, Value
-from .functions import Exp, Sigmoid, Tanh
+from .arithmetic import Extremum, Where
+from .base import LARGE, Composite, Value
+from .functions import Exp, Relu, Sigmoid, Tanh
 from .layout import part
 from .pointwise import LeakyRelu, Pointwise, Softplus
 
@@ -24,6 +24,18 @@ class Elu(Pointwise):
 
     def backward(self, which: int, grad: Value, out: Value, x: Value, alpha: Value) -> Value | None:
         return None if which else Where()(x <= 0, grad * Exp()(x.where(x <= 0)) * alpha, grad)
+
+
+class Relu6(Pointwise):
+    name = "relu"
+    reads_inputs, reads_output = False, True
+    native_from = LARGE
+
+    def expand(self, x: Value) -> Value:
+        return Extremum("minimum")(Relu()(x), x.like(6))
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
+        return grad.where(out.differs(0) & out.differs(6))
 
 
 class Prelu(Pointwise):

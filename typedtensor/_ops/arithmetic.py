@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Final
+from typing import Any, Final
 
 from .._devices.device import CPU, Array, Backend
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
@@ -13,11 +13,12 @@ from .._shapes import elementwise as rules
 from .._shapes.dtypes import FLOATS, HALVES, INTEGERS
 from .._shapes.spec import Spec
 from . import functions
-from .base import Composite, Op, Value
+from .base import LARGE, Composite, Op, Value
 
 
 class Add(Op):
     reads_inputs = False
+    native_from, native_for_halves = LARGE, True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.arithmetic("add", a, b)
@@ -31,6 +32,7 @@ class Add(Op):
 
 class Subtract(Op):
     reads_inputs = False
+    native_from, native_for_halves = LARGE, True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.arithmetic("subtract", a, b)
@@ -43,6 +45,8 @@ class Subtract(Op):
 
 
 class Multiply(Op):
+    native_from, native_for_halves = LARGE, True
+
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.arithmetic("multiply", a, b)
 
@@ -54,6 +58,8 @@ class Multiply(Op):
 
 
 class Divide(Op):
+    native_from, native_for_halves = LARGE, True
+
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.divide(a, b)
 
@@ -223,6 +229,7 @@ class Cast(Op):
     dtype: str | None
     widens = False
     reads_inputs = False
+    native_from = LARGE
 
     def infer(self, x: Spec) -> Spec:
         return rules.astype(x, self.dtype)
@@ -239,6 +246,10 @@ class Cast(Op):
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value | None:
         return grad.astype(x.dtype)
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        """NumPy is slow only to and from half precision."""
+        return (self.dtype in HALVES or inputs[0].dtype in HALVES) and super().is_large(inputs)
 
 
 class Identity(Op):

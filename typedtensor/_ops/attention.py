@@ -12,7 +12,7 @@ from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
 from .._shapes.varying import span, varies
 from .arithmetic import StopGradient, Where
-from .base import Composite, Value
+from .base import LARGE, Composite, Value
 from .counting import counted
 from .gathering import InRange, Take
 from .joining import Concat, positions
@@ -123,6 +123,7 @@ def both(a: Value, b: Value) -> Value:
 
 class Attention(Composite):
     weights: AttentionWeights
+    native_from = LARGE // 4
 
     def infer(self, q: Spec, k: Spec, v: Spec, *given: Spec) -> Spec:
         options = self.weights.named(given)
@@ -199,6 +200,7 @@ class GroupedAttention(Composite):
     """Attention in which each head of the keys and values serves a run of the queries' heads."""
 
     weights: AttentionWeights
+    native_from = LARGE // 4
 
     def infer(self, q: Spec, k: Spec, v: Spec, *given: Spec) -> Spec:
         options = self.weights.named(given)

@@ -23,6 +23,9 @@ from .._shapes.spec import Spec
 from .._shapes.varying import Size, identical
 from .monitoring import MONITORS
 
+LARGE: Final = 1 << 16
+"""The elements from which native code repays the cost of calling it."""
+
 VJP: TypeAlias = Callable[[Sequence[int], Any], Sequence[Array]]
 """A vector-Jacobian product on arrays: from the positions of some inputs and the gradient of the
 result, the gradients of those inputs."""
@@ -70,6 +73,9 @@ class Op:
 
     native_from: ClassVar[int] = 0
     """If not 0, eager code runs the op as native code once an input has this many elements."""
+
+    native_for_halves: ClassVar[bool] = False
+    """Whether it does so only in half precision, since NumPy is as fast otherwise."""
 
     shortcut: ClassVar[Any] = None
     """A host kernel for both directions, for the few ops in which dispatch is most of the cost.
@@ -129,7 +135,8 @@ class Op:
             if value.device is not top.device:
                 raise mixed_devices(self, top.device, value.device)
         spec = self.infer(*specs)
-        if self.native_from and not top.level and self.is_large(inputs):
+        native = self.native_from and not top.level and (half or not self.native_for_halves)
+        if native and self.is_large(inputs):
             result: Value | None = _native.kernels().run(self, spec, inputs)
             if result is not None:
                 return result
@@ -137,9 +144,16 @@ class Op:
             return self.narrowed(self(*map(widened, inputs)), spec)
         return top.interpret(self, spec, inputs) if top.level else self.compute(spec, inputs)
 
+    def fixes_sizes(self) -> bool:
+        """Whether its native kernels are chosen by the sizes, so that each size needs a plan."""
+        return False
+
     def is_large(self, inputs: Sequence[Any]) -> bool:
-        """Whether these `Concrete` inputs are worth native code."""
-        return inputs[0].device is CPU and max([x.array.size for x in inputs]) >= self.native_from
+        """Whether these values, concrete or hollow, are worth native code."""
+        for x in inputs:
+            if type(x) is Concrete and x.array.size >= self.native_from:
+                return x.device is CPU and (x.spec.dtype in HALVES or not self.native_for_halves)
+        return False
 
     def narrowed(self, result: Value, spec: Spec) -> Value:
         """A result that was computed in f32, in the dtype of `spec`."""

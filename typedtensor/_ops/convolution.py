@@ -17,15 +17,13 @@ from .._shapes import convolution as rules
 from .._shapes.spec import Spec, cached
 from .._shapes.windows import per_axis, rank_of
 from . import unfolding
-from .base import Composite, Op, Value
+from .base import Composite, Value
 from .indexing import Select
 from .joining import Pad, Stack
-from .windows import Axis, Geometry, Pair, shifted, taps
+from .windows import Axis, Geometry, Pair, Windowed, shifted, taps
 
 
-class Conv(Op):
-    geometry: Geometry
-
+class Conv(Windowed):
     def infer(self, x: Spec, weight: Spec) -> Spec:
         size: Any = x.shape
         return Spec((x.shape[0], weight.shape[0], *self.geometry.counts(size)), x.dtype)
@@ -39,10 +37,9 @@ class Conv(Op):
         return ConvInputGrad(self.geometry, (x.shape[2], x.shape[3]))(grad, weight)
 
 
-class ConvInputGrad(Op):
+class ConvInputGrad(Windowed):
     """The transposed convolution. `size` is the height and width of its result."""
 
-    geometry: Geometry
     size: Pair
 
     def infer(self, y: Spec, weight: Spec) -> Spec:
@@ -57,9 +54,7 @@ class ConvInputGrad(Op):
         return Conv(self.geometry)(grad, weight)
 
 
-class ConvWeightGrad(Op):
-    geometry: Geometry
-
+class ConvWeightGrad(Windowed):
     def infer(self, x: Spec, y: Spec) -> Spec:
         inputs = x.shape[1] // self.geometry.groups
         return Spec((y.shape[1], inputs, *self.geometry.kernel), x.dtype)

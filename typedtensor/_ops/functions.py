@@ -11,7 +11,7 @@ from .._devices.device import Array, Backend
 from .._devices.scientific import special
 from .._shapes.spec import RULES, Spec
 from .along import SMALL
-from .base import Op, Value
+from .base import LARGE, Op, Value
 from .blockwise import in_blocks
 
 
@@ -94,6 +94,7 @@ class Cos(Function):
 class Tanh(Function):
     name = "tanh"
     reads_inputs, reads_output = False, True
+    native_from = LARGE
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         return grad * (1 - out * out)
@@ -102,6 +103,7 @@ class Tanh(Function):
 class Sigmoid(Function):
     name = "sigmoid"
     reads_inputs, reads_output = False, True
+    native_from = LARGE
 
     def forward(self, xp: Backend, x: Array) -> Array:
         return in_blocks(xp, lambda xp, x: 1 / (1 + xp.exp(-x)), x)
@@ -160,6 +162,7 @@ class Round(Stepwise):
 class Relu(Function):
     name = "relu"
     reads_inputs, reads_output = False, True
+    native_from = LARGE
 
     def forward(self, xp: Backend, x: Array) -> Array:
         # Against a scalar NumPy takes a loop that is several times slower than against a row.

@@ -14,7 +14,7 @@ from .._shapes import gathering as rules
 from .._shapes.joining import resized
 from .._shapes.spec import Spec
 from .._shapes.varying import varies
-from .base import BASIC, Composite, Op, Value
+from .base import BASIC, LARGE, Composite, Op, Value
 from .layout import moved
 
 
@@ -58,6 +58,7 @@ class Pick(Op):
     axis: int
     widens = False
     reads_inputs = False
+    native_from = LARGE
 
     def infer(self, x: Spec, index: Spec) -> Spec:
         return rules.gather(x, index, self.axis)
@@ -67,6 +68,9 @@ class Pick(Op):
 
     def backward(self, which: int, grad: Value, out: Value, x: Value, index: Value) -> Value:
         return Unpick(self.axis, x.shape[self.axis])(grad, index)
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        return super().is_large(inputs[1:])
 
 
 class Unpick(Op):
@@ -124,6 +128,7 @@ class Take(Op):
 
     widens = False
     reads_inputs = False
+    native_from = LARGE
 
     def infer(self, table: Spec, index: Spec) -> Spec:
         return rules.take(table, index)
@@ -134,6 +139,10 @@ class Take(Op):
 
     def backward(self, which: int, grad: Value, out: Value, table: Value, index: Value) -> Value:
         return Untake(table.shape[0])(grad, index)
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        """NumPy takes rows as fast, but adds them up slowly. So only the gradient counts."""
+        return super().is_large(inputs[2:])
 
 
 def take_along(x: Value, index: Value, axis: int) -> Value:
@@ -176,13 +185,20 @@ class Gather(Composite):
 
 class ScatterAdd(Composite):
     axis: int
+    reads_inputs = False
+    native_from = LARGE
 
     def infer(self, x: Spec, index: Spec, source: Spec) -> Spec:
         return rules.scatter_add(x, index, source, self.axis)
 
     def expand(self, x: Value, index: Value, source: Value) -> Value:
-        size = x.shape[self.axis]
-        return x + Unpick(self.axis, size)(source, InRange(size, "scatter_add: index")(index))
+        return x + Unpick(self.axis, x.shape[self.axis])(source, self._checked(x, index))
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value, *rest: Value) -> Value:
+        return Pick(self.axis)(grad, self._checked(x, rest[0])) if which else grad
+
+    def _checked(self, x: Value, index: Value) -> Value:
+        return InRange(x.shape[self.axis], "scatter_add: index")(index)
 
 
 class GatherLast(Composite):

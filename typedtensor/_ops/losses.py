@@ -13,7 +13,7 @@ from .._shapes.dtypes import FLOATS
 from .._shapes.gathering import Refusal
 from .._shapes.spec import Spec
 from .arithmetic import StopGradient, Where
-from .base import Composite, Value
+from .base import LARGE, Composite, Value
 from .functions import Abs, Exp, Log, Log1p
 from .gathering import InRange, Take, forbid
 from .joining import positions
@@ -229,6 +229,8 @@ class CrossEntropy(ClassLoss):
 
 class LabelCrossEntropy(ClassLoss):
     """The usual case, labels with no weight or smoothing, which keeps nothing but the logits."""
+
+    native_from = LARGE
 
     def infer(self, x: Spec, labels: Spec) -> Spec:
         return rules.cross_entropy(x, labels, None, self.reduction)

@@ -12,13 +12,12 @@ import numpy as np
 from .._devices.device import Array, Backend
 from .._shapes.spec import Spec
 from .base import Op, Value
-from .windows import Axis, Geometry, batches, combine, taps, working_bytes
+from .windows import Axis, Geometry, Windowed, batches, combine, taps, working_bytes
 
 
-class MaxPool(Op):
+class MaxPool(Windowed):
     """The maximum of each window of an `[N, C, H, W]` value. NaN wins, and padding never does."""
 
-    geometry: Geometry
     reads_output = True
 
     def infer(self, x: Spec) -> Spec:

@@ -8,7 +8,7 @@ from typing import Final
 from .._devices.device import Array, Backend
 from .._shapes import elementwise as rules
 from .._shapes.spec import Spec
-from .base import Composite, Op, Value
+from .base import LARGE, Composite, Op, Value
 
 NOISE_MULTIPLIERS: Final = (0x9E3779B1, 0x21F0AAAD, 0x735A2D97)
 
@@ -41,9 +41,15 @@ class Noise(Op):
 class Dropout(Composite):
     """Its settings are the probability of dropping and the key of the noise."""
 
+    reads_inputs = False
+    native_from = LARGE
+
     def infer(self, x: Spec, p: Spec, key: Spec) -> Spec:
         return rules.floating("dropout", x)
 
     def expand(self, x: Value, p: Value, key: Value) -> Value:
         scale = (1 / (1 - p.astype(x.dtype))).where(p < 1)
         return (x * scale).where(Noise(x.shape)(key) >= p.astype("f32"))
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value, *rest: Value) -> Value | None:
+        return None if which else self(grad, *rest)

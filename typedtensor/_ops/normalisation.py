@@ -13,7 +13,7 @@ from .._shapes.reductions import statistic
 from .._shapes.spec import Spec
 from .._shapes.varying import varies
 from .arithmetic import StopGradient
-from .base import Composite, Value
+from .base import LARGE, Composite, Value
 from .functions import Relu
 from .pointwise import Rsqrt
 from .reductions import Sum
@@ -91,13 +91,17 @@ class Standardise(MultiComposite, Normalisation):
     axes: tuple[int, ...]  # counted from the front, in rising order
     centres: bool
     reads_output = True
-    native_from = 1 << 14
+    native_from = LARGE // 8
 
     def infer(self, x: Spec, *others: Spec) -> Spec:
         summary = Spec(
             statistic("mean", x, self.axes, True).shape, "f32" if x.dtype in HALVES else x.dtype
         )
         return tuple_spec([x, *[summary] * (3 if self.centres else 1)])
+
+    def fixes_sizes(self) -> bool:
+        """The sums over a batch of images are cut into parts for threads to share."""
+        return len(self.axes) > 1 and self.axes[0] == 0
 
     def _per_element(self, total: Value, x: Value) -> Value:
         return total / (math.prod(x.shape[axis] for axis in self.axes) or 1)
@@ -151,6 +155,7 @@ class Standardise(MultiComposite, Normalisation):
 class LayerNormalisation(Normalisation):
     name: str  # "layer_norm", or "rms_norm", which leaves the mean in
     shape: Any
+    native_from = LARGE // 8
 
     def infer(self, x: Spec, eps: Spec, *given: Spec) -> Spec:
         return rules.layer_norm(self.name, x, self.shape, *self.variables(given))
@@ -198,7 +203,7 @@ class BatchNormalisation(MultiComposite, Normalisation):
 class FixedNormalisation(Normalisation):
     """Batch normalisation by running statistics."""
 
-    native_from = 1 << 14
+    native_from = LARGE // 8
 
     def infer(self, x: Spec, mean: Spec, variance: Spec, eps: Spec, *given: Spec) -> Spec:
         return rules.batch_norm(x, mean, variance, *self.variables(given))

@@ -12,7 +12,7 @@ from .._shapes import elementwise as rules
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import RULES, Spec
 from .arithmetic import Extremum, Where
-from .base import VJP, Composite, Value
+from .base import LARGE, VJP, Composite, Value
 from .blockwise import BLOCK, Blockwise
 from .functions import (
     ERF_SERIES,
@@ -88,6 +88,8 @@ class Logit(Pointwise):
 
 class Smooth(Pointwise):
     """A function whose derivative is a formula in `x`, and is evaluated in blocks too."""
+
+    native_from = LARGE
 
     def slope(self, x: Value) -> Value:
         raise NotImplementedError

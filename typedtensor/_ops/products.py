@@ -10,12 +10,14 @@ from .._devices.device import Array, Backend
 from .._shapes import products as rules
 from .._shapes.spec import Spec
 from . import along
-from .base import Composite, Op, Value
+from .base import LARGE, Composite, Op, Value
 from .joining import Roll
 
 
 class MatMul(Op):
     """The product of matrices, or of stacks of them whose leading axes broadcast."""
+
+    native_from = LARGE
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.matmul(a, b)
@@ -45,6 +47,8 @@ class Product(Composite):
 
 class Linear(Composite):
     """`x @ weight.T + bias`, where the bias is optional."""
+
+    native_from = LARGE
 
     def infer(self, x: Spec, weight: Spec, *bias: Spec) -> Spec:
         return rules.linear(x, weight, *bias)

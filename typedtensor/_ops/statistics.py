@@ -10,7 +10,7 @@ from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
 from .._shapes.varying import varies
 from .arithmetic import StopGradient, Where
-from .base import Composite, Value
+from .base import LARGE, Composite, Value
 from .functions import Abs, Exp, Log, Sqrt
 from .joining import Concat
 from .layout import part
@@ -212,6 +212,7 @@ class LogSumExp(Reduction, Composite):
 class Softmax(Composite):
     axis: Axes
     reads_inputs, reads_output = False, True
+    native_from = LARGE
 
     def infer(self, x: Spec) -> Spec:
         return rules.normalised("softmax", x, self.axis)
@@ -227,6 +228,7 @@ class Softmax(Composite):
 class LogSoftmax(Composite):
     axis: Axes
     reads_inputs, reads_output = False, True
+    native_from = LARGE
 
     def infer(self, x: Spec) -> Spec:
         return rules.normalised("log_softmax", x, self.axis)

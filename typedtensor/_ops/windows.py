@@ -15,7 +15,7 @@ import numpy as np
 
 from .._devices.device import Array, Backend
 from .._shapes.varying import Range, at_most, divided, identical, sliced, span
-from .base import Value
+from .base import LARGE, Op, Value
 from .layout import Slice, Unslice, along
 
 Pair: TypeAlias = tuple[int, int]
@@ -94,6 +94,16 @@ class Geometry(NamedTuple):
         """The height and width of the result, for an input whose shape ends like `size`."""
         rows, columns = self.axes
         return rows.count(size[-2]), columns.count(size[-1])
+
+
+class Windowed(Op):
+    """An op on the windows of an image. It does much an element, so native code pays early."""
+
+    geometry: Geometry
+    native_from = LARGE // 8
+
+    def fixes_sizes(self) -> bool:
+        return True
 
 
 class Tap(NamedTuple):

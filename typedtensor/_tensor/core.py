@@ -8,6 +8,7 @@ from typing import Any, Final, TypeAlias, cast
 
 import numpy as np
 
+from .. import _native
 from .._devices.device import CPU, quiet
 from .._errors import DTypeError, ShapeError, TapeError
 from .._graph.node import Node
@@ -147,6 +148,8 @@ def _by_shortcut(op: Op, operands: tuple[Any, ...]) -> Any:
         if type(value) is not Concrete or value.device is not CPU:
             return None
         if role == CUT or value.spec.dtype in HALVES:
+            return None
+        if 0 < op.native_from <= value.array.size and _native.kernels().has_compiler():
             return None
         if operand._owns_tape:
             owns_tape = True

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeAlias
 from weakref import WeakKeyDictionary
 
+from .. import _native
 from .._devices.device import CPU, Array
-from .._ops.base import Concrete, Value
+from .._ops.base import LARGE, Concrete, Value
 from .._shapes.dtypes import need_float
 from .cell import CONSTANT, HISTORY, Cell, unreadable
 from .core import Core, need_tensor, wrap
@@ -45,8 +46,8 @@ def set_trainable(parameter: Core, trainable: bool) -> None:
     parameter._cell.set_role(HISTORY if trainable else CONSTANT)
 
 
-def update(formula: Formula, targets: Sequence[Core], sources: Sequence[Value], *rest: Any) -> None:
-    """Assign `formula(*targets, *sources, *rest)` to the targets; all share one shape and dtype.
+def update(formula: Formula, targets: Sequence[Core], sources: Sequence[Value]) -> None:
+    """Assign `formula(*targets, *sources)` to the targets; all share one shape and dtype.
 
     The formula works element by element with `+ - * /` and `** 0.5`. It may use augmented
     assignment on the targets and on its own temporaries, never on the sources. Eager code hands
@@ -54,7 +55,7 @@ def update(formula: Formula, targets: Sequence[Core], sources: Sequence[Value], 
     """
     recorder = RECORDER.get()
     if recorder is not None:
-        results = formula(*(recorder.read(x._cell) for x in targets), *sources, *rest)
+        results = formula(*(recorder.read(x._cell) for x in targets), *sources)
         for target, result in zip(targets, results, strict=True):
             recorder.write(target._cell, result)
         return
@@ -64,15 +65,19 @@ def update(formula: Formula, targets: Sequence[Core], sources: Sequence[Value], 
             raise unreadable("an update", source)
         arrays.append(source.array)
     device = targets[0]._cell.value.device
-    device.run(_update_blocks, formula, arrays, rest, device is CPU)
+    if device is CPU and arrays[0].size >= LARGE:
+        flat = [array.reshape(-1) for array in arrays]
+        if _native.kernels().update(formula, flat, len(targets)):
+            return
+    device.run(_update_blocks, formula, arrays, device is CPU)
 
 
-def _update_blocks(formula: Formula, arrays: list[Array], rest: tuple[Any, ...], cut: bool) -> None:
+def _update_blocks(formula: Formula, arrays: list[Array], cut: bool) -> None:
     arrays = [array.reshape(-1) for array in arrays]
     size = arrays[0].size
     step = _BLOCK if cut else max(size, 1)
     for start in range(0, size, step):
         blocks = arrays if size <= step else [array[start : start + step] for array in arrays]
-        for block, result in zip(blocks, formula(*blocks, *rest), strict=False):
+        for block, result in zip(blocks, formula(*blocks), strict=False):
             if result is not block:
                 block[...] = result

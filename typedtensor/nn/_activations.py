@@ -7,7 +7,7 @@ from typing import Any, Final, Generic, Literal
 from typing_extensions import TypeVar
 
 from .._devices.dtypes import DType, f32
-from .._ops.activations import Elu, Prelu
+from .._ops.activations import Elu, Prelu, Relu6
 from .._ops.functions import Relu
 from .._ops.pointwise import gelu
 from .._shapes import modules as rules
@@ -53,7 +53,7 @@ class ReLU6(Activation):
     """`min(max(x, 0), 6)`. Its slope is zero at both corners."""
 
     def _apply(self, x: Any) -> Any:
-        return x.relu().masked_fill(x >= 6, 6)
+        return apply(Relu6(), x)
 
 
 class LeakyReLU(Activation):

@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 
 from ..._shapes.dtypes import BOOL, HALVES
 from ..ir.attention import OPERANDS, BlockAttention
+from ..ir.depthwise import Depthwise
 from ..ir.kernels import Kernel, Product
 from ..ir.views import Buffer
 from . import blas
@@ -28,6 +29,8 @@ def call_for(kernel: Kernel) -> Call | None:
     """How to run a kernel that has a routine. Which routine it is does not depend on any size."""
     if isinstance(kernel, BlockAttention):
         return _attention(kernel)
+    if isinstance(kernel, Depthwise):
+        return _depthwise(kernel)
     return _product(kernel) if isinstance(kernel, Product) else None
 
 
@@ -39,7 +42,7 @@ def _routine(name: str, result: Buffer, operands: list[Buffer], *more: str) -> R
 def _product(p: Product) -> Call:
     a, b, c = p.a[0], p.b[0], p.c[0]
     library = blas.find()
-    numbers = [library.gemm[c.dtype], library.wide] if library else [0, 0]
+    numbers = [library.gemm[c.dtype], library.wide, not library.set_threads] if library else [0] * 3
     numbers += _KINDS[a.dtype], _KINDS[b.dtype]
     for group in p.batch, p.rows, p.columns, p.depth:
         numbers += len(group.shape), *(n for axis in zip(*group, strict=True) for n in axis)
@@ -58,3 +61,19 @@ def _attention(kernel: BlockAttention) -> Call:
         arguments.append((buffer, view.offset))
     routine = _routine("attention", places["out"][0], kernel.reads())
     return Call(routine, numbers, arguments)
+
+
+def _depthwise(kernel: Depthwise) -> Call:
+    result, image, weight = (term.place[1] for term in kernel.terms)
+    numbers = [
+        kernel.target,
+        *image.shape[:2],
+        image.strides[0],
+        result.strides[0],
+        weight.strides[0],
+    ]
+    for at, axis in enumerate(kernel.geometry.axes, 2):
+        numbers += image.shape[at], result.shape[at], axis.kernel, axis.stride, axis.before
+        numbers += axis.dilation, image.strides[at], result.strides[at], weight.strides[at]
+    arguments = [(term.place[0], term.place[1].offset) for term in kernel.terms]
+    return Call(_routine("depthwise", arguments[0][0], []), numbers, arguments)

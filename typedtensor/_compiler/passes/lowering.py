@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from ..._devices.device import CPU
 from ..._graph.node import Constant, Node, ancestors
 from ..._graph.recomputing import Barrier
 from ..._ops import arithmetic, convolution, gathering, layout, maxima, reductions
@@ -33,7 +34,7 @@ from ..ir.expressions import (
 )
 from ..ir.kernels import Check, Combination, Definition, Scan, Store
 from ..ir.views import Buffer, Sizes, View
-from . import contraction, selection
+from . import contraction, depthwise, selection
 from .builder import LARGEST_EXPRESSION, Builder, Pieces
 from .whole import kept_whole
 
@@ -181,6 +182,8 @@ class Lowering(Builder):
             args = tuple(self.broadcast(term, shape).expression for term in terms)
             name = op.name.lower()
             return Term(shape, Expression(dtype, code, args, name=name, costly=is_costly(op)))
+        if node.device is CPU and (result := depthwise.lowered(self, op, terms, shape)):
+            return result
         match op:
             case reductions.Reduction():
                 return self._reduced(op, op.axes(node.inputs[0]), x, dtype).reshape(shape)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias, cast
 
+from ... import _native
 from ..._devices.device import CPU, Array, quiet
 from ..._errors import GraphError, TapeError
 from ..._graph.node import Node
@@ -96,7 +97,8 @@ def propagate(totals: Totals, record: Record, wanted: Sequence[int], grad: Value
     elif op.transparent:
         shares = _through_expansion(record, wanted, grad)
     else:
-        shares = op.input_gradients(wanted, grad, out, inputs)
+        found = op.native_from and _natively(op, wanted, grad, out, inputs)
+        shares = found or op.input_gradients(wanted, grad, out, inputs)
     for at, which in enumerate(wanted):
         share, parent = shares[at], parents[which]
         if plain is not None:
@@ -104,6 +106,19 @@ def propagate(totals: Totals, record: Record, wanted: Sequence[int], grad: Value
         if share is not None and parent is not None:
             totals[parent] = totals[parent] + share if parent in totals else share
     return None
+
+
+def _natively(
+    op: Op, wanted: Sequence[int], grad: Value, out: Value, inputs: Sequence[Value]
+) -> Sequence[Value | None] | None:
+    """The gradients of a large op from one plan, which fuses the work of its derivative."""
+    given = [*inputs, *(grad.by_position.values() if isinstance(grad, Cotangents) else [grad])]
+    if not op.is_large(given) or out.level or any(x.level for x in given):
+        return None
+    shares: Sequence[Value | None] | None = _native.kernels().gradients(
+        op, wanted, grad, out, inputs
+    )
+    return shares
 
 
 def _part_arrays(grad: Value) -> list[Array | None] | None:

@@ -37,7 +37,7 @@ typedef struct {
     int adds;
     /* The rest is worked out by `run`. Threads divide `strips` of `strip` rows or columns an item. */
     enum { TILES, DOTS, LINES, BLAS } method;
-    i64 gemm, wide, parts, strips, strip, by_columns, depth_block, column_block, packs_a;
+    i64 gemm, wide, own_threads, parts, strips, strip, by_columns, depth_block, column_block, packs_a;
     i64 *item[3], *a_row, *c_row, *b_column, *c_column, *a_depth, *b_depth;
     i32 *depth_row;
     char *memory;
@@ -324,7 +324,7 @@ static int run(Product *p) {
     p->by_columns = thin || columns >= rows, p->strip = p->by_columns ? WIDTH : ROWS;
     p->strips = blocks(p->by_columns ? columns : rows, p->strip);
     const double work = (double)batch * most(rows, 8) * columns * depth;
-    p->parts = work < 1 << 18 ? 1 : least(tt_runtime->threads, batch * p->strips);
+    p->parts = work < 1 << 18 || (p->method == BLAS && p->own_threads) ? 1 : least(tt_runtime->threads, batch * p->strips);
     p->bytes_each = rounded(room * REAL_BYTES, 4096);
     const i64 entries = 3 * batch + 2 * rows + 2 * columns + 3 * depth;
     if (!(p->memory = tt_runtime->scratch((size_t)(p->parts * p->bytes_each + entries * 8)))) return OUT_OF_MEMORY;
@@ -366,16 +366,17 @@ static int run_in_pairs(Product *p) {
 }
 #endif
 
-/* The numbers are the address of BLAS's product or 0, whether its integers are wide, the kinds of A
- * and B, and four groups: the batch, rows, columns and depth. A group is its count of axes, and for
- * each of those the size and the strides in A, B and C. */
+/* The numbers are the address of BLAS's product or 0, whether its integers are wide, whether it
+ * has threads that cannot be stopped, the kinds of A and B, and four groups: the batch, rows, columns
+ * and depth. A group is its count of axes, and for each the size and the strides in A, B and C. */
 int tt_product(char *const *args, int64_t begin, int64_t end) {
     const i64 *numbers = (const i64 *)args[0];
-    Product p = {{args[1], (int)numbers[2]}, {args[2], (int)numbers[3]}, args[3], .gemm = numbers[0], .wide = numbers[1]};
+    Product p = {{args[1], (int)numbers[3]}, {args[2], (int)numbers[4]}, args[3],
+                 .gemm = numbers[0], .wide = numbers[1], .own_threads = numbers[2]};
     const i64 sizes[] = {bytes_of(p.a.kind), bytes_of(p.b.kind), REAL_BYTES};
     Axis axes[4][MOST_AXES];
     Group *groups[] = {&p.batch, &p.rows, &p.columns, &p.depth};
-    numbers += 4;
+    numbers += 5;
     for (int g = 0; g < 4; g++) numbers = read_group(groups[g], axes[g], numbers, sizes);
     if (!p.batch.size || !p.rows.size || !p.columns.size) return 0;
     if (!p.depth.size) { /* A sum of nothing is the product of two zeros. */
