@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Final
+from typing import Final, TypeAlias
 
 from . import interpreter as interpreter
 from . import library, python
@@ -20,6 +20,9 @@ from .running.records import Records
 from .showing import shown, unknown_in
 from .sources import LIBRARY, Source
 from .values.objects import Scope, Value, is_vague
+
+Preparation: TypeAlias = Callable[[interpreter.Interpreter], None]
+"""It gives a module the names that it has before its first line, as a notebook's cell has."""
 
 _PYTHON_FRAMES: Final = 20_000
 
@@ -43,22 +46,24 @@ class Project:
             self._sources[module] = None if is_ours else self._find(module)
         return self._sources[module]
 
-    def survey(self, module: str | Source) -> Survey:
+    def survey(self, module: str | Source, prepare: Preparation | None = None) -> Survey:
         """It raises `SyntaxError` if the module's own file cannot be parsed."""
         source = self.find(module) if isinstance(module, str) else module
         if source is None:
             raise ModuleNotFoundError(module)
         if source not in self._surveys:
-            self._surveys[source] = Survey(self, source, self._run(source))
+            self._surveys[source] = Survey(self, source, self._run(source, prepare))
         return self._surveys[source]
 
-    def _run(self, source: Source) -> Records:
+    def _run(self, source: Source, prepare: Preparation | None) -> Records:
         """Each module gets a run of its own, so that the order of the files does not matter."""
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
         program, records = Program(self.find), Records(source)
         scope = program.modules[source.module] = Scope(source, source.tree)
         scope.cells["__name__"] = "__main__"
         m = machine_for(program, scope, records)
+        if prepare is not None:
+            prepare(m)
         statements.run_module(m)
         checking.try_unused(m)
         program.is_at_any_time = True

@@ -169,7 +169,7 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
             "across another axis, which scrambles the elements; split or merge axes in order, "
             "then `permute`"
         )
-    )
+    ).runs = True
     return result
 
 
@@ -209,4 +209,4 @@ def _need_no_mixing(m: Interpreter, name: str, given: dict[str, Value]) -> None:
                 f"{_ALONG_AN_AXIS[name]} along axis {axis} of {x} mixes the samples of the batch B; "
                 "use another axis, or another variable if they are meant to mix"
             )
-        )
+        ).runs = True

@@ -21,6 +21,7 @@ from ..values.objects import (
     ANYTHING,
     IS_OPEN,
     MISSING,
+    SIZES,
     Arguments,
     Choice,
     Class,
@@ -152,7 +153,9 @@ def set_attribute(
         where = f"`{written(target)}`" if target else f"`{name}`"
         value = as_declared(m, value, hint, variables, where.strip("`"), where)
         is_taken = bool(m.frame.accepted)
-    if any(cls.is_library and name in cls.scope.declared for cls in holder.cls.mro):
+    if SIZES in holder.cells and unsettling.is_setting(holder, name):
+        unsettling.forget_sizes(m, holder)
+    elif any(cls.is_library and name in cls.scope.declared for cls in holder.cls.mro):
         unsettling.after_replacing(m, holder, name, value)
     m.write(holder, name, value)
     return is_taken and IS_OPEN not in holder.cells

@@ -33,6 +33,7 @@ class Fault:
     is_of_annotation: bool = False
     is_certain: bool = False  # It happens whenever the code that is being checked is run.
     is_caught: bool = False  # It is inside a `try`.
+    runs: bool = False  # The run time allows it, though the result is hardly what was meant.
     operands: tuple[Value, ...] = ()
 
 

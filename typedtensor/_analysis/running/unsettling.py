@@ -6,9 +6,11 @@ import ast
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN
+from ..._shapes.spec import RULES
 from ..hints.examples import example
 from ..hints.matching import Matcher
 from ..hints.reading import annotation
+from ..library.rules import parameters
 from ..sources import Changes, changes_in
 from ..values.joining import same
 from ..values.objects import (
@@ -133,9 +135,21 @@ def after_replacing(m: Interpreter, layer: Instance, name: str, value: Value) ->
     old = example(m, *declared, name)
     if type(old) is not Static or (type(value) is Static and same(old.shape, value.shape)):
         return
+    forget_sizes(m, layer, 2)
+
+
+def is_setting(layer: Instance, name: str) -> bool:
+    """Whether the sizes of a layer of the library's come from it, as from a convolution's `stride`."""
+    makers = (f"{cls.name}.__init__" for cls in layer.cls.mro if cls.is_library)
+    return any(p.name == name for rule in makers if rule in RULES for p in parameters(rule))
+
+
+def forget_sizes(m: Interpreter, layer: Instance, count: int | None = None) -> None:
+    """The first so many of a layer's, or all."""
     for key, sizes in list(layer.cells.items()):
         if (key == SIZES or isinstance(key, Class)) and type(sizes) is tuple:
-            m.write(layer, key, tuple(UNKNOWN if at < 2 else x for at, x in enumerate(sizes)))
+            lost = len(sizes[:count])
+            m.write(layer, key, (UNKNOWN,) * lost + sizes[lost:])
 
 
 def escape(m: Interpreter, arguments: Arguments, lists: bool) -> None:
