@@ -10,3 +10,16 @@ __getattr__ = _deferred.attribute
 __dir__ = _deferred.names
 
 _native.kernels = _deferred.eager_kernels
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext typedtensor` calls."""
+    from ._editor.ipython.extension import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """What `%unload_ext typedtensor` calls."""
+    from ._editor.ipython.extension import unload
+
+    unload(shell)

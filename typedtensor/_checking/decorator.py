@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Generator, Mapping
 from functools import cached_property, partial, update_wrapper, wraps
 from itertools import count
+from types import FunctionType
 from typing import Any, Final, TypeVar
 
 from .._errors import ConfigError, TypedTensorError
@@ -33,6 +34,17 @@ def set_checks(enabled: bool) -> bool:
     global _enabled
     before, _enabled = _enabled, bool(enabled)
     return before
+
+
+def checks_are_on() -> bool:
+    return _enabled
+
+
+def is_wrapper(value: object) -> bool:
+    """Whether `checked` made it of a function, which is then its `__wrapped__`."""
+    if type(value) is FunctionType:
+        return value.__globals__ is globals() and _MARK in vars(value)
+    return type(value) is _Checked and "__wrapped__" in vars(value)
 
 
 def checked(target: Target) -> Target:

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from .. import __version__
@@ -39,11 +40,27 @@ def _dispatch(arguments: list[str]) -> int:
         from .demo import demo
 
         return demo()
+    if given.command == "lsp":
+        return _serve()
     if given.command == "inspect":
         from .inspect import inspect
 
         return inspect(given.file, given.verify)
     parser.print_help()
+    return 0
+
+
+def _serve() -> int:
+    if find_spec("pygls") is None:
+        print(
+            "typedtensor: the language server needs pygls, which is not installed; "
+            "get it with `pip install pygls`",
+            file=sys.stderr,
+        )
+        return 2
+    from .._editor.lsp.server import serve
+
+    serve()
     return 0
 
 
@@ -59,13 +76,19 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
 
     check = command("check", "find shape, dtype and tape mistakes without running the code")
-    check.add_argument("files", nargs="+", metavar="FILE", help="files, folders and mypy's options")
+    check.add_argument(
+        "files", nargs="+", metavar="FILE", help="files, notebooks, folders and mypy's options"
+    )
     for option, effect in [
         ("--strict-shapes", "also report each place where a size becomes unknown"),
         ("--show-shapes", "print the source with each line's shape"),
         ("--follow-libraries", "also read the types of installed packages, which is slower"),
     ]:
         check.add_argument(option, action="store_true", help=effect)
+    server = command("lsp", "show shapes in an editor, as a language server")
+    server.add_argument(
+        "--stdio", action="store_true", help="some editors pass it; it is the default"
+    )
     command("demo", "see a mis-sized network rejected, and the corrected one trained")
     listing = command("inspect", "list what a checkpoint holds")
     listing.add_argument(

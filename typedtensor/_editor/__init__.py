@@ -1,0 +1,1 @@
+"""Shapes in editors and notebooks. One engine, in a process of its own, serves them all."""

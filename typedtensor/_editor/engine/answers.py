@@ -1,0 +1,147 @@
+"""The answer to each kind of question.
+
+A file is checked whole, from the texts alone, as `typedtensor check` does it. The result is kept
+for as long as each import gives the text that it gave then, so it can never be out of date.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Final
+
+from ..._analysis import Project, Source, Survey
+from ..live import Live
+from ..records import LARGEST_FILE, Fix, Hover, Place, Problem, Question, Report, Span
+from ..text import Text
+from . import fixes, hints, imports, verdicts
+from .files import Files
+from .problems import placed
+
+_TOO_LARGE: Final = f"not checked, since it has more than {LARGEST_FILE:,} characters"
+
+
+@dataclass
+class Result:
+    """`source`, `folders` and what each import has `found` are all that the rest depends on."""
+
+    source: Source | None
+    folders: list[str]
+    found: dict[str, Source | None] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+    survey: Survey | None = None  # It is large, so only an open file keeps it.
+    fixes: dict[Span, list[Fix]] = field(default_factory=dict)
+
+
+class Answers:
+    def __init__(self) -> None:
+        self._files = Files()
+        self._results: dict[str, Result] = {}
+
+    def report(self, question: Question) -> Report:
+        return self._result(question).report
+
+    def losses(self, question: Question) -> tuple[Problem, ...]:
+        survey = self._result(question).survey
+        return () if survey is None else placed(survey.source, survey.losses())
+
+    def hover(self, question: Question, place: Place) -> Hover | None:
+        survey = self._result(question).survey
+        return None if survey is None else hints.hover(survey, place)
+
+    def fixes(self, question: Question, span: Span) -> list[Fix]:
+        """Only those after which a second check finds the problem gone."""
+        result, found = self._result(question), []
+        for problem in result.report.problems:
+            if (survey := result.survey) is not None and problem.span.touches(span):
+                if problem.span not in result.fixes:  # An editor asks at each move of the cursor.
+                    cures = partial(self._cures, survey.source, result)
+                    result.fixes[problem.span] = [*filter(cures, fixes.proposals(survey, problem))]
+                found += result.fixes[problem.span]
+        return found
+
+    def verdict(self, question: Question, live: Live) -> Report:
+        """On a kernel's next cell."""
+        self._files.show(question.buffers)
+        if self._files.is_too_large(question.path):
+            return Report(notice=_TOO_LARGE)
+        source = Source(live.notebook.module, question.path, question.buffers[question.path])
+        try:
+            return verdicts.verdict(source, live, partial(self._find, folders=[*question.folders]))
+        except Exception as error:
+            return Report(notice=_failure(error))
+
+    def _cures(self, source: Source, before: Result, fix: Fix) -> bool:
+        edited = replace(source, text=Text(source.text).edited(fix.edits))
+        if not edited.is_readable:
+            return False
+        after = self._check(edited, before.folders).report
+        added = sum(edit.text.count("\n") for edit in fix.edits)  # An import, above the problem.
+        line = fix.problem.span.start.line + added
+        return after.notice is None and all(x.span.start.line != line for x in after.problems)
+
+    def _result(self, question: Question) -> Result:
+        files, path = self._files, question.path
+        files.show(question.buffers)
+        text = files.text(path)
+        name, folders = imports.locate(path, text or "", question.folders)
+        if (source := files.source(name, path)) is None or source.text != text:
+            notice = _TOO_LARGE if files.is_too_large(path) else None
+            return Result(None, folders, report=Report(text or "", notice=notice))
+        for other in self._results.keys() - question.buffers.keys():
+            self._results[other].survey = None
+        result = self._results.get(path)
+        if result is None or not self._holds(result, source, folders, path in question.buffers):
+            result = self._results[path] = self._check(source, folders)
+        return result
+
+    def _holds(self, result: Result, source: Source, folders: list[str], is_open: bool) -> bool:
+        if is_open and result.survey is None and result.report.notice is None:
+            return False
+        if result.source is not source or result.folders != folders:
+            return False
+        return all(self._find(module, folders) is old for module, old in result.found.items())
+
+    def _find(self, module: str, folders: list[str]) -> Source | None:
+        path = imports.resolve(module, folders, self._files.exists)
+        return None if path is None else self._files.source(module, path)
+
+    def _check(self, source: Source, folders: list[str]) -> Result:
+        """If the checker fails on an imported file, only that file goes unchecked."""
+        result = self._try(source, folders)
+        if result.survey is None:
+            faulty = [
+                module
+                for module, other in result.found.items()
+                if other and self._try(other, folders, [source.module]).survey is None
+            ]
+            if faulty:
+                found, result = result.found, self._try(source, folders, faulty)
+                result.found |= found
+        return result
+
+    def _try(self, source: Source, folders: list[str], skip: Collection[str] = ()) -> Result:
+        result = Result(source, folders)
+
+        def find(module: str) -> Source | None:
+            if module == source.module or module in skip:
+                return source if module == source.module else None
+            result.found[module] = self._find(module, folders)
+            return result.found[module]
+
+        try:
+            survey = Project(find).survey(source)
+            problems = placed(source, survey.problems)
+            others = {x.path: x.text for x in result.found.values() if x and x.text}
+            result.report = Report(source.text, problems, hints.hints(survey), others)
+            result.survey = survey
+        except Exception as error:
+            result.report = Report(source.text, notice=_failure(error))
+        return result
+
+
+def _failure(error: Exception) -> str:
+    traceback.print_exception(error)
+    return f"not checked, since the checker failed on it ({type(error).__name__})"

@@ -1,0 +1,150 @@
+"""Where shapes are shown: after a statement, beside an axis's number, and under the mouse."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final
+
+from ..._analysis import Survey
+from ..._analysis.showing import shown
+from ..._analysis.values.joining import is_fixed
+from ..._analysis.values.objects import ITEMS, Choice, ListValue, Repeat, Value, is_layer, options
+from ..._analysis.values.tensors import ANY_AXES, OWNS_TAPE, Static, parts_of
+from ..._shapes.dims import UNKNOWN
+from ..records import Hint, Hover, Place
+from ..text import Text
+
+_AXIS_OF_RESULT: Final = ("concat", "stack", "unsqueeze")
+_MOST_LAYERS: Final = 24
+
+
+def hints(survey: Survey) -> tuple[Hint, ...]:
+    text, found = Text(survey.source.text), []
+    for node in ast.walk(survey.source.tree):
+        if isinstance(node, ast.Call):
+            found += [Hint(text.span(at).end, name, "axis") for at, name in _axes(survey, node)]
+        elif isinstance(node, ast.For):
+            parts = _unpacked(node.target)
+            found += [
+                Hint(text.span(x).end, said, "shape") for x in parts if (said := label(survey, x))
+            ]
+        elif isinstance(node, ast.stmt) and (said := _after(survey, node)):
+            found.append(Hint(text.span(node).end, said, "shape"))
+    return tuple(sorted(found))
+
+
+def label(survey: Survey, node: ast.AST) -> str:
+    """Nothing where there is no tensor, or nothing is known of its shape."""
+    return shown(map(_briefly, survey.values(node)))
+
+
+def _briefly(value: Value, depth: int = 0) -> Value:
+    """Without layers, and without a tape that only repeats the signature's variable."""
+    if type(value) is Static and value.shape != (ANY_AXES,):
+        return value if value.tape == OWNS_TAPE else replace(value, tape=None)
+    if depth > _MOST_LAYERS:
+        return None
+    if type(value) is tuple:
+        return tuple(_briefly(item, depth + 1) for item in value)
+    if type(value) is Choice:
+        return Choice(value.condition, *_briefly((value.yes, value.no), depth))
+    if type(value) is Repeat:
+        return Repeat(_briefly(value.items, depth), value.count)
+    return ListValue(_briefly(value.cells[ITEMS], depth + 8)) if type(value) is ListValue else None
+
+
+def _after(survey: Survey, statement: ast.stmt) -> str:
+    if isinstance(statement, ast.Return | ast.Expr):
+        return label(survey, statement.value) if statement.value else ""
+    if isinstance(statement, ast.Assign):
+        target = statement.targets[0]
+    elif isinstance(statement, ast.AugAssign | ast.AnnAssign) and statement.value:
+        target = statement.target
+    else:
+        return ""
+    parts = list(_unpacked(target))
+    labels = [label(survey, part) for part in parts]
+    if len(set(labels)) == 1 and labels[0]:
+        return labels[0] + " each" * (len(parts) > 1)
+    return ", ".join(
+        f"{ast.unparse(x)}: {said}" for x, said in zip(parts, labels, strict=True) if said
+    )
+
+
+def _unpacked(target: ast.expr) -> Iterator[ast.expr]:
+    if isinstance(target, ast.Tuple | ast.List):
+        for item in target.elts:
+            yield from _unpacked(item)
+    elif not isinstance(target, ast.Subscript):
+        yield target.value if isinstance(target, ast.Starred) else target
+
+
+def _axes(survey: Survey, call: ast.Call) -> Iterator[tuple[ast.expr, str]]:
+    """Each number in the call's `axis=`, with the size that it picks."""
+    given = next((keyword.value for keyword in call.keywords if keyword.arg == "axis"), None)
+    if given is None:
+        return
+    name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+    holders = (
+        [call] if name in _AXIS_OF_RESULT else [getattr(call.func, "value", call.func), *call.args]
+    )
+    values = ([x for value in survey.values(at) for x in options(value)] for at in holders)
+    tensors = next(
+        (found for found in values if found and all(type(x) is Static for x in found)), []
+    )
+    for item in given.elts if isinstance(given, ast.Tuple) else [given]:
+        if (number := ast.unparse(item)).removeprefix("-").isdecimal():
+            sizes = {_size(x, int(number)) for x in tensors}
+            if len(sizes) == 1 and (size := sizes.pop()) is not UNKNOWN:
+                yield item, f"size {size}" if isinstance(size, int) else str(size)
+
+
+def _size(x: Static, axis: int) -> Value:
+    head, run, tail = parts_of(x.shape)
+    sizes = tail if run and axis < 0 else head
+    return sizes[axis] if -len(sizes) <= axis < len(sizes) else UNKNOWN
+
+
+def hover(survey: Survey, place: Place) -> Hover | None:
+    """Of the innermost expression there. The name of a function stands for its result."""
+    text = Text(survey.source.text)
+    around = [
+        node
+        for node in ast.walk(survey.source.tree)
+        if isinstance(node, ast.expr | ast.arg)
+        and node.lineno <= place.line + 1 <= (node.end_lineno or 0)
+        and text.span(node).start <= place < text.span(node).end
+    ]
+    inner = None
+    for node in reversed(around):
+        if inner is not None and getattr(node, "func", None) is not inner:
+            break
+        every = (_in_full(x) for value in survey.values(node) for x in options(value))
+        if said := " or ".join(dict.fromkeys(filter(None, every))):
+            name = node.arg if isinstance(node, ast.arg) else _name(node)
+            return Hover(text.span(node), f"{name}: {said}" if name else said)
+        inner = node
+    return None
+
+
+def _in_full(value: Value) -> str:
+    if type(value) is Static:
+        return " ".join(map(str, filter(None, [value, value.dtype, value.tape])))
+    if not is_layer(value):
+        return shown([value])
+    inner = value.cells.get(ITEMS)
+    if not is_fixed(inner) or len(inner) > _MOST_LAYERS:
+        return _layer(value)
+    return f"{value.cls.name}({', '.join(_layer(x) if is_layer(x) else '...' for x in inner)})"
+
+
+def _layer(layer: Value) -> str:
+    return shown([layer]) or str(layer.cls.name)
+
+
+def _name(node: ast.expr) -> str | None:
+    if isinstance(node, ast.Attribute) and (holder := _name(node.value)):
+        return f"{holder}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None

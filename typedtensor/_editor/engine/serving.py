@@ -1,0 +1,35 @@
+"""The engine's main loop: questions come on standard input, and answers leave on its output."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import threading
+from queue import SimpleQueue
+from typing import IO, Any
+
+from .answers import Answers
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A stray `print` must not spoil an answer.
+    questions: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()
+    stream = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    threading.Thread(target=_listen, args=(stream, questions), daemon=True).start()
+
+    engine = Answers()
+    while True:
+        method, arguments = questions.get()
+        answers.write(pickle.dumps(getattr(engine, method)(*arguments)))
+        answers.flush()
+
+
+def _listen(stream: IO[bytes], questions: SimpleQueue[Any]) -> None:
+    """The input closes when the editor or kernel ends, however it ends. So then does the engine."""
+    try:
+        while True:
+            questions.put(pickle.load(stream))
+    finally:
+        os._exit(0)

@@ -1,0 +1,1 @@
+"""`typedtensor lsp`: the language server."""

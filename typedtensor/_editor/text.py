@@ -1,0 +1,54 @@
+"""Source text and its syntax tree, and the places in them."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterable, Sequence
+
+from .records import Edit, Place, Span
+
+Located = ast.expr | ast.stmt | ast.arg | ast.keyword | ast.alias
+
+
+def normalised(text: str) -> str:
+    """With one kind of line end. Python and editors both count all three."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse(text: str) -> ast.Module:
+    """Raises `SyntaxError`, whatever is wrong with the text."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return ast.parse(text)
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise SyntaxError(str(error)) from None
+
+
+def code_on(lines: Sequence[str], index: int) -> Span:
+    """A line without its indentation."""
+    line = lines[index]
+    return Span(Place(index, len(line) - len(line.lstrip())), Place(index, len(line)))
+
+
+class Text:
+    """Converts from the places of Python's parser, which counts lines from 1 and columns in bytes."""
+
+    def __init__(self, text: str) -> None:
+        self.lines = text.split("\n")
+
+    def place(self, line: int, offset: int) -> Place:
+        index = min(max(line, 1), len(self.lines)) - 1
+        before = self.lines[index].encode(errors="replace")[: max(offset, 0)]
+        return Place(index, len(before.decode(errors="ignore")))
+
+    def span(self, node: Located) -> Span:
+        end = self.place(node.end_lineno or node.lineno, node.end_col_offset or 0)
+        return Span(self.place(node.lineno, node.col_offset), end)
+
+    def edited(self, edits: Iterable[Edit]) -> str:
+        lines = list(self.lines)
+        for (start, end), text in sorted(edits, reverse=True):
+            joined = lines[start.line][: start.column] + text + lines[end.line][end.column :]
+            lines[start.line : end.line + 1] = [joined]
+        return "\n".join(lines)
