@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Tests start many interpreters, which need bytecode, and the workers fill the cores between them.
 TESTING := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test test-versions test-install test-gpu test-pretrained lint format hooks docs api oracles clean
+.PHONY: demo test test-versions test-install test-gpu test-pretrained lint format hooks docs api vscode oracles clean
 
 # mypy rejects a mis-sized network, and the corrected one trains.
 demo: $(VENV)/.has-mypy
@@ -53,6 +53,13 @@ docs: $(VENV)/.has-docs
 # Pin the public names and signatures anew, after a change to them that is meant.
 api: $(VENV)/.has-test
 	$(BIN)/python tests/support/public_api.py
+
+# The VS Code extension, as dist/typedtensor.vsix. It needs Node.js 20 or newer.
+vscode:
+	mkdir -p dist
+	cp LICENSE editors/vscode/
+	cd editors/vscode && npm ci --silent && npx --yes --silent @vscode/vsce@3.9.2 package \
+		--allow-missing-repository --out ../../dist/typedtensor.vsix
 
 # What some tests compare against. Without these packages, those tests skip.
 oracles: $(VENV)/.has-oracles
