@@ -11,6 +11,7 @@ __dir__ = _deferred.names
 
 _native.kernels = _deferred.eager_kernels
 
+
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext typedtensor` calls."""
     from ._editor.ipython.extension import load

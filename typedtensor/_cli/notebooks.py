@@ -79,7 +79,7 @@ def _described(problem: Problem, path: str, script: Script) -> Iterator[str]:
 
 
 def _cells(path: str) -> list[str]:
-    """Each cell's code. A cell of text counts too, so that the numbers are those that Jupyter shows."""
+    """Each cell's code. A cell of text counts too, so that a number is a place in the file."""
     try:
         notebook = json.loads(Path(path).read_bytes())
         language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")

@@ -1,4 +1,4 @@
-"""A notebook's cells as one Python script, in which each piece of code keeps its line and column."""
+"""A notebook's cells as one Python script, in which all code keeps its line and column."""
 
 from __future__ import annotations
 

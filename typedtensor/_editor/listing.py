@@ -18,7 +18,7 @@ _LINE: Final = re.compile(r"(?<= at )line (\d+)")
 
 
 def annotated(cell: str, hints: Iterable[Hint], first: int) -> list[str]:
-    """The cell's lines with their shapes as comments. It starts at line `first` of what was checked."""
+    """The cell's lines with their shapes as comments. It is checked from line `first` on."""
     lines = normalised(cell).rstrip("\n").split("\n")
     notes: dict[int, list[str]] = {}
     for hint in hints:

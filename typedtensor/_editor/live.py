@@ -27,7 +27,7 @@ class Named:
 
 @dataclass(frozen=True)
 class Array:
-    """A tensor, or if it has no tape, a NumPy array. `None` is a size or dtype that is not fixed."""
+    """A tensor, or if it has no tape, a NumPy array. `None` is an unknown size or dtype."""
 
     shape: tuple[int | None, ...]
     tape: str | None

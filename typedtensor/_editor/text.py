@@ -32,7 +32,7 @@ def code_on(lines: Sequence[str], index: int) -> Span:
 
 
 class Text:
-    """Converts from the places of Python's parser, which counts lines from 1 and columns in bytes."""
+    """Converts the places of Python's parser, which counts lines from 1 and columns in bytes."""
 
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")

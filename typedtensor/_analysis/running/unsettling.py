@@ -139,7 +139,7 @@ def after_replacing(m: Interpreter, layer: Instance, name: str, value: Value) ->
 
 
 def is_setting(layer: Instance, name: str) -> bool:
-    """Whether the sizes of a layer of the library's come from it, as from a convolution's `stride`."""
+    """Whether a library layer's sizes come from it, as from a convolution's `stride`."""
     makers = (f"{cls.name}.__init__" for cls in layer.cls.mro if cls.is_library)
     return any(p.name == name for rule in makers if rule in RULES for p in parameters(rule))
 

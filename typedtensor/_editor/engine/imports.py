@@ -42,7 +42,7 @@ def resolve(module: str, folders: Sequence[str], exists: Callable[[str], bool]) 
 
 
 def own_folders(folders: Iterable[str]) -> list[str]:
-    """Those that hold the user's own code. Other libraries say nothing of shapes, and are not read."""
+    """Those that hold the user's own code. Other libraries say nothing of shapes."""
     return [folder for folder in map(os.path.abspath, folders) if _is_own(folder)]
 
 

@@ -28,7 +28,9 @@ def _strip(node: ast.AST) -> None:
         node.annotation = None
     elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         node.returns = None
-    elif isinstance(node, ast.AnnAssign) and not _CHANGE_A_FIELD.search(ast.unparse(node.annotation)):
+    elif isinstance(node, ast.AnnAssign) and not _CHANGE_A_FIELD.search(
+        ast.unparse(node.annotation)
+    ):
         node.annotation = ast.copy_location(ast.Name("object", ast.Load()), node.annotation)
     for child in ast.iter_child_nodes(node):
         _strip(child)

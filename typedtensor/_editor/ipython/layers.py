@@ -22,7 +22,7 @@ def constructor(cls: type) -> tuple[type, list[str]] | None:
 
 
 def settings(layer: Any, base: type, names: list[str]) -> dict[str, object] | None:
-    """A program may have changed one, as in `conv.stride = 1`, or given the layer another weight."""
+    """A program may have changed one, as in `conv.stride = 1`, or have replaced the weight."""
     found = dict(zip(names, vars(layer).get("_sizes", ()), strict=False))
     for name in names:
         if name in vars(layer):

@@ -44,7 +44,7 @@ _NAMED_TUPLE: Final = Named("typing", "NamedTuple")
 def snapshot(
     names: set[str], notebook: dict[str, Any], cell_of: Callable[[str], str | None]
 ) -> live.Live:
-    """`names` are those in the cell. `cell_of` names the earlier cell that a file name stands for."""
+    """`names` are those in the cell. `cell_of` names the cell that a file name stands for."""
     reader = _Reader(names, notebook, cell_of)
     imported = [sys.modules[name] for name in names if name in sys.modules]
     for module in filter(_is_users_module, imported):

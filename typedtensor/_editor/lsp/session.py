@@ -71,7 +71,7 @@ class Session:
         return next((x for x in self._documents.values() if buffer in x.buffers), None)
 
     async def ask(self, document: Document, method: Callable[..., T], *arguments: Any) -> T | None:
-        """An answer that holds for all the texts as they now are, or none if the document's changed."""
+        """An answer for all the texts as they now are, or none if the document has changed."""
         while document in self._documents.values():
             edits = self._edits
             answer = await self._answer(document, method, *arguments)
