@@ -30,7 +30,7 @@ import numpy as np
 
 PACKAGE: Final = __name__.partition(".")[0]
 
-_ORDERED: Final = (deque, type({}.values()), type({}.items()), type({}.keys()))
+_ORDERED: Final[tuple[Any, ...]] = (deque, *map(type, ({}.values(), {}.items(), {}.keys())))
 _ABSENT: Final = object()
 _LOADS: Final = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
 _PACKAGE_FOLDERS: Final = frozenset(["site-packages", "dist-packages"])
