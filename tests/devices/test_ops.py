@@ -40,13 +40,18 @@ def waits(log, monkeypatch):
     return found
 
 
+def _may_download(label):
+    """The length of `bincount` is its largest value."""
+    return label in SHOWS_ITS_INPUT or "bincount" in label
+
+
 def check(device, log, function, inputs, label=""):
     expected = with_gradients(function)(*inputs)
     moved = [x.to(device) for x in inputs]
     before = log and log["download"]
     with made_on(device):
         found = with_gradients(function)(*moved)
-    assert log is None or log["download"] == (before or 0) or label in SHOWS_ITS_INPUT, label
+    assert log is None or log["download"] == (before or 0) or _may_download(label), label
     assert_all_same(found, expected, device, label)
 
 

@@ -216,6 +216,17 @@ def test_a_write_to_a_copy_is_refused():
         x.T[0] += 1.0
     with pytest.raises(TypeError, match="nothing keeps"):
         weight.detach()[:1] = 1.0
+    with pytest.raises(TypeError, match="gives a copy"):
+        x.numpy()[0, 1] = 1.0
+    with pytest.raises(TypeError, match="gives a copy"):
+        x.numpy()[:1] += 1.0
+    with pytest.raises(TypeError, match="never change"):
+        tt.Gradients()[weight] = x
+    table, copy = np.zeros((2, 2, 2)), x.numpy()
+    table[0] = table[1][:] = x.numpy()
+    table[0] += x.numpy()
+    table[x.astype(tt.i64).numpy()] = copy[0] = 1
+    table[0, 0], table[0, 1] = x.numpy()
     row = weight[0]
     with pytest.raises(TypeError, match="a part or a view of"):
         row[0] = 1.0
@@ -265,3 +276,18 @@ def test_a_write_needs_memory_for_the_value_alone(tape):
 
     assert peak_bytes(work) < x.numel() * 4 / 20
     assert x[8, 0].item() == 16 and rows[0].sum().item() == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tt.compile])
+def test_a_loop_writes_to_its_carry(wrap):
+    def step(table, position):
+        table[position] = table[position - 1] * 2
+        return table, position
+
+    @wrap
+    def doubled(start):
+        start = start.trace()
+        table, _ = tt.scan(step, start, tt.arange(1, 4))
+        return start.detach(), table.detach(), table.sum().backward()[start]
+
+    assert [x.tolist() for x in doubled(tt.ones(4))] == [[1] * 4, [1, 2, 4, 8], [15, 0, 0, 0]]

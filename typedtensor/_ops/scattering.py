@@ -98,8 +98,8 @@ class ScatterExtreme(Composite):
     def expand(self, x: Value, index: Value) -> Value:
         # The winner is written last. NaN sorts last with either sign, and `-1 - x` cannot overflow.
         flipped = -x if x.dtype in FLOATS else -1 - x.astype("i64")
-        ordered = _in_order_of(x if self.name == "amax" else flipped, self.axis, index, x)
-        return _put(x.like(0).broadcast_to(*self.result_shape(x, index)), *ordered, self.axis)
+        index, x = _in_order_of(x if self.name == "amax" else flipped, self.axis, index, x)
+        return _put(x.like(0).broadcast_to(*self.result_shape(x, index)), index, x, self.axis)
 
     def forward(self, xp: Backend, x: Array, index: Array) -> Array:
         shape = list(x.shape)

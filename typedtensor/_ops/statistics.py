@@ -164,7 +164,8 @@ class PNorm(Reduction, Composite):
         if abs(order) < math.inf:  # Relative to the dominant element, no power overflows.
             scale = StopGradient()(dominant).where(dominant < math.inf).or_one()
             total = ((size / scale).or_one() ** order).where(x.differs(0)).sum(axes, True)
-            dominant = (total.or_one() ** (1 / order) * scale).where(dominant.differs(0))
+            is_ordinary = (dominant > 0) & (dominant < math.inf)
+            dominant = Where()(is_ordinary, total.or_one() ** (1 / order) * scale, dominant)
         return dominant.reshape(*self.result_shape(x))
 
 

@@ -128,7 +128,7 @@ def isclose(a: Operand, b: Operand) -> Spec:
 
 @rule()
 def allclose(a: Operand, b: Operand) -> None:
-    combine("allclose", a, b)
+    isclose(a, b)
 
 
 @rule()

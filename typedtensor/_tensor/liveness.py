@@ -1,6 +1,6 @@
-"""Whether the result of an augmented assignment, such as `x -= step`, is ever read.
+"""Whether what a statement writes, as in `x -= step` or `x.numpy()[0] = 1`, is ever read.
 
-Tensors never alias, so such a statement only gives the name a new tensor. If nothing reads the name
+Tensors never alias, so the first only gives the name a new tensor. If nothing reads the name
 afterwards, its author meant to change the old tensor, and nothing would happen.
 """
 
@@ -37,6 +37,22 @@ def unread_target(code: CodeType, offset: int) -> str | None:
     # Other code can read a script's names. There, only a loop that overwrites the name is sure.
     overwritten = any(at < operator for _, at in next_uses)
     return name if overwritten or store.opname != "STORE_NAME" else None
+
+
+@lru_cache(maxsize=1024)
+def is_only_written(code: CodeType, offset: int) -> bool:
+    """Whether the result of the call at `offset` has no name, and an item of it is assigned."""
+    steps = _Flow(code).steps
+    call = max(at for at, step in enumerate(steps) if step.offset <= offset)
+    depth = 1  # of the stack, from the result up
+    for step in steps[call + 1 + (steps[call].opname == "PRECALL") :]:
+        is_augmented = step.opname == "COPY" and step.arg == depth > 1
+        if is_augmented or (step.opname, depth) in (("STORE_SUBSCR", 2), ("STORE_SLICE", 3)):
+            return True
+        depth += dis.stack_effect(step.opcode, step.arg, jump=False)
+        if depth < 1 or step.opcode in dis.hasjrel or step.opname.startswith(("STORE", *_ENDS)):
+            break
+    return False
 
 
 class _Flow:

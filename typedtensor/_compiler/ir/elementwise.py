@@ -22,6 +22,12 @@ _PLAIN: Final[dict[type[Op], str]] = {
     functions.Sign: "({0} > 0) - ({0} < 0)",
 }
 
+_NAMED_AS_IN_C: Final[list[type[Op]]] = [
+    *(functions.Log2, functions.Log10),
+    *(trigonometry.Tan, trigonometry.Sinh, trigonometry.Cosh),
+    *trigonometry.Inverse.__subclasses__(),
+]
+
 _FUNCTIONS: Final[dict[type[Op], tuple[str, str]]] = {  # for f32 and for f64
     arithmetic.Power: ("__builtin_powf({0}, {1})", "__builtin_pow({0}, {1})"),
     functions.Exp: ("exp_f32({0})", "__builtin_exp({0})"),
@@ -40,12 +46,7 @@ _FUNCTIONS: Final[dict[type[Op], tuple[str, str]]] = {  # for f32 and for f64
     division.Fmod: ("__builtin_fmodf({0}, {1})", "__builtin_fmod({0}, {1})"),
     trigonometry.Atan2: ("__builtin_atan2f({0}, {1})", "__builtin_atan2({0}, {1})"),
     **{
-        op: (f"__builtin_{op.name}f({{0}})", f"__builtin_{op.name}({{0}})")
-        for op in (
-            *(functions.Log2, functions.Log10),
-            *(trigonometry.Tan, trigonometry.Sinh, trigonometry.Cosh),
-            *trigonometry.Inverse.__subclasses__(),
-        )
+        op: (f"__builtin_{op.name}f({{0}})", f"__builtin_{op.name}({{0}})") for op in _NAMED_AS_IN_C
     },
 }
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from ..._devices.device import CPU
-from ..._errors import DTypeError, TapeError
+from ..._errors import DTypeError, TapeError, brief
 from ..._errors.advice import GRADIENTS
 from ..._errors.explaining import explains_attributes
 from ..._ops.arithmetic import Extremum
@@ -105,6 +105,15 @@ class Gradients:
 
     def __contains__(self, tensor: object) -> bool:
         return isinstance(tensor, Core) and self._find(tensor._cell.own_leaf) is not None
+
+    if not TYPE_CHECKING:
+
+        def __setitem__(self, tensor: object, gradient: object) -> NoReturn:
+            raise brief(
+                TypeError,
+                "`Gradients` never change; `0.5 * grads` and `grads.clip_norm(limit)` give new "
+                "ones, and `opt.group(predicate, lr_scale=)` scales the steps of some parameters",
+            )
 
     __iter__ = None  # Without this, iterating would look up the gradient of 0.
 

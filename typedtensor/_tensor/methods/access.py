@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any, Final, Self, cast
 
@@ -31,7 +32,7 @@ from ..distributions import Distribution
 from ..spellings import explain_data, explains_keywords, methods_explain_keywords
 from ..staging.recording import RECORDER, live, read, shown, write
 from .numbers import need_fill
-from .updating import overwrites
+from .updating import need_reader, overwrites
 
 _ON_ARRAYS: Final = frozenset(
     """all amax amin any max mean min prod std sum var
@@ -121,6 +122,7 @@ class Access(Core):
 
     def numpy(self) -> HostArray:
         """A copy of the elements in NumPy."""
+        need_reader(sys._getframe(2))  # One frame is that of `methods_explain_keywords`.
         return self._host("`numpy()`").copy()
 
     def tolist(self) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ..._errors import ConfigError
@@ -27,8 +28,8 @@ def tensordot(a: Core, b: Core, axes: int | Sequence[int | Sequence[int]] = 2) -
     >>> tt.tensordot(tt.ones(2, 3, 4), tt.ones(4, 5, 3), axes=([1, 2], [2, 0])).shape
     (2, 5)
     """
-    is_pair = isinstance(axes, tuple | list)
-    summed = tuple(axes_of("tensordot", x) for x in axes) if is_pair else axes_of("tensordot", axes)
+    read = partial(axes_of, "tensordot")
+    summed = tuple(map(read, axes)) if isinstance(axes, Sequence) else read(axes)
     return apply(ops.TensorDot(summed), need_tensor("tensordot", a), need_tensor("tensordot", b))
 
 

@@ -6,6 +6,7 @@ import dis
 import sys
 from collections.abc import Callable
 from functools import update_wrapper
+from types import FrameType
 from typing import Any, ClassVar, Final, TypeVar, cast
 from weakref import ref
 
@@ -14,7 +15,7 @@ from ..._ops.layout import Movement
 from ..autodiff.history import Leaf, Step
 from ..cell import HISTORY, Cell
 from ..core import Core, wrap
-from ..liveness import unread_target
+from ..liveness import is_only_written, unread_target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -87,6 +88,12 @@ class _BoundWrite:
             raise _write_to_copy(name, _UNKEPT)
         self._cell = cell
         return result
+
+
+def need_reader(caller: FrameType) -> None:
+    """Refuse `x.numpy()[0] = v`, which in PyTorch changes `x`."""
+    if is_only_written(caller.f_code, caller.f_lasti):
+        raise brief(TypeError, "`numpy()` gives a copy; to change the tensor write `x[i] = value`")
 
 
 def need_kept(tensor: Core) -> None:

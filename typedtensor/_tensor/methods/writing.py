@@ -11,7 +11,6 @@ from ..._graph.node import Node
 from ..._ops.base import Concrete, Op, Value
 from ..._ops.monitoring import MONITORS
 from ..._ops.writing import WithIndex
-from ..autodiff.history import Leaf
 from ..cell import CUT, HISTORY, Cell
 from ..core import OBSERVERS, Core, apply, wrap
 from ..staging.recording import RECORDER, read
@@ -38,8 +37,8 @@ def write_part(x: Any, op: Op, operands: Sequence[Operand]) -> None:
             x._cell, x._owns_tape = result._cell, result._owns_tape
             return
         _replace(x, result)
-    if isinstance(leaf := cell.origin, Leaf) and leaf.cell() is cell:
-        leaf.cell = ref(Cell(cell.value, CUT))  # Nobody holds the traced tensor any more.
+    if (leaf := cell.own_leaf) is not None and RECORDER.get() is None:
+        leaf.cell = ref(Cell(x._cell.value, CUT))  # Nobody holds the traced tensor any more.
     cell.role, cell.origin, x._owns_tape = result._cell.role, result._cell.origin, result._owns_tape
 
 
@@ -59,11 +58,11 @@ def _write_variable(x: Any, op: Op, operands: Sequence[Operand]) -> None:
 
 def _replace(x: Core, result: Core) -> None:
     cell, recorder = x._cell, RECORDER.get()
-    if recorder is None:
+    if recorder is None or cell not in recorder.captured:
         cell.write(result._cell.value)
         return
     made = result._cell
-    if cell in recorder.captured and made.role == HISTORY:
+    if made.role == HISTORY:
         if result._owns_tape or made.origin is None:
             raise GraphError(
                 "a function that is compiled, looped or mapped cannot leave history in a tensor "

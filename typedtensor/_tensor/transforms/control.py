@@ -78,7 +78,7 @@ def scan(
         operands = [*made.state, *_cells(start.tensors), *_cells(inputs.tensors), *made.shared]
         results = made.body.apply(op, operands, made.marks, made.state)
         return start.rebuilt(results[:size]), first[0].rebuilt(results[size:])
-    results, rows = start.tensors, []
+    results, rows = _copies(start.tensors), []
     for at in range(count):
         results = advance(results[:size], [x[at] for x in inputs.tensors])
         rows.append(results[size:])
@@ -109,7 +109,7 @@ def while_loop(
         carry = _next_carry(op, start, step(start.rebuilt(carry)))
         return [*carry, _mask(op, condition(start.rebuilt(carry)), carry)]
 
-    tensors, taken = start.tensors, 0
+    tensors, taken = _copies(start.tensors), 0
     go = _mask(op, condition(carry), tensors)
     while not _is_staged([go, *tensors]) or taken == max_steps:
         if not go:
@@ -158,6 +158,11 @@ def cond(
     op = Cond(branch(ours, our_state, our_results), branch(theirs, body.written, body.results))
     marks = [Mark.of(a).joined(Mark.of(b)) for a, b in zip(result.tensors, others, strict=True)]
     return result.rebuilt(body.apply(op, [mask._cell, *body.shared()], marks, state))  # type: ignore[no-any-return]
+
+
+def _copies(carry: Sequence[Any]) -> list[Any]:
+    """A step may write to its carry. As when recorded, the caller's tensors do not change."""
+    return [x.clone() for x in carry]
 
 
 class _Step(NamedTuple):
