@@ -127,7 +127,7 @@ def test_new_sizes_and_settings_build_nothing(builds):
     ],
 )
 def test_an_optimizer_takes_the_very_same_steps(make):
-    start, found = tt.randn(100, 100), []
+    start, found = tt.randn(100, 100, dtype=tt.bf16 if make is optim.AdamW else tt.f32), []
     for elements in 1, 2**60:
         w = nn.parameter(start)
         opt = make({"w": w}, lr=0.01)

@@ -2,11 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
 from support.closeness import assert_close
 
 import typedtensor as tt
 from typedtensor import nn, optim
+from typedtensor._compiler.cpu import toolchain
 
 
 def explained(function, *args):
@@ -27,6 +29,29 @@ def test_an_elementwise_chain_with_broadcasts_is_one_kernel():
 def test_a_chain_is_fused_into_the_reduction_that_ends_it():
     found = kernels(lambda x, y: (x - y).square().sum(1), tt.randn(9, 40), tt.randn(9, 40))
     assert found == ["sum [9, 40] subtract multiply"]
+
+
+def test_a_reduction_along_rows_runs_with_its_consumers():
+    (found,) = kernels(lambda x: nn.layer_norm(x, 40).softmax(-1), tt.randn(30, 40))
+    assert found.startswith("by rows: ")
+
+
+def test_sums_over_the_same_elements_share_a_pass():
+    found = kernels(lambda x: [x.sum(0), x.square().sum(0)], tt.randn(30, 40))
+    assert found == ["sum [30, 40] multiply"]
+
+
+def test_kernels_that_differ_only_in_sizes_share_their_c(monkeypatch):
+    codes, build = [], toolchain.build
+    monkeypatch.setattr(toolchain, "build", lambda given: codes.extend(given) or build(given))
+    inputs = [tt.randn(rows, rows + 20) for rows in range(17, 77)]
+
+    def centred(inputs):
+        return [x - x.mean(0, keepdims=True) for x in inputs]
+
+    for pair in zip(tt.compile(centred)(inputs), centred(inputs), strict=True):
+        assert_close(*pair)
+    assert len(set(codes)) < 10
 
 
 def test_repeated_dead_and_constant_work_is_removed():
@@ -103,6 +128,19 @@ def test_caches_are_written_in_place_and_all_or_none():
     with pytest.raises(IndexError, match="with_slice"):
         step(key)
     assert ours[0].keys.tolist() == theirs[0].keys.tolist()
+
+
+def test_an_assignment_to_a_block_costs_only_the_block():
+    cache = nn.buffer(tt.zeros(2, 500, 40))
+
+    def step(key, at):
+        cache[:, at] = key
+        cache[1, -3:, 5:7] = 1.0
+
+    assert "500" not in explained(step, tt.ones(2, 40) * 2, tt.tensor(-2))
+    expected = np.zeros((2, 500, 40))
+    expected[:, -2], expected[1, -3:, 5:7] = 2, 1
+    assert cache.tolist() == expected.tolist()
 
 
 def test_a_cache_is_copied_while_its_old_elements_are_needed():

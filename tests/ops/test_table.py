@@ -98,7 +98,7 @@ NOTHING_TO_CHECK = {
     "NeedSymmetric": "it is a check",
     "Rank": "it gives integers",
     "RunningAverage": "its result is assigned to a buffer",
-    "_Reconciled": "its result is assigned to a master copy",
+    "Reconciled": "its result is assigned to a master copy",
     "Stepwise": "it is the base of Sign and the roundings",
     "Sweep": "it is the base of LstmSweep and GruSweep",
     "UserOp": "its derivative is the user's",

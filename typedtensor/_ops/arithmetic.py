@@ -252,6 +252,19 @@ class Cast(Op):
         return (self.dtype in HALVES or inputs[0].dtype in HALVES) and super().is_large(inputs)
 
 
+class Reconciled(Composite):
+    """An f32 master copy, but for the elements that someone has since overwritten in `rounded`."""
+
+    widens = False
+    native_from = LARGE
+
+    def infer(self, master: Spec, rounded: Spec) -> Spec:
+        return master
+
+    def expand(self, master: Value, rounded: Value) -> Value:
+        return Where()(master.astype(rounded.dtype).equals(rounded), master, rounded.astype("f32"))
+
+
 class Identity(Op):
     widens = False
     reads_inputs = False

@@ -13,11 +13,12 @@ from .._shapes.dims import Shape
 from .._shapes.gathering import Refusal
 from .._shapes.indexing import WHOLE, Key, Span
 from .._shapes.spec import Spec
+from .._shapes.varying import extent, sliced, span
 from .arithmetic import Where
 from .base import Composite, Concrete, Op, Value, scalar
 from .gathering import InRange, Take, Untake, forbid
 from .indexing import TENSOR, Index, Select, _flat_positions, _permuted
-from .joining import Concat, positions
+from .joining import Concat, Overwritten, position, positions
 from .layout import Movement, part
 from .ordering import ArgSort
 from .reductions import Cumsum
@@ -41,6 +42,8 @@ class WithIndex(Movement, Composite):
     def expand(self, x: Value, value: Value, *indices: Value) -> Value:
         reading = self.reading()
         value = stretched(value, reading.result_shape(x, *indices))
+        if (result := self._as_block(x, value, indices)) is not None:
+            return result
         if isinstance(reading, Select):
             inside = scalar(True, "bool_", x.device).broadcast_to(*value.shape)
             return Where()(reading.backward(0, inside, x, x), reading.backward(0, value, x, x), x)
@@ -53,6 +56,29 @@ class WithIndex(Movement, Composite):
             return _taken_where(source > 0, rows, source - 1, table)
 
         return by_rows(x, self.key, value, len(flat.shape), put)
+
+    def _as_block(self, x: Value, value: Value, indices: Sequence[Value]) -> Value | None:
+        """The result, if the elements are one block, which a compiled step can write in place."""
+        items = [pair for pair in indexing.spelt_out(x.spec, self.key) if pair[1] is not None]
+        if any(isinstance(item, Span) and item.slice.step not in (None, 1) for _, item in items):
+            return None
+        if any(math.prod(index.shape) != 1 for index in indices):
+            return None
+        shape, starts, given = list(x.shape), {}, iter(indices)
+        for axis, item in (pair for pair in items if pair[1] != WHOLE):
+            size, shape[axis] = shape[axis], 1
+            if isinstance(item, Span):
+                chosen = sliced(span(size), item.slice)
+                starts[axis], shape[axis] = position(chosen.start, x), extent(chosen)
+            elif isinstance(item, int):
+                starts[axis] = position(item + size if item < 0 else item, x)
+            else:
+                starts[axis] = InRange(size, "index", wrap=True)(next(given)).reshape()
+        return (
+            Overwritten(tuple(starts))(x, value.reshape(*shape), *starts.values())
+            if starts
+            else None
+        )
 
     def rows(self, x: Value, indices: Sequence[Value]) -> Value:
         """The indices, checked, as positions on the indexed axes taken as one."""

@@ -7,30 +7,13 @@ from typing import Final
 from weakref import WeakKeyDictionary
 
 from .._graph.node import Node
-from .._ops.arithmetic import Where
-from .._ops.base import LARGE, Composite, Value
+from .._ops.arithmetic import Reconciled
+from .._ops.base import Value
 from .._shapes.dtypes import HALVES
-from .._shapes.spec import Spec
 from .._tensor.cell import CONSTANT, Cell
 from .._tensor.staging.recording import RECORDER, read, write
 
 MASTERS: Final[WeakKeyDictionary[Cell, Cell]] = WeakKeyDictionary()
-
-
-def reconciled(master: Value, weights: Value) -> Value:
-    """`master`, but for the elements that someone has since overwritten in `weights`."""
-    return _Reconciled()(master, weights)
-
-
-class _Reconciled(Composite):
-    widens = False
-    native_from = LARGE
-
-    def infer(self, master: Spec, weights: Spec) -> Spec:
-        return master
-
-    def expand(self, master: Value, weights: Value) -> Value:
-        return Where()(master.astype(weights.dtype).equals(weights), master, weights.astype("f32"))
 
 
 def accumulate(cell: Cell, change: Callable[[Value], Value]) -> None:
@@ -48,7 +31,7 @@ def accumulate(cell: Cell, change: Callable[[Value], Value]) -> None:
         master = MASTERS[cell]
         if master.value.device is not device:
             master.write(master.read().to(device))
-        write(master, change(reconciled(read(master), read(cell))))
+        write(master, change(Reconciled()(read(master), read(cell))))
         write(cell, read(master).astype(dtype))
 
 

@@ -12,11 +12,10 @@ from .._ops.base import Concrete, Value
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
 from .._state.loading import Staged
-from .._state.masters import reconciled
 from .._state.variables import Variable
 from .._tensor.cell import CONSTANT, Cell
 from .._tensor.core import Core, wrap
-from .._tensor.staging.recording import FLOAT, Register, read, write
+from .._tensor.staging.recording import FLOAT, Register
 from .._tensor.variables import Formula, update
 
 Settings: TypeAlias = dict[str, Any]
@@ -38,20 +37,14 @@ class Slot:
         self.state: dict[str, Core] = {}
 
     def step(self, method: Method, grad: Value, lr: float) -> None:
-        weights, spec = self.parameter, self.parameter._spec
-        if half := spec.dtype in HALVES:
-            grad = grad.astype("f32")
-            weights, spec = self._tensor(MASTER, grad.spec), grad.spec
-            write(weights._cell, reconciled(read(weights._cell), read(self.parameter._cell)))
-        targets = [weights]
-        for name in self.state_names:
-            targets.append(self._tensor(name, spec))
+        spec, targets = self._layout()[0], self.tensors()
         count = self.count.get() + 1
         formula = method(self.settings, spec.dtype, lr * self.settings["lr_scale"], count)
-        update(formula, targets, (grad,))
+        if self.parameter._spec.dtype in HALVES:
+            update(formula, [self._tensor(MASTER, spec), *targets], grad, rounded=self.parameter)
+        else:
+            update(formula, [self.parameter, *targets], grad)
         self.count.set(count)
-        if half:
-            write(self.parameter._cell, read(weights._cell).astype(self.parameter._spec.dtype))
 
     def tensors(self) -> list[Core]:
         """The state that the formula takes."""

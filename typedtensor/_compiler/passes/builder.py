@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from typing import Final
 
-from ..._shapes.dtypes import FLOATS, INTEGER_RANGES
+from ..._shapes.dtypes import FLOATS, HALVES, INTEGER_RANGES
 from ..._shapes.varying import at_most, factor, span, typical, varies
-from ..ir.elementwise import COMBINATIONS
+from ..ir.elementwise import COMBINATIONS, widening
 from ..ir.expressions import Expression, Term, formula, literal, parts, stored
 from ..ir.kernels import Combination, Kernel, Map, Reduce, Store
 from ..ir.views import Buffer, NeedsCopy, Sizes, View
@@ -64,6 +64,13 @@ class Builder:
     def store(self, term: Term) -> Term:
         """`term` as a plain load, in whatever layout costs least."""
         return term if term.expression.is_load else self.copy(term, term.order)
+
+    def keep(self, term: Term) -> Term:
+        """`term` from memory, for several users. A widened number stays in half precision there."""
+        if not any(term.expression.code == widening(half) for half in HALVES):
+            return self.store(term)
+        narrow = self.store(Term(term.shape, term.expression.args[0]))
+        return Term(term.shape, replace(term.expression, args=(narrow.expression,)))
 
     def filled(
         self, shape: Sizes, dtype: str, fill: float, order: Sequence[int] | None = None

@@ -79,7 +79,7 @@ class Lowering(Builder):
                 if uses[node] > 1:
                     self.term(node)
             elif _too_large(value) or (uses[node] > 1 and (node in multiplied or _costly(value))):
-                self._values[node] = self.store(value)
+                self._values[node] = self.keep(value)
         self.results = [copies[node].pop() for node in results]
 
     def term(self, node: Node) -> Term:
@@ -90,8 +90,8 @@ class Lowering(Builder):
         return value
 
     def _stored(self, node: Node) -> Term:
-        term = self._values[node] = self.store(self.term(node))
-        return term
+        term = self._values[node] = self.keep(self.term(node))
+        return self.store(term)
 
     def _result(self, node: Node) -> Buffer:
         term = self._values[node]

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ...._devices.device import Array
-from ...._ops.base import Value, from_host
+from ...._ops.arithmetic import Reconciled
+from ...._ops.base import Value, from_host, widened
 from ...._ops.functions import Abs
 from ...._ops.layout import part
 from .plans import call
@@ -52,21 +53,31 @@ def _root(x: Value) -> Value:
     return x**0.5
 
 
-def update(formula: Callable[..., Sequence[Any]], arrays: Sequence[Array], targets: int) -> bool:
-    """Overwrite the first flat arrays with `formula(*arrays)`. Whether that was done."""
+def update(
+    formula: Callable[..., Sequence[Any]], arrays: Sequence[Array], grad: Array, count: int
+) -> bool:
+    """Overwrite `count` flat arrays with `formula(*those, grad)`, and say whether that was done.
+
+    If there is one more array, it is the first one in half precision, and is kept so.
+    """
     steps: list[Any] = []
     numbers: list[float] = []
-    results = tuple(x.at for x in formula(*[_StandIn(steps, numbers, None) for _ in arrays]))
+    results = tuple(
+        x.at for x in formula(*[_StandIn(steps, numbers, None) for _ in range(count + 1)])
+    )
 
     def function(inputs: list[Value]) -> list[Value]:
-        *values, table = inputs
+        (*given, slope, table), rounded = inputs, inputs[count:-2]
+        values = [*given[:count], widened(slope)]
+        if rounded:
+            values[0] = Reconciled()(values[0], *rounded)
 
         def found(at: int) -> Value:
             return values[at] if at >= 0 else part(table, 0, range(~at, -at)).reshape()
 
-        for step, *places in steps[len(arrays) :]:
+        for step, *places in steps[count + 1 :]:
             values.append(step(*map(found, places)))
-        return [values[at] for at in results]
+        return [*map(found, results), *(found(results[0]).astype(x.dtype) for x in rounded)]
 
-    inputs = list(map(from_host, [*arrays, np.array(numbers, arrays[0].dtype)]))
-    return call((*steps, results), function, inputs, True, targets) is not None
+    inputs = list(map(from_host, [*arrays, grad, np.array(numbers, arrays[0].dtype)]))
+    return call((*steps, results), function, inputs, True, len(arrays)) is not None
