@@ -107,6 +107,11 @@ class Unslice(Movement):
         result[_slices(self.ranges)] = x
         return result
 
+    def compute(self, spec: Spec, inputs: Sequence[Any]) -> Any:
+        if any(map(varies, self.shape)):
+            return self(BASIC.unbound(inputs[0]))
+        return super().compute(spec, inputs)
+
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         return Slice(self.ranges)(grad)
 

@@ -8,7 +8,7 @@ from .._shapes import reductions as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
-from .._shapes.varying import varies
+from .._shapes.varying import span, varies
 from .arithmetic import StopGradient, Where
 from .base import LARGE, Composite, Value
 from .functions import Abs, Exp, Log, Sqrt
@@ -64,6 +64,8 @@ class Prod(Reduction, Composite):
             return x.sum(axes, self.keepdims) + 1
         shape = self.result_shape(x)
         for axis in axes:
+            if varies(size := x.shape[axis]):  # Halving would need a plan for each size.
+                x = part(Cumprod(axis)(x), axis, span(size - 1, size))
             while (size := x.shape[axis]) > 1:
                 half = size // 2
                 pairs = part(x, axis, range(half)) * part(x, axis, range(half, 2 * half))
@@ -85,7 +87,7 @@ class Cumprod(Composite):
         x = x.astype("f64" if dtype in FLOATS else dtype)
         size, run = x.shape[self.axis] if x.shape else 1, 1
         while run < size:
-            later = part(x, self.axis, range(run, size)) * part(x, self.axis, range(size - run))
+            later = part(x, self.axis, span(run, size)) * part(x, self.axis, span(size - run))
             x, run = Concat(self.axis)(part(x, self.axis, range(run)), later), 2 * run
         return x.astype(dtype)
 

@@ -44,7 +44,7 @@ class GridSample(Composite):
     def _neighbours(self, line: Value, size: int) -> list[tuple[Value, Value]]:
         """The pixels around each point along one axis, and their weights."""
         low, width = (0.0, size - 1) if self.align_corners else (-0.5, size)
-        at = (line + 1) * (width / 2) + low
+        at = (line + 1) * (line.like(width) / 2) + low
         if self.padding_mode == "reflection" and width:
             at = width - Abs()(Remainder()(at - low, at.like(2 * width)) - width) + low
         if self.padding_mode != "zeros":

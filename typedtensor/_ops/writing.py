@@ -213,7 +213,7 @@ def _by_place(flat: Value) -> tuple[Value, Value, Value]:
         return positions(count, flat), flat, flat.equals(flat)
     order = ArgSort()(flat)
     places = Take()(flat, order)
-    following = Concat(0)(part(places, 0, range(1, count)), flat.like(-1).reshape(1))
+    following = Concat(0)(part(places, 0, span(1, count)), flat.like(-1).reshape(1))
     return order, places, places.differs(following)
 
 

@@ -56,7 +56,7 @@ def concat(tensors: Specs, axis: int = 0) -> Spec:
                 f"cannot concat {parts[0]} with {part} on axis {axis}: "
                 f"{shape[clash]} is not {part.shape[clash]}; {cure}"
             )
-        shape = tuple(map(better_known, shape, part.shape))
+        shape = tuple(map(better_known, shape, resized(part, at, shape[at]).shape))
     size = UNKNOWN if ... in tensors else assume_exact(_total(tuple(x.shape[at] for x in parts)))
     return resized(Spec(shape, dtypes.common("concat", *parts)), at, size)
 

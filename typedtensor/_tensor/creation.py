@@ -21,7 +21,7 @@ from .._ops.lazy import DrawLike, FillLike
 from .._ops.live import is_live
 from .._shapes import creation as rules
 from .._shapes.dims import UNKNOWN
-from .._shapes.dtypes import FLOATS, need_finite_fit, need_scalar_fit
+from .._shapes.dtypes import FLOATS, INTEGER_RANGES, need_finite_fit, need_scalar_fit
 from .._shapes.spec import Spec
 from .._shapes.varying import now, span, varies
 from . import dlpack
@@ -157,9 +157,14 @@ def randint(
     low, high = integers("randint", (low, high), "bounds")
     if low >= high:
         raise ConfigError(f"randint needs low < high but gets {low} and {high}")
-    source, uniform = stream(rng), Distribution.Uniform(low, high)
-    uniform._check(spec.dtype)
-    return _drawn(spec, lambda shape: uniform._draw(source, shape, spec.dtype), get_device(device))
+    source, fitting = stream(rng), INTEGER_RANGES[str(spec.dtype)]
+    if low < fitting.start or high > fitting.stop:
+        Distribution.Uniform(int(low), int(high))._check(spec.dtype)
+
+    def draw(shape: tuple[int, ...]) -> HostArray:
+        return Distribution.Uniform(*now((low, high)))._draw(source, shape, spec.dtype)
+
+    return _drawn(spec, draw, get_device(device))
 
 
 @explains_keywords

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._errors import ConfigError
 from .._ops.base import Value
-from .._ops.live import is_live
+from .._ops.live import LiveInt, is_live
 from .._shapes.dims import Shape
 from .._tensor.core import Core, need_tensor
 from .._tensor.staging.recording import FLOAT, require
@@ -47,6 +47,8 @@ def plain(given: Any) -> Any:
     """Sizes as rules take them: a tuple for a list, and Python's numbers for NumPy's."""
     if isinstance(given, tuple | list):
         return tuple(map(plain, given))
+    if isinstance(given, LiveInt):
+        return given.size
     return given.item() if isinstance(given, np.generic) else given
 
 

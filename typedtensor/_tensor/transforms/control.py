@@ -21,7 +21,7 @@ from ..._ops.base import Concrete, Op, Value, scalar
 from ..._shapes import control as rules
 from ..._shapes.dtypes import BOOL
 from ..cell import CONSTANT, Cell
-from ..core import OBSERVERS, Core, new
+from ..core import OBSERVERS, Core, as_integer, new
 from ..methods.joining import stack
 from ..staging.recording import RECORDER
 from ..tensor import AnyTensor
@@ -291,4 +291,4 @@ def _count(op: str, name: str, given: object, least: int) -> int:
     if isinstance(given, bool) or not isinstance(given, int | np.integer) or given < least:
         shown = "a tensor" if isinstance(given, Core) else repr(given)
         raise ConfigError(f"{op} needs an integer `{name}` of {least} or more but gets {shown}")
-    return given if isinstance(given, int) else int(given)
+    return as_integer(given)
