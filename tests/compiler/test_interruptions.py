@@ -5,12 +5,14 @@ import gc
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -167,3 +169,19 @@ def test_a_function_that_lives_on_lets_go_of_a_deleted_model(use):
     del trainer
     gc.collect(), gc.collect()
     assert cell() is None
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
+def test_the_code_of_a_dropped_plan_is_unloaded_and_that_of_a_kept_one_is_not():
+    def libraries():
+        gc.collect()
+        return set(re.findall(r"build-\S+", Path("/proc/self/maps").read_text()))
+
+    kept, dropped = (tt.compile(lambda x: x.exp() * 3) for _ in range(2))
+    kept(tt.ones(1013))
+    before = libraries()
+    dropped(tt.ones(1019, 3)), tt.compile(lambda x: x.exp() * 3)(tt.ones(1013))
+    assert libraries() > before
+    del dropped
+    assert libraries() == before
+    assert kept(tt.zeros(1013)).min().item() == 3

@@ -113,6 +113,7 @@ class Native(Executable):
         runtime, functions = toolchain.build(
             [*(call.routine for call in calls.values()), *(code.body for code in codes.values())]
         )
+        self._functions = functions  # Their code stays loaded while they are held.
         self._run = _RUN(toolchain.address(runtime, "tt_run"))
         self._threads = toolchain.thread_count()
 

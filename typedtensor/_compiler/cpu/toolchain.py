@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import hashlib
 import os
@@ -16,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Final, NamedTuple
+from weakref import WeakValueDictionary, finalize
 
 from ..._ops.functions import ERF_LIMIT, ERF_SERIES
 from ..._ops.noise import NOISE_MULTIPLIERS
@@ -36,7 +38,9 @@ KERNEL_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=off", "-fno-strict-aliasi
 RUNTIME_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=fast", "-fno-strict-aliasing", "-pthread")
 _KERNELS_PER_LIBRARY: Final = 24
 
-_loaded: Final[dict[str, ctypes.CDLL]] = {}
+_loaded: Final[WeakValueDictionary[str, ctypes.CDLL]] = WeakValueDictionary()
+_lasting: Final[set[ctypes.CDLL]] = set()
+"""The runtime and the routines. A library of kernels is unloaded with the last plan that has it."""
 
 
 class NoToolchain(Exception):
@@ -91,8 +95,14 @@ def kernel_source(bodies: Sequence[str]) -> str:
     return "\n".join([_elements(), *functions])
 
 
-def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, dict[str | Routine, int]]:
-    """The runtime, and the address of the function for each routine and each body of a kernel."""
+class Addresses(dict[str | Routine, int]):
+    """That of the function for each routine and each body of a kernel, valid while this lives."""
+
+    libraries: list[ctypes.CDLL]
+
+
+def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, Addresses]:
+    """The runtime, and the functions for these codes."""
     command, where = _compiler(), library_cache.folder()
     routines = [code for code in dict.fromkeys(codes) if isinstance(code, Routine)]
     bodies = [code for code in dict.fromkeys(codes) if isinstance(code, str)]
@@ -109,7 +119,9 @@ def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, dict[str | Routi
     ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
         address(runtime, "tt_start")
     )(thread_count(), *controls)
-    addresses: dict[str | Routine, int] = {}
+    _lasting.update([runtime, *libraries[: len(routines)]])
+    addresses = Addresses()
+    addresses.libraries = libraries
     for routine, library in zip(routines, libraries, strict=False):
         ctypes.c_void_p.in_dll(library, "tt_runtime").value = address(runtime, "tt_services")
         addresses[routine] = address(library, f"tt_{routine.name}")
@@ -152,7 +164,7 @@ def _library(command: list[str], where: Path, source: str, flags: Sequence[str])
     program = os.stat(command[0])
     identity = command, program.st_size, program.st_mtime_ns, _processor(), _FLAGS, flags, source
     key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    if key not in _loaded:
+    if (loaded := _loaded.get(key)) is None:
         try:
             with tempfile.TemporaryDirectory(prefix="build-", dir=where) as temporary:
                 library = library_cache.fetch(where, key)
@@ -163,10 +175,11 @@ def _library(command: list[str], where: Path, source: str, flags: Sequence[str])
                 # The process maps a copy of its own, which nothing done to the cache can harm.
                 private = Path(temporary) / f"{key}.so"
                 private.write_bytes(library)
-                _loaded.setdefault(key, ctypes.CDLL(str(private)))
+                loaded = ctypes.CDLL(str(private))
         except OSError as error:
             raise NoToolchain(f"built code could not be stored or loaded: {error}") from error
-    return _loaded[key]
+        finalize(loaded, _ctypes.dlclose, loaded._handle).atexit = False
+    return _loaded.setdefault(key, loaded)
 
 
 def _compile(command: list[str], source: str, folder: Path) -> Path:
