@@ -214,11 +214,19 @@ def test_a_tensor_with_a_tape_is_kept_for_the_next_step(wrap):
         yield model.hidden, model.layer.weight
 
 
-def test_what_is_kept_is_cut_from_its_tape():
-    layer, kept = nn.Linear(2, 2), []
-    tt.compile(lambda x: kept.append(layer(x.trace())))(full())
-    with pytest.raises(tt.TapeError, match="weight"):
-        kept[0].trace()
+def test_what_is_kept_or_written_to_is_cut_from_its_tape():
+    layer, kept = nn.Linear(2, 2), [tt.zeros(3, 2)]
+
+    @tt.compile
+    def function(x):
+        kept[0][1] = layer(x)
+        kept.append(layer(x.trace()))
+
+    function(full())
+    assert kept[0][1].tolist() == kept[1].tolist()
+    for tensor in kept:
+        with pytest.raises(tt.TapeError, match="weight"):
+            tensor.trace()
 
 
 @follows(plans=5)

@@ -144,6 +144,7 @@ GRAMMAR = {
         "{float place} = {float}", "{float place} *= 0.5", "{int place} += 1",
         "{int place} = {int}",
         "{tensor place} = {tensor}", "{tensor place} = {tensor}", "{box}.keep({tensor})",
+        "{tensor place}[{int} % 2] = {float}", "{tensor place}[:1] = {tensor}[1:]",
         "{tensor place}.assign({tensor})", "{box}.bump()", "{box}.on = {flag}", "ON = {flag}",
         "{box}.ts.append({tensor})", "{box}.ts.reverse()", "{box}.ts = [{tensor}, {tensor}]",
         "b = {box}\nif len(b.ts) > 1:\n    h = h + b.ts.pop(0)", "{box}.q.append({float})",
@@ -170,7 +171,7 @@ GRAMMAR = {
 }
 # fmt: on
 ENDINGS = {"box": 14, "float place": 6, "float": 4, "int place": 3, "int": 4, "flag": 4}
-ENDINGS |= {"tensor place": 3, "tensor": 4, "statement": 40}
+ENDINGS |= {"tensor place": 3, "tensor": 4, "statement": 42}
 
 
 def write(rng, kind, depth=0):

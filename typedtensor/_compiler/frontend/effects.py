@@ -27,7 +27,7 @@ from .places import Kind, Known, Site, attributes, base_of, contents, kind_of, m
 from .refusals import KEPT, Refusals
 from .retained import retained
 from .source import Source, listed
-from .tensors import Tensors, after_the_call, gradients_of
+from .tensors import Tensors, after_the_call, cut_off, gradients_of
 
 _CONTAINERS: Final = (Kind.LIST, Kind.DICT, Kind.SET)
 
@@ -52,6 +52,10 @@ class Effects:
         site = self._site
         for change in changes:
             self._change(change)
+        for cell, lost in self._tensors.cut.items():
+            self._source.add(
+                self._source.call(cut_off, self._cell(cell), self._source.constant(lost))
+            )
         self._is_result, self._site, self._where = True, site, "as its result"
         self._source.add(f"return {self._value(result)}")
         return self._source.function()

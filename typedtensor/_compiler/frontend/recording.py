@@ -133,7 +133,7 @@ class Recording:
         self._reach.note_caches()
         effects = Effects(objects, self.tensors, self.numbers, refusals, self._site)
         self.finish = effects.function(changes.made, result)
-        self.has_effects = bool(changes.made)
+        self.has_effects = bool(changes.made or self.tensors.cut)
         self._fix_retained()
         self.guards = Guards(objects, self.tensors, self._reach.has_run)
         self.kept = [

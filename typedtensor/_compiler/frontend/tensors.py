@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from weakref import ref
 
 from ..._devices.device import Array, Device
 from ..._errors import GraphError
@@ -17,6 +18,7 @@ from ..._tensor.autodiff.history import History, Leaf
 from ..._tensor.cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from ..._tensor.core import Core
 from ..._tensor.staging.recording import Recorder
+from ..._tensor.variables import TAGGED
 from .places import Kind, Known
 from .sizes import Shapes, SizedNumbers
 
@@ -66,6 +68,8 @@ class Tensors:
         self.shares: list[Share] = []
         self._shared: set[Cell] = set()
         """The traced cells whose shapes the shares have taken."""
+        self.cut: dict[Cell, History | None] = {}
+        """The cells that `x[i] = v` has made depend on a parameter, and that parameter."""
         self.outputs: list[Node] = []
 
     def found(self, known: Known) -> None:
@@ -115,8 +119,12 @@ class Tensors:
                 # `x[i] = v` may also turn a constant into data, which no gradient depends on.
                 if HISTORY in (role, cell.role) or tensor._owns_tape != owns_tape:
                     changed.append(known)
+                elif cell.role == CUT != role:
+                    self.cut[cell] = cell.origin
                 tensor._cell, tensor._owns_tape = cell, owns_tape
                 cell.role, cell.origin = role, origin
+                if role == HISTORY and isinstance(origin, Leaf):
+                    origin.cell = ref(cell)
         return changed
 
     def bound(self) -> dict[Cell, Known]:
@@ -141,6 +149,12 @@ def after_the_call(tensor: Core) -> tuple[int, Leaf | None]:
     cell = tensor._cell
     lost = cell.origin.source if cell.origin and cell.role in (HISTORY, CUT) else None
     return CUT if lost else CONSTANT if cell.role == CONSTANT else DATA, lost
+
+
+def cut_off(cell: Cell, lost: History | None) -> None:
+    if cell not in TAGGED:  # A buffer stays what it is.
+        cell.set_role(CUT)
+        cell.origin = lost
 
 
 def gradients_of(parameters: Mapping[Leaf, Value], traced: Mapping[Any, Value]) -> Gradients:
