@@ -5,7 +5,8 @@ import tracemalloc
 
 import pytest
 from support.closeness import assert_close
-from support.compiler import check_compiled, check_lazy
+from support.compiler import check_compiled, check_lazy, with_gradients
+from support.op_cases import CASES
 
 import typedtensor as tt
 from typedtensor import nn
@@ -102,6 +103,20 @@ def test_results_of_every_kind():
     expected = tt.grad(y * y.detach() + x.sum(), [x, w])
     for pair in zip(tt.grad(program(x, w)[0], [x, w]), expected, strict=True):
         assert_close(*pair)
+
+
+def test_every_op_keeps_its_results_and_gradients():
+    for case in CASES:
+        expected = with_gradients(case.outputs)(*case.tensors())
+        found = with_gradients(tt.recompute(case.outputs))(*case.tensors())
+        for pair in zip(found, expected, strict=True):
+            assert_close(*(x.detach() for x in pair), label=case.name, scaled=True)
+
+
+def test_dropout_of_a_large_tensor_has_its_gradient():
+    x, drop = tt.ones(512, 512).trace(), nn.Dropout(0.5)
+    y = tt.recompute(lambda x: drop(x * 3))(x)
+    assert_close(y.sum().backward()[x].detach(), y.detach())
 
 
 def test_it_needs_a_function():

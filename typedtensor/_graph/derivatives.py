@@ -157,6 +157,15 @@ def _backward(ys: list[Node], seeds: list[Node], xs: list[Node]) -> list[Node]:
     return [x.scope.lift(found[x] if x in found else x.full_like(0)) for x in xs]
 
 
+def with_history(order: Iterable[Node], xs: Iterable[Node]) -> set[Node]:
+    """The `xs`, and the nodes through which a gradient can reach them."""
+    reaching = set(xs)
+    for node in order:
+        if node.dtype in DIFFERENTIABLE and not reaching.isdisjoint(backprop_inputs(node)):
+            reaching.add(node)
+    return reaching
+
+
 def backpropagate(
     ys: Sequence[Node],
     seeds: Sequence[Value],
@@ -168,10 +177,7 @@ def backpropagate(
     The derivatives read `value_of(node)` where they need a value of the forward pass.
     """
     order, targets = ancestors(ys), set(xs)
-    reaching = set(targets)
-    for node in order:
-        if node.dtype in DIFFERENTIABLE and not reaching.isdisjoint(backprop_inputs(node)):
-            reaching.add(node)
+    reaching = with_history(order, targets)
     totals: dict[Node, Value] = {}
 
     def add(node: Node, share: Value | None) -> None:

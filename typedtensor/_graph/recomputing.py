@@ -8,10 +8,9 @@ from typing import Any
 from .._devices.device import Array, Backend
 from .._ops.base import Op, Value
 from .._ops.tuples import Pack, tuple_spec
-from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
 from .control import Holder
-from .derivatives import backpropagate
+from .derivatives import backpropagate, with_history
 from .node import Node
 
 
@@ -45,11 +44,11 @@ class Recompute(Holder):
         self, wanted: Sequence[int], grad: Any, out: Any, inputs: Sequence[Value]
     ) -> Sequence[Value | None]:
         body, barrier = self.body.sized(inputs), Barrier(object())
+        targets = [body.inputs[which] for which in wanted]
         values = body.replay(
-            dict(zip(body.inputs, map(barrier, inputs), strict=True)), _read(body.order)
+            dict(zip(body.inputs, map(barrier, inputs), strict=True)), _read(body.order, targets)
         )
         ends = [y for y, seed in zip(body.outputs, grad, strict=True) if seed is not None]
-        targets = [body.inputs[which] for which in wanted]
         totals = backpropagate(
             ends,
             [seed for seed in grad if seed is not None],
@@ -59,12 +58,13 @@ class Recompute(Holder):
         return list(map(totals.get, targets))
 
 
-def _read(nodes: Sequence[Node]) -> set[Node]:
-    """The nodes whose elements the derivatives of these may read."""
+def _read(nodes: Sequence[Node], targets: Sequence[Node]) -> set[Node]:
+    """The nodes that a tape would keep for the gradients of the targets."""
     found: set[Node] = set()
+    taped = with_history(nodes, targets)
     for node in nodes:
-        if isinstance(node.op, Op):
-            found.update(x for x in node.inputs if node.op.reads_inputs or x.dtype not in FLOATS)
+        if node in taped and isinstance(node.op, Op):
+            found.update(x for x in node.inputs if node.op.reads_inputs or x not in taped)
             if node.op.reads_output:
                 found.add(node)
     return found

@@ -71,6 +71,10 @@ class _Follower:
             return
         if values[0].dtype == TUPLE and self._known(operands[0], values[0]) is None:
             return
+        if type(out := result.value) is Concrete and out.spec != op.infer(
+            *(x.spec for x in values)
+        ):
+            return  # Its size depends on values, so a graph cannot hold it.
         inputs = tuple(map(self._node, operands, values))
         self._nodes[result] = result.value, self._scope.add(op, result.value.spec, inputs)
 
