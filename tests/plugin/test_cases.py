@@ -29,7 +29,8 @@ def test_a_correct_program_checks_and_runs(program, said):
 
 @each([program for program in PROGRAMS if program.error is not None])
 def test_a_mistake_gets_one_error(program, said):
-    assert [text for _, text in said[program.name]] == [program.error]
+    errors = [text for _, text in said[program.name] if text.endswith("]")]
+    assert errors == [program.error]
 
 
 @each([program for program in PROGRAMS if program.error and program.name.startswith("fixed")])

@@ -2,16 +2,16 @@
 
 import pytest
 
-WRONG = "import typedtensor as tt\ntt.ones(2) + tt.ones(3)  # type: ignore\ntt.ones(2).sum()\n"
+WRONG = "import typedtensor as tt\ntt.ones(2) + tt.ones(3)  # type: ignore\ntt.ones(2).sum().x\n"
 BREAKER = """\
 import mypy.main
 {}
 mypy.main.main()
 """
 FAULTS = {
-    "hook": "from typedtensor.mypy._compat import Checker; del Checker.infer",
-    "choice of hook": "from typedtensor.mypy.calls import results; del results.BY_NAME",
-    "watcher": "from typedtensor.mypy._compat import ErrorLog; del ErrorLog.recorded",
+    "hook": "from typedtensor.mypy._findings import Findings; del Findings.type_at",
+    "analysis": "from typedtensor._analysis import Survey; del Survey.problems",
+    "watcher": "from typedtensor.mypy._findings import Findings; del Findings.span_of",
     "import": "import mypy.subtypes; del mypy.subtypes.find_member",
 }
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from .._errors import DTypeError, TapeError
+from .._shapes.dims import Dim, Integer, as_symbol
+from .._shapes.modules import for_any_input
 from .library.obligations import sizes_in
 from .python.asserting import NotAsAsserted
 from .running.records import Fault, Obligation, Records
@@ -44,16 +46,18 @@ class Problem:
 def problems_of(records: Records, records_of: RecordsOf) -> list[Problem]:
     """In the order of the file, and at most one for a line."""
     found: dict[int, Problem] = {}
-    told: set[tuple[ast.AST, str]] = set()
+    told: set[tuple[ast.AST, object]] = set()
     certain = {fault.places[-1].node for fault in records.faults if fault.is_certain}
     for fault in sorted(records.faults, key=lambda fault: len(fault.places)):
         last = fault.places[-1].node
         if len(fault.places) > 1 and (fault.is_caught or _is_told_further_in(fault, records_of)):
             continue
         problem = _problem(fault, records_of, last in certain)
-        if (last, problem.message) not in told and problem.node.lineno not in found:
-            told.add((last, problem.message))
+        owner = next((x for x in fault.receivers if isinstance(x, Instance)), None)
+        key = last, owner or problem.message  # A wrong model is told once for all its calls.
+        if key not in told and problem.node.lineno not in found:
             found[problem.node.lineno] = problem
+        told.add(key)
     return [found[line] for line in sorted(found)]
 
 
@@ -102,35 +106,51 @@ def _call_text(node: ast.AST) -> str:
 
 def _layer_note(fault: Fault, operands: tuple[object, ...]) -> str | None:
     """Where the layer was made, unless that is where it is used."""
-    made, last = fault.layer and fault.layer.made, fault.places[-1]
+    made, last = fault.made, fault.places[-1]
     if made is None or (made.source is last.source and made.node.lineno == last.node.lineno):
         return None
-    inputs = " and ".join(str(x) for x in operands if isinstance(x, Static))
+    inputs = for_any_input(" and ".join(str(x) for x in operands if isinstance(x, Static)))
     return f"{_call_text(made.node)}, made at {line_of(made, last.source)}, gets {inputs} here"
+
+
+def _as_written(node: ast.AST, records: Records) -> str:
+    """The op, with its tensors in the symbols of its own function."""
+    operands: list[ast.expr] = [node.left, node.right] if isinstance(node, ast.BinOp) else []
+    if isinstance(node, ast.Call):
+        operands = [getattr(node.func, "value", node.func), *node.args]
+    values = (records.seen.get(operand, [None])[0] for operand in operands)
+    shapes = [str(x) for x in values if type(x) is Static and not x.has_unknown_size]
+    return f"`{written(node)}` {'gets ' + ' and '.join(shapes) if shapes else 'is'} here"
 
 
 def _problem(fault: Fault, records_of: RecordsOf, is_certain: bool) -> Problem:
     first, last = fault.places[0], fault.places[-1]
-    node, message, made = first.node, str(fault.error), fault.layer and fault.layer.made
-    note = _layer_note(fault, fault.operands)
+    node, message, note = first.node, str(fault.error), _layer_note(fault, fault.operands)
     if len(fault.places) > 1:
-        obligation = _obligation(fault, records_of(last.source))
-        owner = next((x for x in fault.receivers if _is_made_in(x, first.source)), None)
-        if obligation is None:
+        records = records_of(last.source)
+        if (obligation := _obligation(fault, records)) is None:
             message = f"{_call_text(node)} fails at {line_of(last, first.source)}: {message}"
-            note = note or f"`{written(last.node)}` fails here"
+            note = note or _as_written(last.node, records)
         else:
-            subject = node
-            if owner is not None and owner.made is not None:
-                subject = owner.made.node
-                node = subject if obligation.is_about_settings else node
+            owner = next((x for x in fault.receivers if _is_made_in(x, first.source)), None)
+            subject = node if owner is None else owner.made.node
+            node = subject if obligation.is_about_settings else node
             (a, b), (x, y) = obligation.clashes[0], fault.clashes[0]
             if isinstance(a, int):
                 a, b, x, y = b, a, y, x
             note = _layer_note(fault, obligation.operands) or message
-            message = f"{_call_text(subject)} needs {a} = {b}, but {x} is not {y}"
+            message = f"{_call_text(subject)} needs {_equation(a, b)}, but {x} is not {y}"
     notes = (Note(last.source, last.node, note),) if note else ()
-    return Problem(node, _code(fault.error), message, notes, made, is_certain)
+    return Problem(node, _code(fault.error), message, notes, fault.made, is_certain)
+
+
+def _equation(a: Dim, b: Dim) -> str:
+    """`T = min(T, P)` is `T <= P`."""
+    for size, other in (a, b), (b, a):
+        key = getattr(as_symbol(other), "key", None)
+        if isinstance(key, Integer) and key.identity == "min" and size in key.options:
+            return " and ".join(f"{size} <= {x}" for x in key.options if x != size)
+    return f"{a} = {b}"
 
 
 def _is_made_in(receiver: object, source: Source) -> bool:
@@ -143,7 +163,7 @@ def _is_made_in(receiver: object, source: Source) -> bool:
 
 def _obligation(fault: Fault, records: Records) -> Obligation | None:
     """What the op needs in the function's own symbols, if that is what has failed."""
-    key = fault.layer and fault.layer.made and fault.layer.made.node
+    key = fault.made.node if fault.made else None
     obligation = records.obligations.get(fault.places[-1].node, {}).get(key)
     if obligation is None or len(obligation.clashes) != 1 or len(fault.clashes) != 1:
         return None
@@ -163,5 +183,5 @@ def undecided(records: Records) -> Iterator[Problem]:
     for node, obligations in records.obligations.items():
         clashes = [pair for obligation in obligations.values() for pair in obligation.clashes]
         if clashes and isinstance(node, ast.expr | ast.stmt):
-            message = f"this needs {clashes[0][0]} = {clashes[0][1]}, and no call decides that"
+            message = f"this needs {_equation(*clashes[0])}, and no call decides that"
             yield Problem(node, "unknown-size", f"{message}; assert it, or call it with numbers")

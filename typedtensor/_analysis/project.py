@@ -105,12 +105,13 @@ class Survey:
         return shown(self.values(node))
 
     def losses(self, others: Iterable[Survey] = ()) -> list[Problem]:
-        """Where a size becomes unknown, and the obligations that no call here or in those decides."""
+        """Where a size becomes unknown, and what no call decides, here or in those others."""
         path, surveys = self.source.path, [self, *others]
         found = list(losses(self.source.tree, self.records, self.values))
         for problem in undecided(self.records):
             if not any((path, problem.node) in x.records.settled for x in surveys):
                 found.append(problem)
+        found = [x for x in found if not self.source.ignores(x.node, x.code)]
         wrong = {problem.node.lineno for problem in self.problems}
         by_line = {x.node.lineno: x for x in reversed(found) if x.node.lineno not in wrong}
         return [by_line[line] for line in sorted(by_line)]

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 from typing import Final
 
 from .._shapes.dims import UNKNOWN, Dim, Floor, Polynomial, Symbol, Variable, symbols_in
 from .values.joining import any_one, is_fixed
-from .values.objects import ITEMS, Instance, ListValue, Repeat, Value, is_dim, is_layer, options
+from .values.objects import (
+    ITEMS,
+    Instance,
+    ListValue,
+    Value,
+    inside,
+    is_dim,
+    is_layer,
+    options,
+)
 from .values.tensors import ANY_AXES, NO_TAPE, Marker, Run, Static
 
 _DEEPEST: Final = 4
@@ -48,11 +58,18 @@ def unknown_in(value: Value) -> str | None:
 
 
 def _unknown_in(value: Value) -> str | None:
-    if isinstance(value, tuple | Repeat):
-        return next(filter(None, map(unknown_in, getattr(value, "items", value))), None)
+    if (parts := inside(value)) is not None:
+        return next(filter(None, map(unknown_in, parts)), None)
     if type(value) is Static:
         return str(value) if value.has_unknown_size else None
     return shown([value]) if is_layer(value) and UNKNOWN in sizes_of(value) else None
+
+
+def revealed(node: ast.expr, values: list[Value]) -> str | None:
+    """What `reveal_type` says of it, unless it has nothing to do with tensors."""
+    if values and all(isinstance(value, Polynomial) for value in values):
+        return " | ".join(map(_size, values))
+    return as_type(*values) if shown(values) or getattr(node, "attr", "") == "shape" else None
 
 
 def as_type(*values: Value) -> str | None:
@@ -83,7 +100,7 @@ def _as_type(value: Value) -> str | None:
             f"tuple[{', '.join(part or 'Any' for part in parts)}]" if value and any(parts) else None
         )
     if isinstance(value, tuple | ListValue):
-        items = value if type(value) is tuple else value.cells[ITEMS]
+        items = value if isinstance(value, tuple) else value.cells[ITEMS]
         item = any_one(items) if type(items) is tuple else None
         word = None if isinstance(item, ListValue) else as_type(item)
         return word and (f"tuple[{word}, ...]" if type(value) is tuple else f"list[{word}]")

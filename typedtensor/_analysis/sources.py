@@ -35,6 +35,7 @@ _MUTATORS: Final = frozenset(
 )
 MAKERS: Final = ("__init__", "__post_init__")
 _IMPORT: Final = re.compile(r"(?:\bfrom[ \t]+([\w.]+)[ \t]+|\b)import\b[ \t]*(\([^)]*|.*)")
+_IGNORE: Final = re.compile(r"#\s*type:\s*ignore\b(?:\[([^]]*)])?")
 _LONGEST_TEXT: Final = 60
 _SCOPES: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
@@ -63,6 +64,12 @@ class Source:
             return self.tree is not None
         except (SyntaxError, ValueError):
             return False
+
+    def ignores(self, node: ast.expr | ast.stmt, code: str) -> bool:
+        """Whether a `type: ignore` for this code is on one of the node's lines."""
+        lines = self.text.split("\n")[node.lineno - 1 : node.end_lineno]
+        found = (match for line in lines if (match := _IGNORE.search(line)))
+        return any(x[1] is None or code in re.findall(r"[\w-]+", x[1]) for x in found)
 
     def absolute(self, statement: ast.ImportFrom) -> str:
         """The full name of the module that the statement imports from."""

@@ -290,10 +290,13 @@ def _may_be_equal(a: int | Polynomial, b: int | Polynomial) -> bool:
 
 
 def _has_a_solution(a: int | Polynomial, b: int | Polynomial, gap: Polynomial) -> bool:
-    """`T + 1 = 0`, `2 * N = 7` and `D = 4 * D` have none, in sizes that are of any use."""
+    """`T + 1 = 0`, `2 * N = 7`, `D + H = D` and `D = 4 * D` have none that is of any use."""
     counts = [count for atoms, count in gap.terms if atoms]
     constant = sum(count for atoms, count in gap.terms if not atoms)
     if constant % gcd(*counts) or all(count * constant > 0 for count in counts):
+        return False
+    is_plain = all(type(x) is Symbol and type(x.key) is Variable for xs, _ in gap.terms for x in xs)
+    if is_plain and 0 not in (a, b) and len({count > 0 for _, count in gap.terms}) == 1:
         return False
     return 0 in (a, b) or a * _terms(b)[0][1] != b * _terms(a)[0][1]
 

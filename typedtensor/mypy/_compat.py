@@ -6,60 +6,61 @@ error codes. Each name here has a test in `tests/plugin/test_compat.py`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import ast
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, TextIO, cast
+from typing import Final, TextIO, cast
 
 from mypy import nodes
 from mypy.argmap import map_actuals_to_formals
 from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
-from mypy.erasetype import erase_typevars, remove_instance_last_known_values
 from mypy.errorcodes import ErrorCode
-from mypy.errors import CompileError, ErrorInfo, Errors, ErrorWatcher
-from mypy.expandtype import expand_type, expand_type_by_instance
-from mypy.literals import literal_hash
-from mypy.maptype import map_instance_to_supertype
+from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 from mypy.messages import format_type
 from mypy.modulefinder import BuildSource, compute_search_paths
-from mypy.nodes import Context, Expression
+from mypy.nodes import Expression
 from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface
 from mypy.semanal_shared import has_placeholder
 from mypy.server.subexpr import get_subexpressions
-from mypy.subtypes import find_member, is_subtype
+from mypy.subtypes import find_member
 from mypy.typeanal import TypeAnalyser
-from mypy.typeops import bind_self, tuple_fallback
-from mypy.types import AnyType, CallableType, Type, TypeOfAny
-from mypy.typevars import fill_typevars
+from mypy.types import (
+    AnyType,
+    CallableType,
+    Instance,
+    LiteralType,
+    ProperType,
+    Type,
+    TypeOfAny,
+    get_proper_type,
+)
 
 __all__ = [
     "Analyser",
     "BuildSource",
-    "Built",
     "Checker",
-    "CompileError",
     "ErrorInfo",
     "ErrorLog",
     "actuals_by_formal",
-    "bind_self",
-    "build",
-    "erase_typevars",
-    "expand_type",
-    "expand_type_by_instance",
-    "fill_typevars",
     "find_member",
     "get_subexpressions",
-    "has_placeholder",
-    "is_subtype",
-    "map_instance_to_supertype",
     "parse_command",
-    "remove_instance_last_known_values",
     "search_folders",
     "summary",
-    "tuple_fallback",
+    "text_given",
 ]
+
+_MARK: Final = "__shapes__"
+
+
+def text_given(module: str) -> str | None:
+    """The program of `mypy -c`, which no hook is shown."""
+    sources = (x for x in gc.get_objects() if type(x) is BuildSource and x.module == module)
+    return next((source.text for source in sources if source.text is not None), None)
 
 
 def actuals_by_formal(call: nodes.CallExpr, signature: CallableType) -> list[list[int]]:
@@ -79,8 +80,28 @@ class ErrorLog:
 
     _errors: Errors
 
-    def recorded(self, file: str) -> Sequence[ErrorInfo]:
-        return self._errors.error_info_map.get(file, ())
+    def report(
+        self,
+        at: ast.expr | ast.stmt,
+        message: str,
+        code: ErrorCode,
+        notes: Iterable[tuple[ast.expr | ast.stmt, str]] = (),
+    ) -> None:
+        """An error in the current file. A `type: ignore` may be on any line of the code."""
+        errors, lines = self._errors, range(at.lineno, (at.end_lineno or at.lineno) + 1)
+        for node, text, severity in (at, message, "error"), *((*x, "note") for x in notes):
+            info = errors.report(
+                node.lineno,
+                node.col_offset,
+                text,
+                code,
+                severity=severity,
+                origin_span=lines,
+                end_line=node.end_lineno,
+                end_column=node.end_col_offset,
+            )
+            if node.lineno != at.lineno:  # mypy sorts by line within one context of imports.
+                info.import_ctx = [*info.import_ctx, (errors.file, at.lineno)]
 
     def watch(self, drops: Callable[[str, ErrorInfo], bool]) -> None:
         """Show each error to `drops` last, just before it is recorded. It may change the error.
@@ -116,8 +137,31 @@ class Analyser:
         self._analyser, self._given = cast(TypeAnalyser, ctx.api), ctx.type
 
     @property
-    def module(self) -> str:
-        return self._analyser.cur_mod_node.fullname
+    def tree(self) -> nodes.MypyFile:
+        return self._analyser.cur_mod_node
+
+    @property
+    def is_marked(self) -> bool:
+        """The daemon drops the mark before it analyses the module's top level again."""
+        return _MARK in self.tree.names
+
+    def mark(self, text: str, imports: Iterable[str] = ()) -> None:
+        """Give the module a hidden constant. The daemon analyses the module again when that of
+        one of these imports changes, which is all that it notices of a change inside a function."""
+        tree, string = self.tree, self._analyser.api.lookup_fully_qualified("builtins.str").node
+        assert isinstance(string, nodes.TypeInfo)
+        constant = nodes.Var(_MARK, LiteralType(text, Instance(string, [])))
+        constant._fullname = f"{tree.fullname}.{_MARK}"
+        tree.names[_MARK] = nodes.SymbolTableNode(
+            nodes.GDEF, constant, module_public=False, module_hidden=True, no_serialize=not text
+        )
+        for name in imports:
+            tree.plugin_deps.setdefault(f"<{name}.{_MARK}>", set()).add(tree.fullname)
+
+    @staticmethod
+    def is_ready(typ: Type) -> bool:
+        """Whether all in it is defined, which in a circle of imports takes mypy several passes."""
+        return not has_placeholder(typ)
 
     @property
     def is_in_alias(self) -> bool:
@@ -149,11 +193,6 @@ class Checker:
         """The checker that is running, for code that no hook has handed one."""
         return cast("CheckerPluginInterface | None", checker_state.type_checker)
 
-    def wraps(self, api: CheckerPluginInterface) -> bool:
-        return self._checker is api
-
-    # Where it is
-
     @property
     def tree(self) -> nodes.MypyFile:
         return self._checker.tree
@@ -163,105 +202,35 @@ class Checker:
         return self._checker.modules
 
     @property
-    def function(self) -> nodes.FuncItem | None:
-        """The innermost function or lambda that is being checked."""
-        return self._checker.scope.current_function()
-
-    @property
-    def outermost_function(self) -> nodes.FuncItem | None:
-        return self._checker.scope.top_level_function()
-
-    @property
-    def is_checking(self) -> bool:
-        """False in a function that mypy skips, or has put off until it knows some name's type."""
-        return not self._checker.current_node_deferred and self._checker.in_checked_function()
-
-    @property
-    def is_trying(self) -> bool:
-        """Whether it is trying types on for size: in a lambda, or for one member of a union."""
-        expressions = self._checker.expr_checker
-        return bool(expressions.in_lambda_expr or expressions.type_overrides)
-
-    @property
-    def knowledge(self) -> Hashable:
-        """A value that changes whenever what mypy knows of the variables does."""
-        return self._checker.binder, self._checker.binder.version
-
-    # What it expects
-
-    @property
-    def expected(self) -> Type | None:
-        """The type that the place of the expression being checked asks for."""
-        return self._checker.expr_checker.type_context[-1]
-
-    @property
     def expected_result(self) -> Type | None:
-        """What a `return` in the current function must give."""
-        checker, function = self._checker, self.function
-        if function is None or not checker.return_types:
-            return None
-        declared = checker.return_types[-1]
-        if function.is_generator:
-            return checker.get_generator_return_type(declared, function.is_coroutine)
-        return checker.get_coroutine_return_type(declared) if function.is_coroutine else declared
+        """What the current function is declared to give."""
+        return self._checker.return_types[-1] if self._checker.return_types else None
 
-    @property
-    def expected_yield(self) -> Type:
-        """What a `yield` in the current function must give."""
-        return self._checker.get_generator_yield_type(self._checker.return_types[-1], False)
-
-    # Types of expressions
-
-    def type_of(self, expr: Expression) -> Type | None:
-        """That of an expression that mypy has checked."""
-        return self._checker.lookup_type_or_none(expr)
-
-    def infer(self, expr: Expression, expected: Type | None = None) -> Type:
-        """Check an expression before mypy does, and keep quiet about its errors."""
-        with self._checker.msg.filter_errors(save_filtered_errors=True, filter_deprecated=True):
-            return self._checker.get_expression_type(expr, expected)
-
-    def reuse(self, expr: Expression, *expected: Type) -> None:
-        """Spare mypy a second look at what was just inferred, when it expects one of these."""
-        remembered = self._checker.expr_checker.expr_cache
-        if (entry := remembered.get((expr, None))) is not None:
-            remembered.update({(expr, typ): entry for typ in expected})
+    def type_of(self, expr: Expression) -> ProperType:
+        """That of an expression that mypy has checked, and `Any` for another."""
+        found = self._checker.lookup_type_or_none(expr)
+        return get_proper_type(found or AnyType(TypeOfAny.special_form))
 
     @contextmanager
-    def types_within(self, expr: Expression, expected: Type | None) -> Iterator[None]:
-        """Let `type_of` answer for the parts of an expression that mypy is not done with.
-
-        For the value of a `return` or an assignment, it reports errors before it stores types.
-        """
+    def types_within(self, expr: Expression) -> Iterator[None]:
+        """Let `type_of` answer for the parts of an expression that mypy is not done with."""
         checker = self._checker
         with checker.local_type_map:
-            with checker.binder.frame_context(can_skip=False, discard=True):
-                self.infer(expr, expected)
+            with (
+                checker.binder.frame_context(can_skip=False, discard=True),
+                checker.msg.filter_errors(save_filtered_errors=True, filter_deprecated=True),
+            ):
+                checker.get_expression_type(expr)
             yield
-
-    def widen(self, target: Expression, variable: nodes.Var, declared: Type, now: Type) -> None:
-        """Give a variable another declared type, and the type `now` from here on."""
-        variable.type = declared
-        self._checker.binder.put(target, now)
-        if (key := literal_hash(target)) is not None:
-            self._checker.binder.declarations[key] = declared
-
-    # Errors
 
     def quoted(self, typ: Type) -> str:
         """The type as mypy's messages show it."""
         return format_type(typ, self._checker.options)
 
-    def fail(self, message: str, at: Context, code: ErrorCode, *, in_operator: bool) -> None:
-        """An error inside an operator's method makes mypy try the reflected one, and then forget
-        the result's type. So that error is reported past the watcher that waits for it."""
-        watchers = self._checker.errors._watchers
-        waiting = watchers.pop() if in_operator and len(watchers) > 1 else None
-        try:
-            self._checker.fail(message, at, code=code)
-        finally:
-            if waiting is not None:
-                watchers.append(waiting)
+    def ignores(self, info: ErrorInfo) -> bool:
+        """Whether a `type: ignore` names the error's code, and so would be unused without it."""
+        named = self.tree.ignored_lines.get(info.line, ())
+        return info.code is not None and info.code.code in named
 
 
 # Running mypy. Its command line and its build are imported on first use: a plugin needs neither.
@@ -282,33 +251,6 @@ def search_folders(sources: list[BuildSource], options: Options) -> list[str]:
 
     paths = compute_search_paths(sources, options, default_data_dir())
     return [*paths.mypy_path, *paths.python_path, *paths.package_path]
-
-
-class Built(NamedTuple):
-    """What a build found. `shown_path` gives a file's name as the messages have it."""
-
-    messages: list[str]
-    trees: Mapping[str, nodes.MypyFile]
-    types: Mapping[Expression, Type]
-    shown_path: Callable[[str], str]
-
-
-def build(
-    sources: list[BuildSource], options: Options, output: TextIO, complaints: TextIO
-) -> Built:
-    """Check in this process, and keep the syntax trees and each expression's type.
-
-    What stops the check raises `CompileError`.
-    """
-    from mypy.build import build
-
-    options.export_types = options.preserve_asts = True
-    # Keeping the trees is enough. A module's own setting would also have its stubs' bodies checked.
-    options.per_module_options["*.*"] = {"preserve_asts": False}
-    options.build_per_module_cache()
-    options.num_workers = 0
-    result = build(sources, options, stdout=output, stderr=complaints)
-    return Built(result.errors, result.files, result.types, result.manager.errors.simplify_path)
 
 
 def summary(messages: list[str], checked: int, output: TextIO) -> tuple[str, int]:

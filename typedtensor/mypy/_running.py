@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import tokenize
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import StringIO
@@ -15,9 +14,11 @@ from typing import Final, NamedTuple
 from mypy import api
 from mypy.options import Options
 
+from .._analysis import Survey
+from .._analysis.listing import annotated
 from . import _compat
 from ._compat import BuildSource
-from .diagnostics.survey import UNKNOWN_SIZE, Survey
+from ._findings import Projects
 
 _SETTINGS: Final = """\
 [mypy]
@@ -123,45 +124,35 @@ def run(
 ) -> Report:
     """`strict` also reports where sizes become unknown; `show` lists the sources with shapes."""
     with _configured(arguments, follow_libraries) as command:
-        if not strict and not show:
-            output, complaints, status = api.run(command)
-            if isinstance(status, str):  # The plugin stopped mypy before any file was read.
-                return Report(output, f"{complaints}{status}\n", 2)
+        is_surveyed = strict or show
+        output, complaints, status = api.run([*command, *["--no-error-summary"] * is_surveyed])
+        if isinstance(status, str):  # The plugin stopped mypy before any file was read.
+            return Report(output, f"{complaints}{status}\n", 2)
+        if not is_surveyed or status > 1:
             return Report(output, complaints, status)
-        return _survey(command, strict, show)
-
-
-def _survey(command: list[str], strict: bool, show: bool) -> Report:
-    output, complaints = StringIO(), StringIO()
-    try:
-        sources, options = _compat.parse_command(command, output, complaints)
-        _read(sources)
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))
-        built = _compat.build(sources, options, output, complaints)
-    except SystemExit as stop:  # A wrong option, `--help`, or a plugin that does not fit.
-        reason = f"{stop.code}\n" if isinstance(stop.code, str) else ""
-        return Report(output.getvalue(), complaints.getvalue() + reason, 2 if stop.code else 0)
-    except _compat.CompileError as error:
-        return Report("".join(f"{line}\n" for line in error.messages), "", 2)
-    listing, messages = [], list(built.messages)
-    for source in sources:
-        survey = Survey(built.trees[source.module], built.types)
-        path = built.shown_path(source.path or "<string>")
+        try:
+            sources, options = _compat.parse_command(command, StringIO(), StringIO())
+        except SystemExit:  # It was asked for its help or its version.
+            return Report(output, complaints, status)
+    surveys = _surveys(sources, options)
+    listing, messages = [], output.splitlines()
+    for path, survey in surveys.items():
         if show:
-            listing += [f"==> {path} <=="] * (len(sources) > 1)
-            listing += [*survey.annotated(source.text or ""), ""]
-        for line, message in survey.losses() if strict else []:
-            if not any(old.startswith(f"{path}:{line}: error") for old in built.messages):
-                messages.append(f"{path}:{line}: error: {message}  [{UNKNOWN_SIZE}]")
-    summary, errors = _compat.summary(messages, len(sources), output)
+            listing += [*[f"==> {path} <=="] * (len(sources) > 1), *annotated(survey), ""]
+        for problem in survey.losses(surveys.values()) if strict else []:
+            start = f"{path}:{problem.node.lineno}: error: "
+            if not any(old.startswith(start) for old in messages):
+                messages.append(f"{start}{problem.message}  [{problem.code}]")
+    summary, errors = _compat.summary(messages, len(sources), StringIO())
     lines = [*listing, *messages, *[summary] * options.error_summary]
-    return Report("".join(f"{line}\n" for line in lines), complaints.getvalue(), min(errors, 1))
+    return Report("".join(f"{line}\n" for line in lines), complaints, min(errors, 1))
 
 
-def _read(sources: list[BuildSource]) -> None:
-    """A source that is given as text is checked again, whatever the cache holds."""
-    for source in sources:
-        if source.text is None and source.path is not None:
-            # mypy says why a file cannot be read.
-            with suppress(OSError, SyntaxError, UnicodeError), tokenize.open(source.path) as file:
-                source.text = file.read()
+def _surveys(sources: list[BuildSource], options: Options) -> dict[str, Survey]:
+    """By the name that mypy's messages give each file."""
+    projects, found = Projects(options), {}
+    for given in sources:
+        path = given.path or "<string>"
+        if (source := projects.source(given.module, path)) is not None and source.is_readable:
+            found[os.path.normpath(path)] = projects.project(source).survey(source)
+    return found

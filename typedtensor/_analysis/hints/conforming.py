@@ -18,6 +18,7 @@ from ..values.objects import (
     Class,
     DictValue,
     DTypeValue,
+    Function,
     Instance,
     ListValue,
     Opaque,
@@ -144,6 +145,8 @@ def _match(m: Interpreter, value: Value, hint: Hint, variables: Matcher, where: 
         case "variable":
             variables.bound.setdefault(hint.detail, (value, where))
             _match(m, value, hint.parts[0], variables, where)
+        case "callable" if not variables.binds and isinstance(value, Function | Instance):
+            _match_function(m, value, hint, variables, where)
         case "union":
             _match_union(m, value, hint, variables, where)
         case "tuple" | "list" | "dict":
@@ -200,7 +203,7 @@ def _within(what: str, where: str) -> str:
 def _match_items(m: Interpreter, value: Value, hint: Hint, variables: Matcher, where: str) -> None:
     if not isinstance(value, DictValue if hint.kind == "dict" else (tuple, ListValue)):
         return
-    items = value if type(value) is tuple else m.contents(value)
+    items = value if isinstance(value, tuple) else m.contents(value)
     if hint.kind == "tuple" and hint.detail is None:
         if any(part.kind == "run" for part in hint.parts):
             return
@@ -236,8 +239,21 @@ def _match_instance(
             _check(m, variables, Matcher.tensor, Static(tuple(axes)), Static(marker), where)
         if part.kind == "marker" and not isinstance(marker, Choice | Opaque):
             field = "tape" if getattr(variable.bound, "name", "") == "Tape" else "dtype"
-            both = (Static(**{field: x}) for x in (part.detail, marker))
-            _check(m, variables, Matcher.tensor, *both, where)
+            ours, theirs = (Static(**{field: x}) for x in (part.detail, marker))
+            _check(m, variables, Matcher.tensor, ours, theirs, where)
+
+
+def _match_function(
+    m: Interpreter, value: Value, hint: Hint, variables: Matcher, where: str
+) -> None:
+    """It is tried on what the annotation says that it takes."""
+    *taken, given = hint.parts
+    result = None
+    with m.on_trial(), m.quietly():
+        found = m.call(value, Arguments(tuple(example(m, x, variables, "x") for x in taken)))
+        result = None if m.records.faults else found
+    if result is not None:
+        need(m, result, given, variables, _within("the result", where))
 
 
 def _match_layer(m: Interpreter, layer: Value, hint: Hint, variables: Matcher, where: str) -> None:

@@ -268,7 +268,8 @@ def _tensor(name: str, parts: tuple[Hint, ...] | None) -> Static:
         shape = _axes(first.parts) if is_listed else _axes((first,))
         shape = shape if is_listed or first.kind == "run" else (ANY_AXES,)
     markers: list[Marker] = [part.detail if part.kind == "marker" else None for part in rest]
-    return Static(shape, *(markers + [NO_TAPE, "f32"][len(markers) :])[:2])
+    tape, dtype, *_ = markers + [NO_TAPE, "f32"][len(markers) :]
+    return Static(shape, tape, dtype)
 
 
 def variables_in(hint: Hint) -> Iterator[tuple[Symbol, Value]]:

@@ -1,4 +1,4 @@
-"""A call of the library's: by a handler that is registered for it, by its rule, or by its signature.
+"""A call of the library's: by a handler that is registered for it, by its rule or by signature.
 
 A handler is needed only where the result is more than a rule can say, as for a function that
 takes a function. `@handles("name")` registers one, under the name that a rule would have.
@@ -10,13 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final, TypeAlias
 
-from ..._shapes.spec import RULES
+from ..._shapes.spec import RULES, Spec
 from ..hints.reading import annotation
 from ..running.parameters import bind, parameters_of
 from ..values.joining import is_fixed
-from ..values.objects import ANYTHING, SIZES, Arguments, Function, Instance, Value
+from ..values.objects import (
+    ANYTHING,
+    SIZES,
+    Arguments,
+    Function,
+    Instance,
+    Value,
+    inside,
+)
 from ..values.tensors import Static
-from .ops import apply_named
+from .ops import apply_named, frozen
 from .rules import by_rule_names, parameters
 
 if TYPE_CHECKING:
@@ -101,10 +109,20 @@ def by_rule(m: Interpreter, name: str, call: LibraryCall) -> Value:
     ):
         layer, leading = receiver, (m.sizes_of(receiver, name.partition(".")[0]),)
         m.records.layers.pop(layer, None)
-    answer = apply_named(m, name, by_rule_names(name, leading, call.given, call.names), layer)
+    given = by_rule_names(name, leading, call.given, call.names)
+    for p in () if m.depth else parameters(name):
+        if p.name in given and Spec in p.classes and _has_only_tensors(frozen(m, given[p.name])):
+            m.frame.accepted.append(given[p.name])
+    answer = apply_named(m, name, given, layer)
     if call.function.name == "__init__":
         return m.each([answer], lambda sizes: _keep_sizes(m, receiver, name, sizes))
     return _in_declared_form(m, call.function, answer)
+
+
+def _has_only_tensors(value: Value) -> bool:
+    if (parts := inside(value)) is not None:
+        return all(map(_has_only_tensors, parts))
+    return type(value) is Static
 
 
 def _keep_sizes(m: Interpreter, layer: Instance, rule: str, sizes: Value) -> None:

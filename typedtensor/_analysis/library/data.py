@@ -15,6 +15,7 @@ from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
     ITEMS,
+    Applied,
     Arguments,
     Choice,
     DTypeValue,
@@ -30,7 +31,6 @@ from ..values.objects import (
 from ..values.sequences import length, repeated
 from ..values.tensors import (
     ANY_AXES,
-    ANY_TENSOR,
     NO_TAPE,
     Axes,
     Marker,
@@ -110,7 +110,7 @@ def typed_tensor(m: Interpreter, cls: Value, arguments: Arguments) -> Static:
         for shape in shapes
     )
     try:
-        Matcher().tensor(needed, given, getattr(cls, "origin", cls).name)
+        Matcher().tensor(needed, given, (cls.origin if isinstance(cls, Applied) else cls).name)
     except MISTAKES as error:
         m.fail(error)
         return declared
@@ -160,9 +160,9 @@ def padded(m: Interpreter, call: LibraryCall) -> Value:
 def batches(m: Interpreter, call: LibraryCall) -> Value:
     m.records.declared.update(getattr(m.frame.node, "args", ()))
     sources = frozen(m, call.given.get("*", ()))
-    if not is_fixed(sources) or not any(isinstance(x, Static) for x in sources):
-        return ANYTHING
-    sources = [x if isinstance(x, Static) else ANY_TENSOR for x in sources]
+    is_plain = call.given.get("collate") is None and is_fixed(sources)
+    if not is_plain or not sources or not all(isinstance(x, Static) for x in sources):
+        return ANYTHING  # A dataset's items may have any parts.
     counted = tuple(x if x.shape != (ANY_AXES,) else Static((UNKNOWN,)) for x in sources)
     by_rule(m, "batches", replace(call, given={**call.given, "*": counted}))
     count: Dim = UNKNOWN

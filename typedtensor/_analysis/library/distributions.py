@@ -12,7 +12,7 @@ from ..._shapes.dims import UNKNOWN
 from ..._shapes.spec import Spec
 from ..hints.generics import arguments_of
 from ..running.records import Fault
-from ..values.objects import Class, Instance, Opaque, Value, is_dim, is_float, size_of
+from ..values.objects import Class, Instance, Value, is_dim, is_float, size_of
 from ..values.tensors import ANY_AXES, ANY_TENSOR, NO_TAPE, Run, Static
 from .calls import HANDLERS, LibraryCall, handles
 from .obligations import obliging
@@ -110,7 +110,7 @@ def sample(m: Interpreter, call: LibraryCall) -> Value:
     def drawn(given: tuple[Value, ...]) -> Value:
         first, more = given
         sizes = (*(first if type(first) is tuple else [first]), *more)
-        is_known = all(is_dim(x) or (isinstance(x, Opaque) and x.kind == "int") for x in sizes)
+        is_known = all(map(is_dim, sizes))
         lead = Static(tuple(map(size_of, sizes)) if is_known else (ANY_AXES,), NO_TAPE)
         result = _ask_of(m, call.receiver, lambda of, x: rules.sample(of, x.shape), lead)
         return replace(result, tape=NO_TAPE) if call.function.name == "sample" else result

@@ -83,7 +83,7 @@ def hold_chain(m: Interpreter, call: LibraryCall) -> None:
         if not found:
             return
     fault = m.fail(type(found[0].error)(rules.for_any_input(str(found[0].error))), found[0].clashes)
-    fault.layer = found[0].layer
+    fault.layer, fault.operands = found[0].layer, found[0].operands
     m.write(owner, ITEMS, ANY_ITEMS)
 
 

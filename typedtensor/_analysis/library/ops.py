@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
 from ..._shapes import dtypes, order, tape
-from ..._shapes.dims import Dim, Shape, Variable, show, symbol
+from ..._shapes.dims import Dim, Polynomial, Shape, Variable, as_symbol, show, symbol, symbols_in
 from ..._shapes.indexing import Span
 from ..hints.reading import DTYPE_NAMES
 from ..running.records import Fault
@@ -26,11 +26,12 @@ from ..values.objects import (
     Opaque,
     Repeat,
     Value,
+    inside,
     is_dim,
     size_of,
 )
-from ..values.tensors import NO_TAPE, Array, Run, Static
-from .obligations import Known, obliging
+from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
+from .obligations import Known, obliging, under
 from .rules import ask, by_rule_names, fallback
 
 if TYPE_CHECKING:
@@ -81,10 +82,9 @@ def for_each_option(m: Interpreter, values: Value, work: Callable[[Value], Value
 
 
 def _first_choice(value: Value) -> Choice | None:
-    if type(value) is tuple or type(value) is Repeat:
-        items = value if type(value) is tuple else value.items
-        return next(filter(None, map(_first_choice, items)), None)
-    return value if type(value) is Choice else None
+    if type(value) is Choice:
+        return value
+    return next(filter(None, map(_first_choice, inside(value) or ())), None)
 
 
 def _with(value: Value, choice: Choice, option: Value) -> Value:
@@ -106,7 +106,18 @@ def apply_named(
     def once(values: tuple[Value, ...]) -> Value:
         return _applied(m, name, dict(zip(given, values, strict=True)), layer)
 
-    return for_each_option(m, frozen(m, tuple(given.values())), once)
+    given = {key: frozen(m, value) for key, value in given.items()}
+    if "tensors" in given:
+        given["tensors"] = _not_empty(given["tensors"])
+    return for_each_option(m, tuple(given.values()), once)
+
+
+def _not_empty(lists: Value) -> Value:
+    """Of the lists that a join may get, those that it can take."""
+    if type(lists) is not Choice:
+        return lists
+    yes, no = _not_empty(lists.yes), _not_empty(lists.no)
+    return yes if no == () else no if yes == () else Choice(lists.condition, yes, no)
 
 
 def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None) -> Value:
@@ -120,6 +131,8 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
     if isinstance(answer, Fault) or answer is None:
         answer = fallback(name, () if answer else operands)
     elif isinstance(answer, Static):
+        if name == "matmul" and not m.depth and _lacks_a_transpose(m, *operands):
+            return ANY_TENSOR
         if name in _ALONG_AN_AXIS:
             _need_no_mixing(m, name, given)
         if name in ("reshape", "flatten", "Flatten.forward"):
@@ -184,7 +197,7 @@ def _with_order(name: str, operands: Value, result: Static, made: tuple[Dim, ...
     orders = {pair for x in tensors if type(x) is Static for pair in x.merged}
     if not orders or name in _REORDER:
         return result
-    made = (*made, *result.shape[-1:]) if name in _MIX_THE_LAST_AXIS else made  # type: ignore[arg-type]
+    made = (*made, *result.shape[-1:]) if name in _MIX_THE_LAST_AXIS else made
     sizes = [size for size, _ in orders]
     kept = (
         (size, factors)
@@ -192,6 +205,26 @@ def _with_order(name: str, operands: Value, result: Static, made: tuple[Dim, ...
         if result.shape.count(size) == sizes.count(size) == 1 and size not in made
     )
     return replace(result, merged=tuple(kept))
+
+
+def _lacks_a_transpose(m: Interpreter, a: Value, b: Value) -> bool:
+    """`q @ k` would fit only for the one length that happens to be the size of a head."""
+    if type(a) is not Static or type(b) is not Static or len(a.shape) < 3:
+        return False
+    a, b = (under(m.facts.needed)(m.under_facts(x)) for x in (a, b))
+    (rows, width), length = a.shape[-2:], as_symbol(a.shape[-2])
+    if a.shape[-2:] != b.shape[-2:] or length is None or length in m.settings:
+        return False
+    if type(length.key) is not Variable or not isinstance(width, Polynomial):
+        return False
+    if length in symbols_in(width) or not any(name in m.settings for name in symbols_in(width)):
+        return False
+    m.fail(
+        ShapeError(
+            f"cannot matmul {a} with {b}: {width} is not {rows}; `.mT` on the right would fit"
+        )
+    )
+    return True
 
 
 def _need_no_mixing(m: Interpreter, name: str, given: dict[str, Value]) -> None:
@@ -206,7 +239,7 @@ def _need_no_mixing(m: Interpreter, name: str, given: dict[str, Value]) -> None:
     if any(place in places for place in (axis if type(axis) is tuple else [axis])):
         m.fail(
             ShapeError(
-                f"{_ALONG_AN_AXIS[name]} along axis {axis} of {x} mixes the samples of the batch B; "
-                "use another axis, or another variable if they are meant to mix"
+                f"{_ALONG_AN_AXIS[name]} along axis {axis} of {x} mixes the samples of the batch "
+                "B; use another axis, or another variable if they are meant to mix"
             )
         ).runs = True

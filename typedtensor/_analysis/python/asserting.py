@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN, differ
@@ -37,15 +38,15 @@ class NotAsAsserted(Exception):
 @native("typing.assert_type")
 def assert_type(m: Interpreter, given: Arguments) -> Value:
     value, scope, node = given.get(0), m.frame.scope, m.frame.node
-    if m.depth or len(parts := getattr(node, "args", ())) != 2:
+    if m.depth or not isinstance(node, ast.Call) or len(node.args) != 2:
         return value
     hint = filled_in(Reader(m, scope).read(given.get(1)), scope.variables or Matcher())
     if _is_ours(hint) or holds_ours(m, value):
-        m.vouch(node)
+        m.records.asserted.add(node)
         fits = all(_is_just(m, x, hint) for x in options(m.under_facts(m.resolved(value))))
         if not fits and not m.records.faults:  # After a mistake, sizes are unknown.
             found = as_type(value) or "Any"
-            m.fail(NotAsAsserted(f'Expression is of type "{found}", not "{written(parts[1])}"'))
+            m.fail(NotAsAsserted(f'Expression is of type "{found}", not "{written(node.args[1])}"'))
     return value
 
 

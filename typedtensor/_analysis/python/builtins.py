@@ -256,7 +256,8 @@ def _transposed(m: Interpreter, rows: Items) -> Value:
 @native("enumerate")
 @for_each_option
 def numbered(m: Interpreter, given: Arguments) -> Value:
-    at, pairs = size_of(given.get(1, "start", 0)), []
+    at = size_of(given.get(1, "start", 0))
+    pairs: list[Value] = []
     for item in without_runs(m.items(given.get(0))):
         pairs += mapped((item,), lambda x: (UNKNOWN, x)) if type(item) is Repeat else [(at, item)]
         at += length((item,))

@@ -225,7 +225,7 @@ def _is_in(m: Interpreter, item: Value, holder: Value) -> Truth:
         return item in holder if type(item) is str else None
     if not isinstance(holder, tuple | ListValue | DictValue):
         return None
-    items = holder if type(holder) is tuple else m.contents(holder)
+    items = holder if isinstance(holder, tuple) else m.contents(holder)
     if type(holder) is DictValue:
         items = tuple(pair[0] if type(pair) is tuple else pair for pair in items)
     return any_of(None if type(x) in (Repeat, Run, Static) else equals(m, item, x) for x in items)

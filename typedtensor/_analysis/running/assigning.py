@@ -249,5 +249,6 @@ def _miscount(
             return f"cannot unpack the shape {Static(items)} into {count} names"
         if not m.path and items and all(type(x) in (Static, tuple, Choice) for x in items):
             shapes = ", ".join(str(x) if type(x) is Static else "(...)" for x in items[:4])
-            return f"cannot unpack {len(items)} pieces into {count} names: {shapes}{', ...' * (len(items) > 4)}"
+            shapes += ", ..." * (len(items) > 4)
+            return f"cannot unpack {len(items)} pieces into {count} names: {shapes}"
     return None

@@ -33,7 +33,9 @@ from ..values.objects import (
     Super,
     Value,
     is_layer,
+    is_number,
     is_vague,
+    options,
 )
 from ..values.tensors import Array, Static
 from . import assigning, classes, functions, names
@@ -47,11 +49,20 @@ def attribute(m: Interpreter, holder: Value, name: str) -> Value:
         tensors_too = any(type(x) is Static for x in (holder.yes, holder.no))
         return m.each([m.present(holder, numbers=not tensors_too)], lambda x: attribute(m, x, name))
     value = _attribute(m, holder, name)
-    if value is MISSING:
-        return _unknown(m, holder, name)
-    if not m.depth and (type(holder) is Static or is_layer(holder)):
-        m.records.found.add(m.frame.node)
-    return value
+    return _unknown(m, holder, name) if value is MISSING else value
+
+
+def is_there(m: Interpreter, holder: Value, name: str) -> bool:
+    """Whether it is a tensor or a layer that surely has the attribute. A sum may start as 0."""
+    every = options(m.resolved(holder))
+    ours = [x for x in every if type(x) is Static or is_layer(x)]
+    if not ours or not all(is_number(x) or type(x) is Static or is_layer(x) for x in every):
+        return False
+    for x in ours:
+        mro = tensors.tensor_class().mro if type(x) is Static else x.cls.mro
+        if name not in getattr(x, "cells", ()) and not any(name in cls.attributes for cls in mro):
+            return False
+    return True
 
 
 def bound_attribute(m: Interpreter, holder: Instance, name: str) -> Value:
@@ -171,7 +182,8 @@ def _of_class(m: Interpreter, holder: Class | Applied, name: str) -> Value:
 
 def _of_base(m: Interpreter, holder: Super, name: str) -> Value:
     receiver = holder.receiver
-    mro = getattr(receiver, "cls", receiver).mro if type(receiver) in (Instance, Class) else ()
+    cls = receiver.cls if isinstance(receiver, Instance) else receiver
+    mro = cls.mro if isinstance(cls, Class) else ()
     mro = mro if holder.after in mro else holder.after.mro
     mro = mro[mro.index(holder.after) + 1 :]
     if name == "__init__" and type(receiver) is Instance:

@@ -16,12 +16,11 @@ from ..values.objects import (
     ANYTHING,
     SOME_STR,
     Arguments,
-    Choice,
     DictValue,
     ListValue,
-    Repeat,
     Scope,
     Value,
+    inside,
     is_dim,
     is_layer,
     options,
@@ -93,8 +92,7 @@ def holds_ours(m: Interpreter, value: Value, depth: int = 0) -> bool:
     """Whether it is a tensor or a layer, or a container with some."""
     if isinstance(value, ListValue | DictValue):
         value = m.contents(value)
-    if isinstance(value, tuple | Choice | Repeat):
-        parts = options(value) if type(value) is Choice else getattr(value, "items", value)
+    if (parts := inside(value)) is not None:
         return depth < 6 and any(holds_ours(m, part, depth + 1) for part in parts)
     return type(value) is Static or is_layer(value)
 
@@ -102,6 +100,8 @@ def holds_ours(m: Interpreter, value: Value, depth: int = 0) -> bool:
 def _attribute(m: Interpreter, node: ast.Attribute) -> Value:
     holder = m.evaluate(node.value)
     m.frame.node = node
+    if not m.depth and m.frame.scope.source is m.records.source:
+        m.records.found.update([node] * attributes.is_there(m, holder, node.attr))
     return attributes.attribute(m, holder, node.attr)
 
 
@@ -112,8 +112,8 @@ def _subscript(m: Interpreter, node: ast.Subscript) -> Value:
     if is_shape and type(key) is int and not -len(holder) <= key < len(holder):
         m.fail(ShapeError(f"`.shape` has no axis {key} in {Static(holder)}"))
     value = containers.item(m, holder, key)
-    if not m.depth and holds_ours(m, value) and type(holder) is not Static:
-        m.vouch(node)
+    if not m.depth and holds_ours(m, value) and all(x is not None for x in options(holder)):
+        m.records.found.add(node)
     return value
 
 
@@ -122,7 +122,8 @@ def _binary(m: Interpreter, node: ast.BinOp) -> Value:
     m.frame.node = node
     value = operators.binary(m, type(node.op), left, right)
     if not m.depth and holds_ours(m, value) and operators.are_known(m, left, right):
-        m.vouch(node, *parts_of(node.left), *parts_of(node.right))
+        m.records.found.add(node)
+        m.vouch(*parts_of(node.left), *parts_of(node.right))
     return value
 
 
@@ -244,6 +245,7 @@ def _comprehension(m: Interpreter, node: _Comprehension) -> Value:
         elif at + 1 < len(node.generators):
             loop(at + 1, m.evaluate(node.generators[at + 1].iter))
         elif isinstance(node, ast.DictComp):
+            assert isinstance(result, DictValue)
             dicts.store(m, result, m.evaluate(node.key), m.evaluate(node.value))
         else:
             containers.extend(m, result, (m.evaluate(node.elt),))

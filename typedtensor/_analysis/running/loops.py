@@ -20,6 +20,7 @@ from ..values.objects import (
     Mutable,
     Repeat,
     Value,
+    inside,
     is_dim,
     is_float,
 )
@@ -70,8 +71,8 @@ def run_over(m: Interpreter, items: Items, step: Step) -> None:
 
 def _is_plain(item: Value) -> bool:
     """Whether it is a number or data, of which one stands for all."""
-    if type(item) is tuple or type(item) is Repeat:
-        return all(map(_is_plain, getattr(item, "items", item)))
+    if (parts := inside(item)) is not None:
+        return all(map(_is_plain, parts))
     return is_dim(item) or is_float(item) or isinstance(item, Static | str)
 
 
@@ -86,8 +87,10 @@ def _allow_for_no_trip(m: Interpreter, mark: int, time: int) -> None:
     for (target, key), was in m.before(mark).items():
         now = target.cells.get(key, MISSING)
         if target.born < time and key != ITEMS and not same(was, now):
-            are_tensors = type(was) is type(now) is Static
-            if (are_tensors and was.shape != now.shape) or (is_dim(was) and is_dim(now)):
+            is_resized = (
+                isinstance(was, Static) and isinstance(now, Static) and was.shape != now.shape
+            )
+            if is_resized or (is_dim(was) and is_dim(now)):
                 m.write(target, key, joined(was, now))
 
 

@@ -74,7 +74,8 @@ class Arrival(NamedTuple):
     time: int
 
 
-class Settings(NamedTuple):
+@dataclass(frozen=True)
+class Settings:
     """The symbols that come from the constructor of the class that is being checked."""
 
     variables: frozenset[Symbol] = frozenset()

@@ -126,7 +126,7 @@ def in_scope(m: Interpreter, scope: Scope, name: str, follows: bool = True) -> V
 
 
 def filled(value: Value, default: Value) -> Value:
-    """With the default on each path that has not assigned it. Without one, that path is left out."""
+    """With the default on each path that has not assigned it. Without one, those are left out."""
     if type(value) is not Choice:
         return default if value is MISSING else value
     yes, no = filled(value.yes, default), filled(value.no, default)

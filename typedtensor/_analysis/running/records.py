@@ -36,6 +36,10 @@ class Fault:
     runs: bool = False  # The run time allows it, though the result is hardly what was meant.
     operands: tuple[Value, ...] = ()
 
+    @property
+    def made(self) -> Place | None:
+        return self.layer.made if self.layer else None
+
 
 @dataclass(frozen=True)
 class Obligation:
@@ -65,6 +69,7 @@ class Records:
     vouched: set[ast.AST] = field(default_factory=set)  # values that are of the kind needed
     found: set[ast.AST] = field(default_factory=set)  # attributes that exist
     layer_calls: set[ast.AST] = field(default_factory=set)
+    asserted: set[ast.AST] = field(default_factory=set)  # calls of `assert_type`
     # Where an unknown size is meant:
     declared: set[ast.AST] = field(default_factory=set)
     returned: set[ast.AST] = field(default_factory=set)

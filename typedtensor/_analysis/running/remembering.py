@@ -5,7 +5,7 @@ So the trips of a training loop do not each run the whole model.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..values.conditions import Facts
@@ -13,12 +13,12 @@ from ..values.joining import same
 from ..values.objects import (
     CLOCK,
     Arguments,
-    Choice,
     Function,
     Instance,
     Mutable,
     Opaque,
     Value,
+    inside,
     is_dim,
 )
 from ..values.tensors import Static
@@ -39,7 +39,7 @@ class Memory(NamedTuple):
         return self.facts == m.facts and all(same(*pair) for pair in cells)
 
 
-def _key(value: Value) -> Hashable:
+def _key(value: Value) -> object:
     """`None` for a value that is not worth telling apart."""
     if type(value) is tuple:
         parts = tuple(map(_key, value))
@@ -52,11 +52,10 @@ def _key(value: Value) -> Hashable:
 
 def _is_lasting(value: Value, time: int) -> bool:
     """Whether it holds no object that the call has made."""
-    if type(value) is tuple or type(value) is Choice:
-        parts = value if type(value) is tuple else (value.yes, value.no)
+    if (parts := inside(value)) is not None:
         return all(_is_lasting(part, time) for part in parts)
     if isinstance(value, Function | Mutable):
-        return getattr(value, "scope", value).born < time
+        return (value.scope if isinstance(value, Function) else value).born < time
     return _key(value) is not None
 
 

@@ -83,6 +83,7 @@ def _update(m: Interpreter, statement: ast.AugAssign) -> None:
     value = operators.binary(m, type(statement.op), old, change)
     if assigning.assign(m, statement.target, value) and operators.are_known(m, old, change):
         m.vouch(statement, statement.value)
+        m.records.found.update([statement] * (not m.depth))
     if not m.depth and m.frame.scope.source is m.records.source:
         m.records.seen[statement.target] = [value]
 
@@ -263,9 +264,11 @@ def _delete(m: Interpreter, statement: ast.Delete) -> None:
 
 
 def _define(m: Interpreter, statement: ast.FunctionDef | ast.ClassDef) -> None:
-    define = classes.define if isinstance(statement, ast.ClassDef) else functions.define
-    scope = m.frame.scope.outer_names.get(statement.name, m.frame.scope)
-    m.write(scope, statement.name, define(m, statement))  # type: ignore[operator]
+    if isinstance(statement, ast.ClassDef):
+        value = classes.define(m, statement)
+    else:
+        value = functions.define(m, statement)
+    m.write(m.frame.scope.outer_names.get(statement.name, m.frame.scope), statement.name, value)
 
 
 def _alias(m: Interpreter, statement: Any) -> None:

@@ -27,9 +27,9 @@ from ..values.objects import (
     ListValue,
     Mutable,
     Opaque,
-    Repeat,
     Scope,
     Value,
+    inside,
     is_dim,
     is_float,
     is_layer,
@@ -115,8 +115,8 @@ def unsettle_module(m: Interpreter, scope: Scope) -> None:
             pending += [(f"{name}.{key}", x) for key, x in value.cells.items()]
             if isinstance(value, Instance) and not value.cls.is_library:
                 unsettle(m, value, f"{name}.")
-        elif type(value) is tuple or isinstance(value, Repeat):
-            pending += [(name, item) for item in getattr(value, "items", value)]
+        else:
+            pending += [(name, item) for item in inside(value) or ()]
 
 
 def open_up(m: Interpreter, instance: Instance) -> None:

@@ -75,7 +75,7 @@ def is_positive(dim: Dim) -> Truth:
 
 @dataclass(frozen=True)
 class Facts:
-    """`sizes` follow from the program's own tests, and `needed` from the layers that it has used."""
+    """`sizes` follow from the program's own tests, and `needed` from the layers that it used."""
 
     tests: Mapping[Condition, bool] = field(default_factory=dict)
     sizes: Mapping[Symbol, Dim] = field(default_factory=dict)

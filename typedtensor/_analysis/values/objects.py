@@ -10,7 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
-from ..sources import Source, statements_under
+from ..sources import Source, bindings, statements_under
 from .conditions import Condition
 from .tensors import Marker
 
@@ -249,6 +249,13 @@ class Class:
     methods: list[Function] = field(default_factory=list)
 
     @cached_property
+    def attributes(self) -> frozenset[str]:
+        """The names that its body defines, or that its methods assign to."""
+        stored = (x for x in ast.walk(self.node) if isinstance(x, ast.Attribute))
+        names = (x.attr for x in stored if isinstance(x.ctx, ast.Store))
+        return frozenset([*bindings(self.node), *names])
+
+    @cached_property
     def assigned(self) -> dict[str, ast.expr]:
         """The annotations that its methods give to attributes, as in `self.keys: Tensor = ...`."""
         declared = (x for x in statements_under(self.node) if isinstance(x, ast.AnnAssign))
@@ -339,6 +346,13 @@ def size_of(value: Value) -> Dim:
 
 def identity_of(value: Value) -> Dim:
     return value.size if isinstance(value, Opaque) else size_of(value)
+
+
+def inside(value: Value) -> tuple[Value, ...] | None:
+    """The parts of a tuple, a `Repeat` or a `Choice`. `None` for any other value."""
+    if type(value) is Choice:
+        return value.yes, value.no
+    return value.items if type(value) is Repeat else value if type(value) is tuple else None
 
 
 def options(value: Value) -> list[Value]:

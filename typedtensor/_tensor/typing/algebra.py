@@ -1,14 +1,11 @@
 """Arithmetic on sizes, for annotations: `Tensor2D[B, Mul[H, D]]`.
 
-To a type checker without the plugin each is `Any`. The plugin and `@checked` work them out.
+To mypy and pyright each is `Any`. The checker and `@checked` work them out.
 """
 
-from typing import TYPE_CHECKING, Any, NewType, TypeVar
+from typing import Any, NewType, TypeVar
 
 from typing_extensions import TypeAliasType
-
-if TYPE_CHECKING:
-    from . import symbolic as symbolic  # So that mypy has read it when the plugin needs it.
 
 X = TypeVar("X")
 Y = TypeVar("Y")

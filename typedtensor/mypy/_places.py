@@ -9,9 +9,7 @@ from mypy import nodes
 from mypy.nodes import Context, Expression, Statement
 from mypy.types import FunctionLike, Instance, Type, TypeVarType, get_proper_type
 
-from .._compat import ErrorInfo, find_member, get_subexpressions
-from ..values.definitions import statements_in
-from ..values.reader import Reader
+from ._compat import Checker, ErrorInfo, find_member, get_subexpressions
 
 E = TypeVar("E", bound=Expression)
 
@@ -19,8 +17,8 @@ E = TypeVar("E", bound=Expression)
 class Place:
     """An error, and the code at its position."""
 
-    def __init__(self, reader: Reader, info: ErrorInfo) -> None:
-        self.reader, self.info = reader, info
+    def __init__(self, checker: Checker, info: ErrorInfo) -> None:
+        self.checker, self.info = checker, info
 
     def starts(self, node: Context) -> bool:
         return (node.line, node.column) == (self.info.line, self.info.column)
@@ -42,7 +40,7 @@ class Place:
     def path(self) -> list[Statement]:
         """The statements around the error, from the top of the file inwards."""
         found: list[Statement] = []
-        block = self.reader.checker.tree.defs
+        block = self.checker.tree.defs
         while (inner := next((x for x in block if self._holds(x)), None)) is not None:
             found.append(inner)
             block = statements_in(inner)
@@ -71,18 +69,23 @@ class Place:
         """The expression of this kind that the error marks."""
         return next(filter(self.is_on, self.all(kind)), None)
 
-    @property
-    def function_name(self) -> str:
-        """`Class.method`, or a function's own name."""
-        function = self.reader.checker.function
-        if not isinstance(function, nodes.FuncDef):
-            return "the function"
-        return f"{function.info.name}.{function.name}" if function.info else function.name
+
+def statements_in(statement: Statement) -> list[Statement]:
+    if isinstance(statement, nodes.Block):
+        return statement.body
+    if isinstance(statement, nodes.OverloadedFuncDef):
+        return [*statement.items, *filter(None, [statement.impl])]
+    names = "func", "defs", "body", "bodies", "handlers", "else_body", "finally_body"
+    parts = [getattr(statement, name, None) for name in names]
+    blocks = [x for part in parts for x in (part if isinstance(part, list) else [part]) if x]
+    return [
+        x for block in blocks for x in (block.body if isinstance(block, nodes.Block) else [block])
+    ]
 
 
-def callable_of(reader: Reader, callee: Expression) -> FunctionLike | None:
+def callable_of(checker: Checker, callee: Expression) -> FunctionLike | None:
     """The signatures of what is called. Once a call is checked, its variables are solved."""
-    typ = reader.stored(callee)
+    typ = checker.type_of(callee)
     return typ if isinstance(typ, FunctionLike) else method_of(typ, "__call__")
 
 

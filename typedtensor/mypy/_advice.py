@@ -8,11 +8,12 @@ from mypy import errorcodes as codes
 from mypy.nodes import CallExpr, Expression, MemberExpr, MypyFile, RefExpr, TypeInfo
 from mypy.types import CallableType, Instance, TypeVarType, get_proper_type
 
-from ..._errors import advice, training_advice
-from .._compat import actuals_by_formal
-from ..values.reader import Reader
-from ..values.types import MODULE, TENSOR, is_ours, members
-from .places import Place, callable_of
+from .._errors import advice, training_advice
+from ._compat import Checker, actuals_by_formal
+from ._places import Place, callable_of
+from ._types import MODULE, TENSOR, is_ours, members
+
+CODES: Final = (codes.ATTR_DEFINED, codes.UNION_ATTR, codes.CALL_ARG, codes.CALL_OVERLOAD)
 
 _ATTRIBUTES: Final = {
     TENSOR: advice.ATTRIBUTES,
@@ -31,32 +32,32 @@ def add_cure(place: Place) -> bool:
     """Return whether there is one."""
     info, cure = place.info, None
     if info.code in (codes.ATTR_DEFINED, codes.UNION_ATTR) and (member := place.marked(MemberExpr)):
-        cure = _for_attribute(place.reader, member)
+        cure = _for_attribute(place.checker, member)
     elif info.code in (codes.CALL_ARG, codes.CALL_OVERLOAD):
         calls = [call for call in place.all(CallExpr) if place.is_inside(call)]
         about = [call for call in calls if place.is_on(call)] or calls[-1:]
-        cure = _for_call(place.reader, about[0]) if about else None
+        cure = _for_call(place.checker, about[0]) if about else None
     if cure:  # It takes the place of mypy's own guess, which follows a semicolon.
         info.message = f"{info.message.partition(';')[0]}; {cure}"
     return bool(cure)
 
 
-def foreign_keywords(reader: Reader, call: CallExpr) -> list[str]:
+def foreign_keywords(checker: Checker, call: CallExpr) -> list[str]:
     """Those that no signature of the callee takes."""
-    callee = callable_of(reader, call.callee)
+    callee = callable_of(checker, call.callee)
     if callee is None or any(signature.is_kw_arg for signature in callee.items):
         return []
     taken = {name for signature in callee.items for name in signature.arg_names}
     return [name for name in call.arg_names if name and name not in taken]
 
 
-def _for_call(reader: Reader, call: CallExpr) -> str | None:
+def _for_call(checker: Checker, call: CallExpr) -> str | None:
     """The cure for a keyword that the callee does not take, or else for a missing argument."""
-    callee, home = callable_of(reader, call.callee), _home(reader, call.callee)
+    callee, home = callable_of(checker, call.callee), _home(checker, call.callee)
     if callee is None or home not in _CALLS:
         return None
     keywords, usage = _CALLS[home]
-    if foreign := foreign_keywords(reader, call):
+    if foreign := foreign_keywords(checker, call):
         return next(filter(None, map(keywords.get, foreign)), None)
     if not isinstance(signature := callee, CallableType):
         return None
@@ -65,31 +66,31 @@ def _for_call(reader: Reader, call: CallExpr) -> str | None:
     return usage.get(getattr(call.callee, "name", "")) if is_short else None
 
 
-def _classes(reader: Reader, expr: Expression) -> list[TypeInfo]:
-    typ = reader.stored(expr)
+def _classes(checker: Checker, expr: Expression) -> list[TypeInfo]:
+    typ = checker.type_of(expr)
     typ = get_proper_type(typ.upper_bound) if isinstance(typ, TypeVarType) else typ
     return [member.type for member in members(typ) if isinstance(member, Instance)]
 
 
-def _for_attribute(reader: Reader, expr: MemberExpr) -> str | None:
+def _for_attribute(checker: Checker, expr: MemberExpr) -> str | None:
     if isinstance(expr.expr, RefExpr) and isinstance(module := expr.expr.node, MypyFile):
         if not is_ours(f"{module.fullname}."):
             return None
         home, _, name = TENSOR.rpartition(".")
-        tensor = reader.checker.modules[home].names[name].node
+        tensor = checker.modules[home].names[name].node
         is_method = isinstance(tensor, TypeInfo) and tensor.get(expr.name) is not None
         return training_advice.for_name(module.fullname, expr.name, is_method)
-    bases = [base.fullname for cls in _classes(reader, expr.expr) for base in cls.mro]
+    bases = [base.fullname for cls in _classes(checker, expr.expr) for base in cls.mro]
     return next((_ATTRIBUTES[name].get(expr.name) for name in bases if name in _ATTRIBUTES), None)
 
 
-def _home(reader: Reader, callee: Expression) -> str:
+def _home(checker: Checker, callee: Expression) -> str:
     """The subpackage that defines what is called, if it is the library's."""
     names = [getattr(callee, "fullname", "")]
     receivers = [(callee, "forward")]
     if isinstance(callee, MemberExpr):
         receivers.append((callee.expr, callee.name))
     for receiver, method in receivers:
-        definers = [cls.get_containing_type_info(method) for cls in _classes(reader, receiver)]
+        definers = [cls.get_containing_type_info(method) for cls in _classes(checker, receiver)]
         names += [definer.fullname for definer in definers if definer]
     return next((name.split(".")[1] for name in names if is_ours(name)), "")

@@ -1,0 +1,100 @@
+"""Which file on disk an import means, and whether it is worth reading."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import sysconfig
+import tokenize
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from .sources import LIBRARY, Source
+
+
+def root_of(module: str, path: str) -> str:
+    """The folder from which that file is imported under that name."""
+    file = Path(path).absolute()
+    levels = module.count(".") + (file.stem == "__init__")
+    return str(file.parents[min(levels, len(file.parents) - 1)])
+
+
+def is_installed(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+
+
+def import_folders() -> list[str]:
+    """Those of this Python, but for the standard library's."""
+    standard = sysconfig.get_path("stdlib")
+    folders = (os.path.abspath(folder) for folder in sys.path)
+    return [x for x in folders if is_installed(x) or not Path(x).is_relative_to(standard)]
+
+
+@cache
+def _is_built_on_tensors(package: str) -> bool:
+    """Other installed packages say nothing of shapes, and are not read."""
+    files = [Path(f"{package}.py"), *Path(package).glob("*.py")]
+    return any(file.is_file() and LIBRARY.encode() in file.read_bytes() for file in files)
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+class Disk:
+    """Each file is read once."""
+
+    def __init__(self) -> None:
+        self._sources: dict[tuple[str, str], Source | None] = {}
+        self._stamps: dict[str, tuple[int, int] | None] = {}
+
+    @property
+    def has_changed(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+    def read(self, module: str, path: str) -> Source | None:
+        path = os.path.abspath(path)
+        if (module, path) not in self._sources:
+            self._stamps[path], self._sources[module, path] = _stamp(path), None
+            try:
+                with tokenize.open(path) as file:
+                    self._sources[module, path] = Source(module, path, file.read())
+            except (OSError, SyntaxError, UnicodeError):
+                return None
+        return self._sources[module, path]
+
+    def given(self, module: str, path: str, text: str) -> Source | None:
+        """Take this text for the file's."""
+        path = os.path.abspath(path)
+        if getattr(self._sources.get((module, path)), "text", None) != text:
+            self._sources[module, path] = Source(module, path, text)
+        return self._sources[module, path]
+
+    def find(self, folders: Sequence[str], module: str) -> Source | None:
+        """A folder without `__init__.py` is a module without text."""
+        parts = module.split(".")
+        if not all(map(str.isidentifier, parts)):
+            return None
+        for folder in folders:
+            stem = os.path.join(folder, *parts)
+            for path in os.path.join(stem, "__init__.py"), f"{stem}.py":
+                if os.path.isfile(path):
+                    top = os.path.join(folder, parts[0])
+                    is_read = not is_installed(folder) or _is_built_on_tensors(top)
+                    return self.read(module, path) if is_read else None
+        own = (os.path.join(folder, *parts) for folder in folders if not is_installed(folder))
+        stem = next(filter(os.path.isdir, own), "")
+        if not stem or parts[0] in sys.stdlib_module_names:
+            return None
+        return self._sources.setdefault((module, stem), Source(module, stem, ""))
+
+
+def fingerprint(sources: Iterable[Source]) -> str:
+    texts = sorted(f"{source.module}\0{source.text}\0" for source in sources)
+    return hashlib.sha256("".join(texts).encode(errors="surrogatepass")).hexdigest()

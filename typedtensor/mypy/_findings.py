@@ -1,0 +1,146 @@
+"""What `_analysis` has found in a module, by the positions that mypy gives its nodes."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterable
+from functools import cached_property, partial
+from typing import TypeAlias
+
+from mypy.nodes import Context
+from mypy.options import Options
+from mypy.types import TupleType, Type
+
+from .._analysis import Project, Source, Survey
+from .._analysis.finding import Disk, import_folders, root_of
+from .._analysis.showing import revealed
+from .._analysis.sources import LIBRARY
+from .._analysis.values.joining import any_one, is_fixed
+from .._analysis.values.objects import ITEMS, Instance, ListValue, Value, is_dim, is_float, options
+from .._analysis.values.tensors import Static
+from ._compat import ErrorInfo, text_given
+from ._types import Types, unknown
+
+Span: TypeAlias = tuple[int, int, int | None, int | None]
+
+
+class Projects:
+    """The user's files as they are on disk, with the folders that mypy's settings add."""
+
+    def __init__(self, settings: Options) -> None:
+        listed = os.environ.get("MYPYPATH", "").split(os.pathsep)
+        folders = [*filter(None, listed), *settings.mypy_path, ".", *import_folders()]
+        self._folders = list(dict.fromkeys(map(os.path.abspath, folders)))
+        self._shadows = {os.path.abspath(path): other for path, other in settings.shadow_file or ()}
+        self.disk = Disk()
+        self._projects: dict[str, Project] = {}
+        self._findings: dict[Source, Findings | None] = {}
+
+    def source(self, module: str, path: str) -> Source | None:
+        if not os.path.exists(path) and (text := text_given(module)) is not None:
+            return self.disk.given(module, path, text)
+        if (shadow := self._shadows.get(os.path.abspath(path))) is not None:
+            found = self.disk.read(module, shadow)
+            return found and self.disk.given(module, path, found.text)
+        return None if path.endswith(".pyi") else self.disk.read(module, path)
+
+    def project(self, source: Source) -> Project:
+        root = root_of(source.module, source.path)
+        if root not in self._projects:
+            self._projects[root] = Project(partial(self.disk.find, [root, *self._folders]))
+        return self._projects[root]
+
+    def inputs(self, source: Source) -> list[Source]:
+        """It and all that it imports."""
+        project, found, names = self.project(source), [source], {source.module}
+        for each in found:
+            fresh = each.imports - names
+            names |= fresh
+            found += filter(None, map(project.find, sorted(fresh)))
+        return found
+
+    def uses_tensors(self, source: Source) -> bool:
+        return any(LIBRARY in each.imports for each in self.inputs(source))
+
+    def findings(self, source: Source) -> Findings | None:
+        """`None` for a module that has nothing to do with tensors."""
+        if source not in self._findings:
+            is_ours = self.uses_tensors(source) and source.is_readable
+            found = Findings(self.project(source).survey(source)) if is_ours else None
+            self._findings[source] = found
+        return self._findings[source]
+
+
+def _span(node: ast.AST) -> Span:
+    assert isinstance(node, ast.expr | ast.stmt | ast.arg)
+    return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+
+class Findings:
+    def __init__(self, survey: Survey) -> None:
+        self.survey, records = survey, survey.records
+        self.wrong_lines = {problem.node.lineno for problem in survey.problems}
+        lines = survey.source.text.split("\n")
+        # mypy's two parsers count the columns of these differently.
+        self._vague_lines = {at for at, line in enumerate(lines, 1) if not line.isascii()}
+        self.vouched, self.found = self._spans(records.vouched), self._spans(records.found)
+        self.layer_calls = self._spans(records.layer_calls)
+        self.asserted = self._spans(records.asserted)
+
+    def _spans(self, nodes: Iterable[ast.AST]) -> set[Span]:
+        return {self._rough(_span(node)) for node in nodes}
+
+    def _rough(self, span: Span) -> Span:
+        line, column, end_line, end = span
+        vague = self._vague_lines
+        return line, 0 if line in vague else column, end_line, 0 if end_line in vague else end
+
+    def span_of(self, at: Context | ErrorInfo) -> Span:
+        return self._rough((at.line, at.column, at.end_line, at.end_column))
+
+    @cached_property
+    def _results(self) -> dict[Span, list[Value]]:
+        seen = self.survey.records.seen.items()
+        return {_span(x): values for x, values in seen if isinstance(x, ast.Call | ast.Subscript)}
+
+    def type_at(self, at: Context, types: Types) -> Type | None:
+        """That of a call or a subscript."""
+        values = self._results.get((at.line, at.column, at.end_line, at.end_column))
+        return _type_of(any_one(values), types) if values else None
+
+    def revealed_at(self, info: ErrorInfo) -> str | None:
+        """The argument of the `reveal_type` that the note is about."""
+        for node in self._revealed.get(info.line, ()):
+            if node.col_offset == info.column or len(self._revealed[info.line]) == 1:
+                return revealed(node, self.survey.values(node))
+        return None
+
+    @cached_property
+    def _revealed(self) -> dict[int, list[ast.expr]]:
+        found: dict[int, list[ast.expr]] = {}
+        for call in ast.walk(self.survey.source.tree):
+            if isinstance(call, ast.Call) and call.args:
+                name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+                found.setdefault(call.args[0].lineno, []).extend(call.args[: name == "reveal_type"])
+        return found
+
+
+def _type_of(value: Value, types: Types, depth: int = 0) -> Type:
+    if len(options(value)) > 1 or depth > 6:
+        return unknown()
+    if type(value) is Static:
+        return types.tensor
+    if is_dim(value) or is_float(value):
+        return types.instance("builtins.int" if is_dim(value) else "builtins.float")
+    if is_fixed(value) and len(value) <= 8:
+        fallback = types.instance("builtins.tuple", unknown())
+        return TupleType([_type_of(x, types, depth + 1) for x in value], fallback)  # type: ignore[arg-type]
+    items = value if type(value) is tuple else getattr(value, "cells", {}).get(ITEMS)
+    item = _type_of(any_one(items), types, depth + 1) if type(items) is tuple else unknown()
+    if isinstance(value, tuple | ListValue):
+        return types.instance("builtins.tuple" if type(value) is tuple else "builtins.list", item)
+    if not isinstance(value, Instance) or value.cls.is_named_tuple:
+        return unknown()
+    name = f"{value.cls.scope.source.module}.{value.cls.name}"
+    return types.instance(name, item) if value.cls.name == "Batches" else types.instance(name)

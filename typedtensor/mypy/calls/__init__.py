@@ -1,1 +1,0 @@
-"""From a call and its arguments to the type of its result."""

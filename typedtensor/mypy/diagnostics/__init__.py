@@ -1,1 +1,0 @@
-"""What the user is told: errors, their cures, and the shapes of each line."""

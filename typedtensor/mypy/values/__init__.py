@@ -1,1 +1,0 @@
-"""What is known of an expression before the program runs."""
