@@ -16,9 +16,10 @@ x = net(x)
 best, where = x.max(axis=1), x.argmax(axis=1)
 head = nn.Linear(4, width)
 scores = head(x).relu()
-kept = x[best > 0]
+kept = x.reshape(*eval("5, 4"))
 twice = kept * 2
-meant = x[best > 1]  # type: ignore[unknown-size]
+meant = x.reshape(*eval("5, 4"))  # type: ignore[unknown-size]
+x[best > 0] + tt.ones(width)
 declared: tt.Tensor1D[int] = tt.ones(width); tt.ones(width).sum()
 """
 
@@ -40,7 +41,7 @@ def test_it_needs_no_configuration(check):
     status, lines = check(SOURCE + "def untyped():\n    net(tt.ones(2, 7))\n")
     assert status == 1
     assert lines[0] == (
-        "net.py:16: error: layer 0 of Sequential, Linear(8, 4), needs last axis 8 "
+        "net.py:17: error: layer 0 of Sequential, Linear(8, 4), needs last axis 8 "
         "but gets [2, 7]  [shape]"
     )
 
@@ -49,8 +50,8 @@ def test_strict_shapes_reports_where_each_size_is_lost(check):
     status, lines = check(SOURCE, "--strict-shapes")
     assert status == 1
     assert [line.partition(";")[0] for line in lines] == [
-        "net.py:9: error: a size becomes unknown: `Linear` gives Linear[4, ?]",
-        "net.py:11: error: a size becomes unknown: this index gives [?, 4]",
+        "net.py:11: error: a size becomes unknown: `reshape` gives [...]",
+        "net.py:14: error: this needs 4 = width, and no call decides that",
         "Found 2 errors in 1 file (checked 1 source file)",
     ]
 
@@ -66,8 +67,8 @@ def test_show_shapes_lists_the_source_without_running_it(check):
             "x = net(x) # [5, 4] OwnsTape",
             "best, where = x.max(axis=1), x.argmax(axis=1) "
             "# best: [5] OwnsTape; where: [5] i64 OwnsTape",
-            "head = nn.Linear(4, width) # Linear[4, ?]",
-            "scores = head(x).relu() # [5, ?] OwnsTape",
+            "head = nn.Linear(4, width) # Linear[4, width]",
+            "scores = head(x).relu() # [5, width] OwnsTape",
         ]
 
 

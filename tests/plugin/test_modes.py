@@ -1,5 +1,7 @@
 """The plugin under mypy's cache, daemon and workers, and beside code that has no tensors."""
 
+import sys
+
 import pytest
 from support.plugin import PRELUDE, SETTINGS, Mypy, reported
 
@@ -102,7 +104,12 @@ def wrong[B: int, D: int](x: Tensor2D[B, D]) -> Tensor2D[B, D]:
     return x @ x
 """
     said = mypy.check({"modern": source}, "--python-version", "3.12", "--native-parser")
-    assert headlines(said) == ["cannot matmul [B, D] with [B, D]: D is not B"]
+    if sys.version_info < (3, 12):
+        assert headlines(said) == [
+            "shapes are not checked, since Python 3.11 cannot read this file"
+        ]
+    else:
+        assert headlines(said) == ["cannot matmul [B, D] with [B, D]: D is not B"]
 
 
 def test_other_code_is_left_alone(mypy):

@@ -31,6 +31,18 @@ def branches(what: str, if_true: Spec, if_false: Spec) -> Spec:
     return same("cond needs branches whose results have one", what, if_true, if_false, "or")
 
 
+def moved(what: str, x: Spec, dx: Spec) -> Spec:
+    """A part of the point of `jvp`, and how it moves."""
+    return same("jvp needs an `x` and a `dx` of one", what, x, dx, "and")
+
+
+def not_a_scalar(y: object) -> ShapeError:
+    return ShapeError(
+        f"hessian needs a function that gives a scalar but gets {y}; sum it, or take "
+        "the `jacobian` of its `jacobian`"
+    )
+
+
 def condition(op: str, mask: Spec) -> None:
     if mask.dtype not in (None, BOOL):
         raise DTypeError(f"{op} needs a bool condition but gets {mask.dtype}; compare it first")

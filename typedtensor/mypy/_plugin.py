@@ -288,8 +288,12 @@ class TensorPlugin(plugin.Plugin):
 
     def _total(self, ctx: ResultContext) -> Type:
         """A `sum` of tensors or gradients is taken not to be the 0 of an empty list."""
-        options = members(ctx.default_return_type)
-        ours = [x for x in options if isinstance(x, Instance) and is_ours(x.type.fullname)]
+        options = members(ctx.default_return_type) if self._findings_at(ctx.api) else []
+        ours = [
+            x
+            for x in options
+            if isinstance(x, AnyType) or (isinstance(x, Instance) and is_ours(x.type.fullname))
+        ]
         return ours[0] if len(ours) == 1 == len(options) - 1 else ctx.default_return_type
 
     def get_attribute_hook(self, fullname: str) -> Callable[[plugin.AttributeContext], Type] | None:

@@ -70,7 +70,7 @@ def _is_answered(findings: Findings, info: ErrorInfo) -> bool:
         return span in findings.found or (
             info.code == codes.OPERATOR and span in findings.layer_calls
         )
-    is_told = info.line in findings.wrong_lines and info.code != codes.ARG_TYPE
+    is_told = info.line in findings.wrong_lines
     return info.code in _ABOUT_A_VALUE and (span in findings.vouched or is_told)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from ..._errors import DTypeError, GraphError, ShapeError
+from ..._errors import DTypeError, GraphError
 from ..._graph.subgraph import row_spec
 from ..._ops.arithmetic import Anchor, Identity
 from ..._ops.base import Value
@@ -50,10 +50,7 @@ def hessian(function: Callable[..., Any]) -> Callable[..., Any]:
     def gradient(x: Core, *args: Any, **kwargs: Any) -> Any:
         y = need_tensor("hessian's result", function(x, *args, **kwargs))
         if y._spec.shape:
-            raise ShapeError(
-                f"hessian needs a function that gives a scalar but gets {y._spec}; sum it, or take "
-                "the `jacobian` of its `jacobian`"
-            )
+            raise rules.not_a_scalar(y._spec)
         _need_sized_floats("hessian", y)
         return _gradient(y, y._cell.value.like(1), x)
 
@@ -114,7 +111,7 @@ def jvp(function: Callable[..., Any], x: Any, dx: Any) -> tuple[Any, Any]:
     if not moves:
         raise DTypeError("jvp needs a tensor in `x`")
     for (path, given), move in zip(point.named(), moves, strict=True):
-        rules.same("jvp needs an `x` and a `dx` of one", path, given._spec, move._spec, "and")
+        rules.moved(path, given._spec, move._spec)
     variables = [_variable("jvp", given) for given in point.tensors]
     result = Tree(function(point.rebuilt(variables)), "the result").need_tensors("jvp")
     ys = result.tensors
