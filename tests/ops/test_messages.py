@@ -96,7 +96,7 @@ REFUSALS = [
     (
         "x.reshape(5, 2)",
         ShapeError,
-        "cannot reshape [3, 4] to [5, 2]: 12 elements are not 10; -1 stands for the rest",
+        "cannot reshape [3, 4] to [5, 2]: 12 elements are not 10",
     ),
     (
         "x.reshape(-1, 5)",

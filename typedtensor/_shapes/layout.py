@@ -36,7 +36,7 @@ def reshape(x: Spec, *sizes: Dim) -> Spec:
         sizes = tuple(rest if size == -1 else size for size in sizes)
     elif differ(have, want):
         have, want = assume_exact(have), assume_exact(want)
-        raise ShapeError(f"{refusal}: {have} elements are not {want}; -1 stands for the rest")
+        raise ShapeError(f"{refusal}: {have} elements are not {want}")
     return Spec(sizes, x.dtype)
 
 

@@ -83,15 +83,15 @@ def _labelled(op: str, input: Spec, target: Spec) -> Shape:
     if alike(target.shape, lead):
         dtypes.need_integer(op, target.dtype, "integer labels")
         return tuple(map(better_known, lead, target.shape))
-    cure = "the classes are on the last axis"
+    cure = ""
     if alike(target.shape, (*lead, 1)):
-        cure = "use `.squeeze(-1)` on the labels"
+        cure = "; use `.squeeze(-1)` on the labels"
     elif alike(target.shape, input.shape):
-        cure = "turn one-hot rows into labels with `.argmax(axis=-1)`"
-    elif len(lead) > 1 and alike(target.shape, (lead[0], *input.shape[2:])):
-        cure = "the classes go on the last axis, so `permute` the input"
+        cure = "; turn one-hot rows into labels with `.argmax(axis=-1)`"
+    elif any(target.shape == input.shape[:at] + input.shape[at + 1 :] for at in range(len(lead))):
+        cure = "; the classes go on the last axis, so `permute` the input"
     raise ShapeError(
-        f"{op} needs labels of shape {show(lead)} for the input {input} but gets {target}; {cure}"
+        f"{op} needs labels of shape {show(lead)} for the input {input} but gets {target}{cure}"
     )
 
 

@@ -116,13 +116,15 @@ class Types:
 
     def erased(self, typ: Type) -> Type:
         """A call's result, without what mypy has made of variables that it cannot solve."""
-        if isinstance(typ, TypeAliasType):
+        if isinstance(typ, TypeAliasType) and typ.is_recursive:
             return typ
         part = get_proper_type(typ)
         if isinstance(part, UninhabitedType) and part.ambiguous:
             return unknown()
+        if isinstance(part, UnionType):
+            return UnionType(list(map(self.erased, part.items)))
         if isinstance(part, TupleType):
-            fallback = self.erased(part.partial_fallback)
+            fallback = get_proper_type(self.erased(part.partial_fallback))
             assert isinstance(fallback, Instance)
             return part.copy_modified(items=list(map(self.erased, part.items)), fallback=fallback)
         if not isinstance(part, Instance) or not part.type.type_vars:
@@ -130,9 +132,14 @@ class Types:
         info = part.type
         if info.fullname in TENSORS:
             return self.tensor
-        if info.has_type_var_tuple_type:
-            return self.instance(info.fullname) if is_ours(info.fullname) else typ
-        if is_standard(info.fullname):
+        if info.has_type_var_tuple_type and is_ours(info.fullname):
+            return self.instance(info.fullname)
+        if info.has_type_var_tuple_type or info.fullname.startswith("numpy."):
             return typ
         pairs = zip(info.defn.type_vars, part.args, strict=False)
-        return part.copy_modified(args=[unknown() if is_erased(x) else arg for x, arg in pairs])
+        return part.copy_modified(args=[self._argument(*pair) for pair in pairs])
+
+    def _argument(self, variable: Type, given: Type) -> Type:
+        """One that is not solved, as in an empty list's type, is left for mypy to ask about."""
+        is_unsolved = isinstance(get_proper_type(given), UninhabitedType)
+        return unknown() if is_erased(variable) else given if is_unsolved else self.erased(given)

@@ -10,11 +10,10 @@ from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, symbol, symbols_in
 from ..._shapes.dims import product as count_of
 from ..._shapes.indexing import WHOLE, Span, length
-from ..._shapes.spec import RULES
 from ..values import sequences
 from ..values.conditions import with_sizes
 from ..values.joining import any_one, is_fixed
-from ..values.objects import ListValue, Value, is_dim, is_float, options
+from ..values.objects import ListValue, Value, is_dim, is_number, options
 from ..values.tensors import NO_TAPE, OWNS_TAPE, Run, Static, joint_tape
 from .ops import apply, for_each_option, frozen
 from .probing import Either
@@ -37,18 +36,11 @@ def write(m: Interpreter, x: Static, key: Value, value: Value) -> Static:
     part = index(m, x, key)
 
     def fits(part: Value, value: Value) -> None:
-        if (
-            "with_index" in RULES
-            and type(part) is Static
-            and (type(value) is Static or is_dim(value) or is_float(value))
-        ):
+        if type(part) is Static and (type(value) is Static or is_dim(value) or is_float(value)):
             apply(m, "with_index", part, (...,), value)
 
     m.each([part, frozen(m, value)], fits)
-    tapes = [
-        NO_TAPE if is_dim(v) or is_float(v) or type(v) is bool else getattr(v, "tape", None)
-        for v in options(value)
-    ]
+    tapes = [NO_TAPE if is_number(v) else getattr(v, "tape", None) for v in options(value)]
     return replace(x, tape=joint_tape([x.tape, *tapes]))
 
 

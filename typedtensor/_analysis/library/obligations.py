@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from ..._shapes.dims import (
     CLASHES,
+    UNKNOWN,
     Dim,
     Exact,
     Integer,
@@ -27,6 +28,7 @@ from ..._shapes.dims import (
 )
 from ..._shapes.indexing import Span
 from ..running.records import MISTAKES, Clashes, Fault, Obligation
+from ..sources import LIBRARY
 from ..values.conditions import is_zero, with_sizes
 from ..values.objects import Instance, Opaque, Repeat, Value, is_dim
 from ..values.tensors import Static
@@ -171,21 +173,29 @@ def _contradiction(m: Interpreter, attempt: Attempt) -> Outcome | None:
 
 def _excusing(m: Interpreter, attempt: Attempt, x: Value, is_annotation: bool) -> Outcome:
     """The outcome, once the clashes that only the numbers can decide are assumed away."""
-    facts = m.facts
+    facts, is_lasting = m.facts, True
     for _ in range(_MOST_EXCUSES):
         outcome = tried(partial(attempt, under(facts.sizes)))
         excused = (pair for pair in outcome.clashes if _is_excused(m, *pair, x, is_annotation))
         if (pair := next(excused, None)) is None:
-            if outcome.error is None:
+            if outcome.error is None and is_lasting:
                 m.facts = facts
             return outcome
         facts = facts.assuming(is_zero(pair[0] - pair[1]))
+        is_lasting &= _named_size(pair[0] - pair[1]) is None  # It may be another elsewhere.
     return outcome
 
 
 def _variable_and_number(a: Dim, b: Dim) -> Symbol | None:
     name = as_symbol(b if isinstance(a, int) else a if isinstance(b, int) else None)
     return name if name and isinstance(name.key, Variable) else None
+
+
+def _named_size(gap: Dim) -> Symbol | None:
+    """The user's `NewType`, if that is its one symbol."""
+    names = symbols_in(gap)
+    is_named = len(names) == 1 and isinstance(names[0].key, str)
+    return names[0] if is_named and not str(names[0].key).startswith(f"{LIBRARY}.") else None
 
 
 def _is_excused(m: Interpreter, a: Dim, b: Dim, x: Value, is_annotation: bool) -> bool:
@@ -195,29 +205,20 @@ def _is_excused(m: Interpreter, a: Dim, b: Dim, x: Value, is_annotation: bool) -
         return False
     if m.path and set(names) <= m.settings.variables:
         return True  # The flag that chose this branch may come with sizes that are equal.
-    if (name := _variable_and_number(a, b)) and not is_annotation:
-        # A variable of `forward` may be its layer's width, or what a helper takes it to be.
-        return _is_width(m, name, a if isinstance(a, int) else b, x) or (m.depth > 0 and x is None)
-    if m.depth > 0 and not is_annotation:
-        return _may_have_that_number(m, a - b)
+    if name := _variable_and_number(a, b):
+        number = a if isinstance(a, int) else b
+        if isinstance(x, Static):
+            return number not in x.shape and _may_be_fixed(m, name)  # Else axes are mixed up.
+        return (m.depth > 0 and not is_annotation) or (m.has_learnt and _may_be_fixed(m, name))
+    if name := _named_size(a - b):
+        made_from = m.program.numbers.get(name, [UNKNOWN])
+        gaps = (with_sizes(a - b, {name: size}) for size in made_from)
+        return is_annotation or any(gap == 0 or not isinstance(gap, int) for gap in gaps)
     return False
 
 
-def _is_width(m: Interpreter, name: Symbol, number: Dim, x: Value) -> bool:
-    """If another axis has the number that the layer needs, it is the axes that are mixed up."""
-    if not isinstance(x, Static) or name in m.settings.variables or number in x.shape:
-        return False
+def _may_be_fixed(m: Interpreter, name: Symbol) -> bool:
+    """A variable of `forward` may be its layer's width, unless it is the batch's size."""
     batches = [as_symbol(given.shape[0]) for given in m.inputs if len(given.shape) > 1]
     lasts = [as_symbol(given.shape[-1]) for given in m.inputs if given.shape]
-    return name in lasts or name not in batches
-
-
-def _may_have_that_number(m: Interpreter, gap: Dim) -> bool:
-    """A named size that was passed as a plain `int` may meet the number that it was made from."""
-    names = symbols_in(gap)
-    if len(names) != 1 or names[0] not in m.program.numbers:
-        return False
-    return any(
-        not isinstance(n, int) or with_sizes(gap, {names[0]: n}) == 0
-        for n in m.program.numbers[names[0]]
-    )
+    return name not in m.settings.variables and (name in lasts or name not in batches)

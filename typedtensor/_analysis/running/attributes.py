@@ -49,6 +49,9 @@ def attribute(m: Interpreter, holder: Value, name: str) -> Value:
         tensors_too = any(type(x) is Static for x in (holder.yes, holder.no))
         return m.each([m.present(holder, numbers=not tensors_too)], lambda x: attribute(m, x, name))
     value = _attribute(m, holder, name)
+    m.has_learnt |= (
+        type(value) is int and type(holder) in (Instance, Scope, Class) and not is_layer(holder)
+    )
     return _unknown(m, holder, name) if value is MISSING else value
 
 

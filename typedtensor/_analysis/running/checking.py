@@ -35,6 +35,7 @@ def schedule(m: Interpreter, defined: Function | Class) -> None:
 
 def check(m: Interpreter, defined: Function | Class) -> None:
     steps, loops, m.steps, m.summarising = m.steps, m.summarising, 0, 0
+    m.has_learnt &= m.frame.function is not None
     with m.on_trial(), m.at_any_time():
         scope: Scope | None = defined.scope
         while scope is not None and not isinstance(defined.node, ast.Lambda):
@@ -82,11 +83,12 @@ def _with_inputs(m: Interpreter, entry: functions.Entry) -> Iterator[None]:
 def _check_function(m: Interpreter, function: Function, receiver: Value) -> None:
     if function.role == "overload":
         return
-    m.steps = 0
+    m.steps, has_learnt = 0, m.has_learnt
     with m.on_trial():
         entry = any_call(m, function, receiver, "", rigid=True)
         with _with_inputs(m, entry):
             functions.run_body(m, entry, 0, is_open=True)
+    m.has_learnt = has_learnt
 
 
 def _check_class(m: Interpreter, cls: Class) -> None:

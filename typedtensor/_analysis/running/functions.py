@@ -6,7 +6,7 @@ import ast
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from ..._shapes.dims import Symbol, Variable
+from ..._shapes.dims import UNKNOWN, Symbol, Variable
 from ..hints.conforming import accepts, need, need_result, refine, settle
 from ..hints.examples import bind_freely, example
 from ..hints.generics import remember, variables_of
@@ -248,7 +248,16 @@ def call(m: Interpreter, function: Function, arguments: Arguments, is_super: boo
         if isinstance(receiver, Instance) and not is_stub(function.node):
             unsettling.escape(m, Arguments((Bound(function, receiver),)), lists=False)
         return call_declared(m, function, arguments)
+    if not m.depth and _leaves_sizes_open(result_hint(m, function)):
+        m.has_learnt = True
     return remembering.recalled(m, function, arguments, lambda: _follow(m, function, arguments))
+
+
+def _leaves_sizes_open(hint: Hint) -> bool:
+    if hint.kind == "tensor":
+        return bool(hint.detail.has_unknown_size)
+    is_open = hint.kind in ("any", "instance") or (hint.kind == "size" and hint.detail is UNKNOWN)
+    return is_open or any(map(_leaves_sizes_open, hint.parts))
 
 
 def _follow(m: Interpreter, function: Function, arguments: Arguments) -> Value:

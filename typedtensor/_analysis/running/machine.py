@@ -99,6 +99,7 @@ class Machine:
         self.depth = 0  # how many calls lie between here and the code that is being checked
         self.settings = Settings()
         self.inputs: list[Static] = []  # those of the function that is being checked
+        self.has_learnt = False  # It has used numbers that are not written in it or in a type.
         self.imagined: list[Class] = []  # those of which an instance is being made up
 
     @property

@@ -154,6 +154,7 @@ def look_up(m: Interpreter, name: str) -> Value:
     while scope is not None:
         if scope is first or type(scope.node) is not ast.ClassDef or m.frame.function is None:
             if (value := in_scope(m, scope, name)) is not MISSING:
+                m.has_learnt |= type(value) is int and name in scope.borrowed
                 return value
             if type(scope.node) is ast.FunctionDef and name in local_names(scope.node):
                 return ANYTHING

@@ -243,6 +243,7 @@ def _import(m: Interpreter, statement: ast.Import | ast.ImportFrom) -> None:
             m.write(scope, name, imported if not m.path else names.resolved(m, imported))
         else:
             value = names.resolved(m, imported)
+            scope.borrowed.add(name)
             m.write(scope, name, imported if value is ANYTHING and not m.path else value)
 
 

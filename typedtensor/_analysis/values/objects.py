@@ -141,6 +141,7 @@ class Scope(Mutable):
         self.source, self.node, self.parent = source, node, parent
         self.declared: dict[str, ast.expr] = {}
         self.outer_names: dict[str, Scope] = {}  # `global` and `nonlocal`
+        self.borrowed: set[str] = set()  # those that are imported
         self.starred: list[Scope] = []  # the modules of `import *`
         self.variables: Matcher | None = parent.variables if parent else None
         self.hints: dict[ast.expr, Hint] = {}
