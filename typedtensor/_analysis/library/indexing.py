@@ -36,7 +36,7 @@ def write(m: Interpreter, x: Static, key: Value, value: Value) -> Static:
     part = index(m, x, key)
 
     def fits(part: Value, value: Value) -> None:
-        if type(part) is Static and (type(value) is Static or is_dim(value) or is_float(value)):
+        if type(part) is Static and (type(value) is Static or is_number(value)):
             apply(m, "with_index", part, (...,), value)
 
     m.each([part, frozen(m, value)], fits)
