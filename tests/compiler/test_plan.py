@@ -177,3 +177,19 @@ def test_a_repeated_index_is_checked_once():
         return x.gather(index.unsqueeze(1).broadcast_to(30, 40), axis=0)
 
     assert "check [30, 1]" in kernels(gathered, tt.randn(9, 40), tt.randint(30, low=0, high=9))
+
+
+def test_an_assignment_at_several_indices_costs_only_the_value():
+    memory, expected = nn.buffer(tt.zeros(500, 6, 40)), np.zeros((500, 6, 40))
+
+    def write(memory, rows, columns, value):
+        memory[rows] = value
+        memory[rows, 1:, columns] = 7.0
+        memory[20:10:-3, None, 2, ::2] = -1.0
+
+    given = np.array([3, -1, 3]), np.array([0, 5, -2]), np.arange(720.0).reshape(3, 6, 40)
+    tensors = tt.tensor(given[0]), tt.tensor(given[1]), tt.tensor(given[2], dtype=tt.f32)
+    plan = explained(lambda *xs: write(memory, *xs), *tensors)
+    write(expected, *given)
+    assert "500" not in plan and "120000" not in plan
+    assert memory.tolist() == expected.tolist()

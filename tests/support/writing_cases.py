@@ -4,7 +4,7 @@ import numpy as np
 
 from support.op_case import Case
 from typedtensor._ops.indexing import TENSOR
-from typedtensor._ops.writing import InShape, WithMask
+from typedtensor._ops.writing import InShape, Placed, WithIndex, WithMask
 from typedtensor._tensor.core import apply
 
 CUBE = (2, 3, 4)
@@ -44,6 +44,12 @@ CASES = [
     ),
     writing(
         "twice to a place", lambda i: i, (3, 2), (4, 2), np.array([2, 0, 2, 2]), in_torch=False
+    ),
+    Case(
+        "write at checked indices",
+        lambda *xs: apply(Placed(WithIndex((TENSOR,))), *xs),
+        [(3, 2), (2, 2), np.array([2, 0])],
+        None,
     ),
     Case("write in a loop", filled_row_by_row, [(3, 4), (4,)], None),
     Case("write through a mask", lambda *xs: through_a_mask(*xs, 2), [CUBE, (2, 6), MASK], None),

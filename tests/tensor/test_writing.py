@@ -1,5 +1,6 @@
 """`x[key] = value` and `x[key] += value`."""
 
+import os
 import tracemalloc
 
 import numpy as np
@@ -104,7 +105,11 @@ def test_any_key_writes_in_a_graph():
 
 
 def test_any_key_writes_in_a_compiled_function():
-    writes = [write for write in random_writes(2, 30) if is_lazy(write[1])]
+    writes = [
+        write
+        for write in random_writes(2, int(os.environ.get("RANDOM_WRITES", "30")))
+        if is_lazy(write[1])
+    ]
     keys = [as_tensors(key) for _, key, _ in writes]
 
     @tt.compile
@@ -276,6 +281,22 @@ def test_a_write_needs_memory_for_the_value_alone(tape):
 
     assert peak_bytes(work) < x.numel() * 4 / 20
     assert x[8, 0].item() == 16 and rows[0].sum().item() == 0
+
+
+def test_a_graph_writes_in_place_unless_the_old_elements_are_needed():
+    with tt.graph() as g:
+        start = g.variable(np.zeros((500, 500), np.float32))
+        x = start + 0
+        for i in range(1, 9):
+            x[i] = x[i - 1] + 1
+        kept, view = x + 0, x.T
+        x[0] = kept[1] = 9.0
+        y = start * 1
+        for i in range(8):
+            y[i] = y[i + 1] + 1
+    assert peak_bytes(y.eval) < 1.5 * start.numel() * 4
+    found = [result[:2, :2].tolist() for result in g.eval([x, kept, view])]
+    assert found == [[[9, 9], [1, 1]], [[0, 0], [9, 9]], [[0, 1], [0, 1]]]
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tt.compile])

@@ -31,7 +31,7 @@ class Select(Movement, Composite):
         return rules.index(x, self.key)
 
     def expand(self, x: Value) -> Value:
-        return Slice(self._ranges(x))(x).reshape(*self.result_shape(x))
+        return Slice(self.ranges(x.shape))(x).reshape(*self.result_shape(x))
 
     def forward(self, xp: Backend, x: Array) -> Array:
         part = x[self._plain_key()]
@@ -46,16 +46,17 @@ class Select(Movement, Composite):
         return tuple([item.slice if isinstance(item, Span) else item for item in self.key])
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
-        ranges = self._ranges(x)
+        ranges = self.ranges(x.shape)
         return Unslice(ranges, x.shape)(grad.reshape(*map(extent, ranges)))
 
-    def _ranges(self, x: Value) -> tuple[range, ...]:
+    def ranges(self, shape: tuple[int, ...]) -> tuple[range, ...]:
+        """The positions that it takes on each axis."""
         ranges = []
-        for axis, item in rules.spelt_out(x.spec, self.key):
+        for axis, item in rules.spelt_out(Spec(shape, None), self.key):
             if isinstance(item, Span):
-                ranges.append(sliced(span(x.shape[axis]), item.slice))
+                ranges.append(sliced(span(shape[axis]), item.slice))
             elif isinstance(item, int):
-                position = item + x.shape[axis] if item < 0 else item
+                position = item + shape[axis] if item < 0 else item
                 ranges.append(span(position, position + 1))
         return tuple(ranges)
 

@@ -14,7 +14,7 @@ from .._shapes.gathering import Refusal
 from .._shapes.indexing import WHOLE, Key, Span
 from .._shapes.spec import Spec
 from .._shapes.varying import extent, sliced, span
-from .arithmetic import Where
+from .arithmetic import Identity, Where
 from .base import Composite, Concrete, Op, Value, scalar
 from .gathering import InRange, Take, Untake, forbid
 from .indexing import TENSOR, Index, Select, _flat_positions, _permuted
@@ -40,22 +40,12 @@ class WithIndex(Movement, Composite):
         return writing.with_index(x, key, value)
 
     def expand(self, x: Value, value: Value, *indices: Value) -> Value:
-        reading = self.reading()
-        value = stretched(value, reading.result_shape(x, *indices))
+        value = stretched(value, self.reading().result_shape(x, *indices))
         if (result := self._as_block(x, value, indices)) is not None:
             return result
-        if isinstance(reading, Select):
-            inside = scalar(True, "bool_", x.device).broadcast_to(*value.shape)
-            return Where()(reading.backward(0, inside, x, x), reading.backward(0, value, x, x), x)
-        flat = self.rows(x, indices)
-
-        def put(table: Value, rows: Value) -> Value:
-            order, places, is_last = _by_place(flat)
-            # For each row of the table, one more than the number of the row that replaces it.
-            source = Untake(table.shape[0])((order + 1).where(is_last), places)
-            return _taken_where(source > 0, rows, source - 1, table)
-
-        return by_rows(x, self.key, value, len(flat.shape), put)
+        pairs = zip(self._sizes(x), indices, strict=True)
+        checked = [InRange(size, "index", wrap=True)(index) for size, index in pairs]
+        return Placed(self)(x, value, *checked)
 
     def _as_block(self, x: Value, value: Value, indices: Sequence[Value]) -> Value | None:
         """The result, if the elements are one block, which a compiled step can write in place."""
@@ -74,10 +64,9 @@ class WithIndex(Movement, Composite):
                 starts[axis] = position(item + size if item < 0 else item, x)
             else:
                 starts[axis] = InRange(size, "index", wrap=True)(next(given)).reshape()
+        block = value.reshape(*shape)
         return (
-            Overwritten(tuple(starts))(x, value.reshape(*shape), *starts.values())
-            if starts
-            else None
+            Overwritten(tuple(starts))(x, block, *starts.values()) if starts else Identity()(block)
         )
 
     def rows(self, x: Value, indices: Sequence[Value]) -> Value:
@@ -136,6 +125,33 @@ class WithIndex(Movement, Composite):
     def _sizes(self, x: Value | Array) -> list[int]:
         items = indexing.spelt_out(Spec(x.shape, None), self.key)
         return [x.shape[axis] for axis, item in items if item == TENSOR]
+
+
+class Placed(Movement, Composite):
+    """A write whose indices are checked, and whose value has the shape of what it replaces.
+
+    A compiled step that keeps the result in place of `x` writes only those elements.
+    """
+
+    write: WithIndex
+
+    def infer(self, x: Spec, *others: Spec) -> Spec:
+        return x
+
+    def expand(self, x: Value, value: Value, *indices: Value) -> Value:
+        reading = self.write.reading()
+        if isinstance(reading, Select):
+            inside = scalar(True, "bool_", x.device).broadcast_to(*value.shape)
+            return Where()(reading.backward(0, inside, x, x), reading.backward(0, value, x, x), x)
+        flat = self.write.rows(x, indices)
+
+        def put(table: Value, rows: Value) -> Value:
+            order, places, is_last = _by_place(flat)
+            # For each row of the table, one more than the number of the row that replaces it.
+            source = Untake(table.shape[0])((order + 1).where(is_last), places)
+            return _taken_where(source > 0, rows, source - 1, table)
+
+        return by_rows(x, self.write.key, value, len(flat.shape), put)
 
 
 class WithMask(Movement, Composite):

@@ -111,7 +111,7 @@ class Scatter(Nest):
     first_axis_apart: bool = False
     """Whether different indices on the first axis never reach the same place."""
     adds: bool = True
-    """If not, of several values for one place any one stays."""
+    """If not, of several values for one place the last stays on the host, and any one on a card."""
 
     def expressions(self) -> list[Expression]:
         return parts([self.stores[0].value, self.shift])

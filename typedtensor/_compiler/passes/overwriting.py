@@ -18,6 +18,7 @@ def without_copies(
     scattered = {kernel.writes()[0] for kernel in kernels if isinstance(kernel, Scatter)}
     if not scattered:
         return kernels, {}
+    kernels = _checks_first(kernels, scattered, set(updates.values()))
     written = {buffer for kernel in kernels for buffer in kernel.writes()}
     last_read = {buffer: at for at, kernel in enumerate(kernels) for buffer in kernel.reads()}
     safe = max((at + 1 for at, kernel in enumerate(kernels) if kernel.can_fail), default=0)
@@ -48,6 +49,28 @@ def without_copies(
     names = {old: new for old, new in names.items() if old is not new}
     kept = [kernel for at, kernel in enumerate(kernels) if at not in dropped]
     return [_renamed(kernel, names) for kernel in kept], in_state
+
+
+def _checks_first(
+    kernels: list[Kernel], scattered: Collection[Buffer], states: Collection[Buffer]
+) -> list[Kernel]:
+    """State is written only once nothing can fail. So the checks, and all that they need, go
+    before the first such write."""
+    writes = (
+        at
+        for at, kernel in enumerate(kernels)
+        if _copied(kernel) in states and kernel.writes()[0] in scattered
+    )
+    start = next(writes, len(kernels))
+    early, late = [], []
+    needed: set[Buffer] = set()
+    for kernel in reversed(kernels[start:]):
+        if kernel.can_fail or not needed.isdisjoint(kernel.writes()):
+            early.append(kernel)
+            needed.update(kernel.reads(), kernel.writes())
+        else:
+            late.append(kernel)
+    return [*kernels[:start], *reversed(early), *reversed(late)]
 
 
 def _copied(kernel: Kernel) -> Buffer | None:

@@ -8,9 +8,12 @@ from dataclasses import replace
 from functools import reduce
 from typing import Final
 
+from ..._ops.indexing import TENSOR, Select
 from ..._ops.joining import Overwritten
 from ..._ops.windows import Geometry
+from ..._ops.writing import Placed
 from ..._shapes.dtypes import BOOL, INTEGER_RANGES
+from ..._shapes.indexing import WHOLE, Span, picked_position, spelt_out
 from ..._shapes.spec import Spec
 from ..._shapes.varying import span, typical
 from ..ir.expressions import (
@@ -113,6 +116,31 @@ def overwrite(
         shift = reduce(lambda a, b: formula("i64", "{0} + {1}", a, b), shifts)
         store = Store(buffer, View.of(value.shape, view.strides), value.expression)
         builder.kernels.append(Scatter(value.shape, [store], shift, bool(value.shape), adds=False))
+    return [result]
+
+
+def place(
+    builder: Builder, op: Placed, inputs: Sequence[Term], specs: Sequence[Spec]
+) -> list[Term]:
+    """As `overwrite`, for any key. Indices may repeat, so it needs the host's order of writes."""
+    x, value, *indices = inputs
+    result, key = builder.copy(x), op.write.key
+    if 0 in value.shape:
+        return [result]
+    buffer, whole = result.place
+    plain = Select(tuple(WHOLE if item == TENSOR else item for item in key))
+    view, items = whole.slice(plain.ranges(x.shape)), spelt_out(specs[0], key)
+    kept = [(axis, item) for axis, item in items if item is None or isinstance(item, Span)]
+    strides = [0 if item is None else view.strides[axis] for axis, item in kept]
+    at = picked_position(specs[0], key) if indices else 0
+    after = (1,) * (len(strides) - at)
+    strides[at:at] = [0] * (len(value.shape) - len(strides))
+    shift = literal(0, "i64")
+    for axis, index in zip([axis for axis, item in items if item == TENSOR], indices, strict=True):
+        spread = builder.store(index).reshape(index.shape + after).broadcast(value.shape)
+        shift = formula("i64", "{0} + {1}", shift, _times(spread.expression, view.strides[axis]))
+    store = Store(buffer, View.of(value.shape, strides, view.offset), value.expression)
+    builder.kernels.append(Scatter(value.shape, [store], shift, adds=False))
     return [result]
 
 

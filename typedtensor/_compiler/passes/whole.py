@@ -13,6 +13,7 @@ from ..._graph.loops import Loop
 from ..._ops.attention import Attend, AttendGradients
 from ..._ops.base import Op, Value
 from ..._ops.joining import Overwritten
+from ..._ops.writing import Placed
 from ..._shapes.spec import Spec
 from ..ir.expressions import Term
 from . import attention, loops, selection
@@ -31,6 +32,7 @@ KEPT: Final[dict[type[Op], Whole]] = {
     Attend: Whole(attention.on_host, attention.attend),
     AttendGradients: Whole(attention.on_host, attention.differentiate),
     Overwritten: Whole(lambda op, inputs: True, selection.overwrite),
+    Placed: Whole(attention.on_host, selection.place),
 }
 
 
