@@ -43,7 +43,9 @@ class Interpreter(Machine):
             return
         if type(value) is ListValue:
             value = ListValue(self.contents(value))
-        values = (self.records.called if self.depth else self.records.seen).setdefault(node, [])
+        records = self.records
+        in_calls = records.called if self.program.is_at_any_time else records.ran
+        values = (in_calls if self.depth else records.seen).setdefault(node, [])
         if not any(same(value, old) for old in values):
             values.append(joined(values.pop(), value) if len(values) >= _MOST_SEEN else value)
 

@@ -93,12 +93,12 @@ class Survey:
 
         Where that function does not tell its sizes, they are those of the calls in this module.
         """
-        seen, called = self.records.seen.get(node, []), self.records.called.get(node, [])
-        is_unknown = not seen or any(is_vague(x) or unknown_in(x) for x in seen)
-        is_better = called and not any(is_vague(x) or unknown_in(x) for x in called)
-        return (
-            called if (is_unknown and is_better) or (called and all(map(is_vague, seen))) else seen
-        )
+        records = self.records
+        seen, ran, called = (x.get(node, []) for x in (records.seen, records.ran, records.called))
+        for values in seen, ran, called:
+            if values and not any(is_vague(x) or unknown_in(x) for x in values):
+                return values
+        return ran or called or seen if all(map(is_vague, seen)) else seen
 
     def shown(self, node: ast.AST) -> str:
         """Such as `[B, T, cfg.dim] Tp`. Nothing where it has no tensor and no layer."""

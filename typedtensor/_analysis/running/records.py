@@ -55,6 +55,7 @@ class Obligation:
 @dataclass
 class Records:
     """`seen` and `called` have an expression's values in its own scope's run, and in calls of it.
+    `ran` has those of the calls that the module's top level makes, which have the real numbers.
 
     An op has an obligation for each layer that it uses, under the call that made that layer.
     """
@@ -65,6 +66,7 @@ class Records:
     settled: set[tuple[str, ast.AST]] = field(default_factory=set)  # by path, in any file
     seen: dict[ast.AST, list[Value]] = field(default_factory=dict)
     called: dict[ast.AST, list[Value]] = field(default_factory=dict)
+    ran: dict[ast.AST, list[Value]] = field(default_factory=dict)
     # What the checker answers for in the place of mypy, which does not know one layer from another:
     vouched: set[ast.AST] = field(default_factory=set)  # values that are of the kind needed
     found: set[ast.AST] = field(default_factory=set)  # attributes that exist
@@ -88,6 +90,7 @@ class Records:
             obligations={},
             seen={},
             called={},
+            ran={},
             layers={},
             defined=set(),
             memories={},
