@@ -333,8 +333,8 @@ def test_rebinding_a_variable_or_a_layer_is_seen():
 
 
 def test_repeated_recompiling_warns_and_says_why():
-    function = tt.compile(lambda x: x * len(x))
-    with pytest.warns(RuntimeWarning, match=r"`x.shape\[0\]` changed, and the recording had"):
+    function = tt.compile(lambda x: x * float(x.shape[0]))
+    with pytest.warns(RuntimeWarning, match=r"`x.shape\[0\]` changed, and Python had used"):
         for size in range(8):
             function(tt.zeros(size))
 

@@ -1,5 +1,6 @@
 """Once a size has varied, one plan serves all others, and gives what eager code gives."""
 
+import collections
 import copy
 import functools
 import math
@@ -10,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 import pytest
 from support.closeness import assert_close
-from support.compiler import built_code, no_compiler, with_gradients
+from support.compiler import no_compiler, nothing_built, with_gradients
 
 import typedtensor as tt
 from typedtensor import Tensor2D, nn, optim
@@ -188,17 +189,51 @@ def test_python_that_needs_the_number_gets_each_call_s(scale):
             assert_close(compiled(x := tt.randn(size)), x * float(scale(x)))
 
 
-def test_len_records_again_and_builds_nothing():
-    def mean_row(x):
-        rows = x.reshape(len(x), -1) + tt.zeros(len(x), 1)
-        return rows[tt.arange(len(x))].sum(0) / len(x) / math.sqrt(x.shape[0])
+class Rows:
+    def __init__(self, x):
+        self.x = x
 
-    with built_code() as built:
-        compiled = check(mean_row, [[tt.randn(n, 4, 5)] for n in (3, 6)])
-        before = set(built)
-        for size in [2, 7, 9, 100]:
-            assert_close(compiled(x := tt.randn(size, 4, 5)), mean_row(x))
-    assert built == before
+    def __len__(self):
+        return self.x.shape[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x.reshape(len(x), -1) + tt.zeros(len(x), 1))[tt.arange(len(x))] / len(x),
+        lambda x: x[: len(Rows(x)) - 1] * len([x, x]) * len(x[0]),
+        lambda x: x[: math.ceil(x.shape[0] / 2)].sum(0) + x[: round(len(x) * 0.7)].sum(0),
+        lambda x: x[: divmod(x.shape[0], 2)[0]],
+        lambda x: tt.full(*x.shape, value=len(x)),
+        lambda x: tt.linalg.matrix_exp(x @ x.T / 100),
+    ],
+)
+def test_len_and_rounding_serve_any_size(function):
+    with no_compiler():
+        check(function, [[tt.randn(n, 4)] for n in (5, 6, 7, 9, 30)])
+    assert "len" not in globals()
+
+
+def test_len_of_a_container_is_still_guarded():
+    names = collections.UserList(["a"])
+    with no_compiler():
+        compiled = check(lambda x: x * len(names), [[tt.ones(n)] for n in (2, 3, 4)])
+        names.append("b")
+        assert compiled(tt.ones(5)).tolist() == [2] * 5
+
+
+def test_a_plain_number_records_again_and_builds_nothing():
+    def masked_mean(x):
+        kept = int(x.shape[0] * 0.75)
+        total = x[tt.arange(kept)].sum(0) / math.sqrt(x.shape[0])
+        for step in range(x.shape[0]):
+            total = (total @ x[step]).tanh()
+        return total
+
+    compiled = check(masked_mean, [[tt.randn(n, 4, 4)] for n in (3, 7)])
+    with nothing_built():
+        for size in [8, 9, 12]:
+            assert_close(compiled(x := tt.randn(size, 4, 4)), masked_mean(x))
 
 
 def test_sizes_0_and_1_get_plans_of_their_own():

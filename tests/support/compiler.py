@@ -108,12 +108,11 @@ def no_compiler():
 
 
 @contextmanager
-def built_code():
-    """The set of the kernels that plans have asked the C compiler for."""
-    found, build = set(), toolchain.build
+def nothing_built():
+    """Fail if a plan needs code that no plan has yet, even if the cache on disk holds it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(toolchain, "build", lambda bodies: found.update(bodies) or build(bodies))
-        yield found
+        patch.setattr(toolchain, "kernel_source", lambda bodies: pytest.fail(bodies[0]))
+        yield
 
 
 def random_program(seed, size=7):

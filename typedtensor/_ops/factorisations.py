@@ -213,7 +213,7 @@ class SingularValues(OnMatrices):
 def _significant(values: Value, x: Value, rtol: Sequence[Value]) -> Value:
     """The mask of the singular values above `rtol` times the largest."""
     epsilon = 2.0**-52 if x.dtype == "f64" else 2.0**-23
-    ratio = rtol[0] if rtol else values.like(max(x.shape[-2:]) * epsilon)
+    ratio = rtol[0] if rtol else values.like(max(x.shape[-2:])) * epsilon
     return values > part(values, -1, range(min(values.shape[-1], 1))) * ratio
 
 

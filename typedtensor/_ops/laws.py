@@ -321,6 +321,9 @@ class MultivariateNormal(Law):
     def covariance_matrix(self) -> Value:
         return self.scale_tril() @ self.scale_tril().mT
 
+    def _width(self) -> Value:
+        return self.loc.like(self.loc.shape[-1])
+
     def _half_log_det(self) -> Value:
         return _total(_log(Diagonal()(self.factor)))
 
@@ -329,10 +332,10 @@ class MultivariateNormal(Law):
         return (z * z).sum((-1,) if vectors else (-2, -1))
 
     def entropy(self) -> Value:
-        return self._half_log_det() + (_LOG_TWO_PI + 1) / 2 * self.loc.shape[-1]
+        return self._half_log_det() + self._width() * ((_LOG_TWO_PI + 1) / 2)
 
     def log_prob(self, x: Value) -> Value:
-        constant = self._half_log_det() + _LOG_TWO_PI / 2 * self.loc.shape[-1]
+        constant = self._half_log_det() + self._width() * (_LOG_TWO_PI / 2)
         return self._whitened_square(x - self.loc, True) * -0.5 - constant
 
     def divergence(self, other: Self) -> Value:

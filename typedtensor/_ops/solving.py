@@ -11,6 +11,7 @@ from .._devices.device import Array, Backend
 from .._devices.scientific import scipy_linalg
 from .._shapes import linalg as rules
 from .._shapes.spec import Spec
+from .._shapes.varying import span
 from .base import Composite, Value
 from .diagonals import identity
 from .joining import Concat, Triangle
@@ -233,7 +234,7 @@ class MatrixExp(OnMatrices):
         """exp([[A, E], [0, A]]) has the derivative of exp at A along E in its upper right block."""
         size = x.shape[-1]
         rows = Concat(-1)(x.mT, grad), Concat(-1)(x.full_like(0), x.mT)
-        return part(part(self(Concat(-2)(*rows)), -2, range(size)), -1, range(size, 2 * size))
+        return part(part(self(Concat(-2)(*rows)), -2, span(size)), -1, span(size, 2 * size))
 
 
 class MatrixPower(Composite):

@@ -239,7 +239,9 @@ def integers(op: str, given: tuple[Any, ...], what: str = "sizes") -> tuple[int,
         if what == "axes" or RECORDER.get() is None:
             return given
     if all(isinstance(item, int | np.integer) and not isinstance(item, bool) for item in given):
-        return tuple(map(int if what == "axes" else _size if what in _SIZES else as_integer, given))
+        return tuple(
+            map(int if what == "axes" else as_size if what in _SIZES else as_integer, given)
+        )
     cure = "; unpack it with `*`" if isinstance(given[0], tuple | list) else ""
     if any(isinstance(item, float) for item in given):
         cure = "; `//` keeps integers"
@@ -260,8 +262,8 @@ def as_integer(number: Any) -> int:
     return cast(int, +number) if isinstance(number, Size) else operator.index(number)
 
 
-def _size(number: Any) -> int:
-    """`len(x)` is a plain number, but stands for its axis again once it comes back as a size."""
+def as_size(number: Any) -> int:
+    """A number that was read from an axis, as by `int`, stands for it again as a size or bound."""
     size, recorder = as_integer(number), RECORDER.get()
     if type(size) is int and recorder is not None and recorder.sizes is not None:
         return recorder.sizes.variables.unpinned(size)

@@ -18,7 +18,7 @@ from .._ops.base import Concrete, LiveNumber, Value, from_host, scalar
 from .._ops.counting import counted
 from .._ops.joining import Stack
 from .._ops.lazy import DrawLike, FillLike
-from .._ops.live import is_live
+from .._ops.live import LiveInt, is_live
 from .._shapes import creation as rules
 from .._shapes.dims import UNKNOWN
 from .._shapes.dtypes import FLOATS, INTEGER_RANGES, need_finite_fit, need_scalar_fit
@@ -91,9 +91,11 @@ def _refuse_history(data: object) -> None:
 
 def _filled(spec: Spec, number: float, device: Device) -> Any:
     hollow = Value(spec, device)
+    if isinstance(number, LiveInt):
+        number = number.size
     if not is_live(number):
         need_finite_fit("a fill", spec.dtype, number)
-    if is_live(number) or any(map(varies, spec.shape)):
+    if is_live(number) or any(map(varies, (number, *spec.shape))):
         return new(hollow.full_like(number), CONSTANT)
     array = device.full(hollow.shape, number, TO_NUMPY[spec.dtype])
     return new(Concrete(spec, array, device), CONSTANT)
@@ -300,6 +302,8 @@ def _name_or_default(dtype: object) -> str:
 
 def _kind(value: Any) -> float:
     """A fill as the rules see it: a Python number."""
+    if isinstance(value, LiveInt):
+        return value.size
     number = 0.0 if is_live(value) else value.item() if isinstance(value, np.generic) else value
     if not isinstance(number, int | float):
         raise DTypeError(f"a fill must be a number, not {type(value).__name__}")

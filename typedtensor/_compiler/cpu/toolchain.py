@@ -14,6 +14,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -95,10 +96,20 @@ def kernel_source(bodies: Sequence[str]) -> str:
     return "\n".join([_elements(), *functions])
 
 
+@dataclass
+class _Kernel:
+    library: ctypes.CDLL
+    address: int
+
+
+_kernels: Final[WeakValueDictionary[tuple[str, ...], _Kernel]] = WeakValueDictionary()
+"""Those that some plan has, by their compiler and body. No other plan builds them again."""
+
+
 class Addresses(dict[str | Routine, int]):
     """That of the function for each routine and each body of a kernel, valid while this lives."""
 
-    libraries: list[ctypes.CDLL]
+    kernels: list[_Kernel]
 
 
 def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, Addresses]:
@@ -106,6 +117,8 @@ def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, Addresses]:
     command, where = _compiler(), library_cache.folder()
     routines = [code for code in dict.fromkeys(codes) if isinstance(code, Routine)]
     bodies = [code for code in dict.fromkeys(codes) if isinstance(code, str)]
+    kernels = {body: found for body in bodies if (found := _kernels.get((*command, body)))}
+    bodies = [body for body in bodies if body not in kernels]
     size = _KERNELS_PER_LIBRARY
     groups = [bodies[start : start + size] for start in range(0, len(bodies), size)]
     jobs = [
@@ -121,12 +134,14 @@ def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, Addresses]:
     )(thread_count(), *controls)
     _lasting.update([runtime, *libraries[: len(routines)]])
     addresses = Addresses()
-    addresses.libraries = libraries
     for routine, library in zip(routines, libraries, strict=False):
         ctypes.c_void_p.in_dll(library, "tt_runtime").value = address(runtime, "tt_services")
         addresses[routine] = address(library, f"tt_{routine.name}")
     for group, library in zip(groups, libraries[len(routines) :], strict=True):
-        addresses |= {body: address(library, f"k{i}") for i, body in enumerate(group)}
+        for i, body in enumerate(group):
+            kernels[body] = _kernels[(*command, body)] = _Kernel(library, address(library, f"k{i}"))
+    addresses |= {body: kernel.address for body, kernel in kernels.items()}
+    addresses.kernels = list(kernels.values())
     return runtime, addresses
 
 

@@ -37,12 +37,17 @@ class Author(Enum):
     LAYERS = auto()  # our code that reads the attributes of modules and distributions
     STREAMS = auto()  # our random streams
     LIBRARY = auto()  # the rest of ours, which tells the recorder itself what it relies on
+    BUILTIN = auto()  # our own `len`, which acts for whoever calls it
     ARRAYS = auto()  # NumPy, where only what comes from outside the process matters
     QUIET = auto()  # not watched, nor is anything that it calls for the user's code
     CARD = auto()  # our way to a GPU: not watched, nor is anything that it calls
 
 
-_DEVICES: Final = {("_devices", "random.py"): Author.STREAMS, ("_devices", "cuda.py"): Author.CARD}
+_APART: Final = {
+    ("_devices", "random.py"): Author.STREAMS,
+    ("_devices", "cuda.py"): Author.CARD,
+    ("_compiler", "frontend", "length.py"): Author.BUILTIN,
+}
 
 
 @lru_cache(maxsize=4096)
@@ -54,8 +59,8 @@ def author_of(filename: str) -> Author:
         return Author.QUIET if filename[8:-1].split(".")[0] in _QUIET else Author.STANDARD
     if path.is_relative_to(_PACKAGE):
         parts = path.relative_to(_PACKAGE).parts
-        if parts in _DEVICES:
-            return _DEVICES[parts]
+        if parts in _APART:
+            return _APART[parts]
         return Author.LAYERS if parts[0] in _LAYERS else Author.LIBRARY
     for folder in ("site-packages", "dist-packages"):
         if folder in path.parts[:-1]:

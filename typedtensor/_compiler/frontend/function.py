@@ -24,7 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any], covariant=True)
 G = TypeVar("G", bound=Callable[..., Any])
 
 _WARN_AT: Final = 8
-_MOST_PLANS: Final = 32
+_MOST_PLANS: Final = 128
 
 
 class Compiled(Generic[F]):

@@ -118,6 +118,10 @@ class Numbers:
         """An integer, as an op takes it."""
         return int(self.pin(index))
 
+    def follows_axis(self, index: int) -> bool:
+        """Whether the number was computed from a size that varies."""
+        return False
+
     def step_of(self, index: int) -> tuple[Any, list[int]]:
         """The function and the operands that gave a number. One from outside has neither."""
         at = bisect_left(self._steps, index, key=operator.itemgetter(0))
@@ -222,6 +226,17 @@ def _showing(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *rest: function(self.numbers.shown(self.index), *map(plain, rest))
 
 
+def _rounding(function: Callable[..., Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """Python lets these give a stand-in, so that `math.ceil(size / 2)` serves any size."""
+
+    def method(self: StandIn, *rest: Any) -> Any:
+        if self.numbers.follows_axis(self.index) and _is_users(1):
+            return self.numbers.compute(function, self, *rest)
+        return otherwise(self, *rest)
+
+    return method
+
+
 class StandIn:
     """It does not derive from `float` or `int`, since C code reads those without asking."""
 
@@ -247,6 +262,17 @@ class StandIn:
     def __float__(self) -> float:
         return float(self.numbers.shown(self.index))
 
+    def __int__(self) -> int:
+        if self.numbers.follows_axis(self.index) and type(self) is FloatStandIn:
+            return int(self.numbers.compute(int, self))  # Other sizes may give the same.
+        return int(self.numbers.shown(self.index))
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        if self.numbers.follows_axis(self.index) and isinstance(other, int) and _is_users(1):
+            compute = self.numbers.compute
+            return compute(operator.floordiv, self, other), compute(operator.mod, self, other)
+        return divmod(plain(self), plain(other))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(plain(self), dtype)
 
@@ -258,10 +284,12 @@ class StandIn:
 
     __neg__, __pos__, __abs__, __bool__ = map(_unary, (operator.neg, operator.pos, abs, bool))
     __complex__, __hash__ = map(_reading, (complex, hash))
-    __int__, __round__ = map(_showing, (int, round))
-    __floor__, __ceil__, __trunc__ = map(_reading, (math.floor, math.ceil, math.trunc))
+    __round__ = _rounding(round, _showing(round))
+    __floor__, __ceil__, __trunc__ = (
+        _rounding(function, _reading(function)) for function in (math.floor, math.ceil, math.trunc)
+    )
     __repr__, __str__, __format__ = map(_showing, (repr, str, format))
-    __divmod__, __rdivmod__ = _reading(divmod), _reading(lambda a, b: divmod(b, a))
+    __rdivmod__ = _reading(lambda a, b: divmod(b, a))
     __lt__, __le__, __gt__, __ge__ = map(_binary, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = map(_binary, ("eq", "ne"))
 

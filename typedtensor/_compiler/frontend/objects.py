@@ -14,11 +14,13 @@ import numpy as np
 
 from ..._tensor.core import Core
 from .authors import Author, author_of_module
+from .length import length
 from .numbers import FLOATS, Numbers
 from .places import (
     ENTRY,
     IN_CLASS,
     INDEX,
+    MISSING,
     OWN_DICT,
     Access,
     Kind,
@@ -103,6 +105,8 @@ class Objects:
         value = place.before
         if self._is_live(place, value):
             place.given = self._numbers.source(value, place.label)
+        elif self._is_len(place):
+            place.given = length
         elif kind_of(value) is Kind.TUPLE and any(self._is_live(place, x) for x in value):
             if id(value) in self.known or not (type(value) is tuple or hasattr(value, "_make")):
                 return
@@ -116,6 +120,20 @@ class Objects:
             self.known[id(place.given)] = parts
         if place.given is not value:
             place.put(place.given)
+
+    def _is_len(self, place: Place) -> bool:
+        """Whether the user's code looks there for the built-in `len`, while sizes vary."""
+        habits = self._habits
+        return (
+            place.before is MISSING
+            and place.access is ENTRY
+            and type(place.key) is str
+            and place.key == "len"
+            and "__builtins__" in place.holder.value
+            and habits.takes_stand_ins
+            and bool(habits.shapes.varied or habits.varying)
+            and author_of_module(place.holder.value.get("__name__")) is Author.USER
+        )
 
     def _is_live(self, place: Place, value: object) -> bool:
         """Whether a number is worth a stand-in, or is better built into the plan."""

@@ -136,7 +136,7 @@ class Observer:
             self._mute(frame)
         elif author is Author.STREAMS:
             self._enter_streams(frame)
-        elif author is Author.ARRAYS:
+        elif author in (Author.ARRAYS, Author.BUILTIN):
             if for_user:
                 self._watched.add(frame)
         elif author is Author.LAYERS:
@@ -161,7 +161,7 @@ class Observer:
     def _is_followed(self, frame: FrameType) -> bool:
         """Whether a frame of Python's library works for the user's code, and not for NumPy's."""
         caller: FrameType | None = frame
-        while caller and author_of(caller.f_code.co_filename) is Author.STANDARD:
+        while caller and author_of(caller.f_code.co_filename) in (Author.STANDARD, Author.BUILTIN):
             caller = caller.f_back
         return caller is not None and author_of(caller.f_code.co_filename) is Author.USER
 

@@ -118,13 +118,15 @@ class SizedNumbers(Numbers):
                 self._sizes[index] = self._input(index, self.variables.integer(self.values[index]))
         return cast(int, +self._sizes[index])
 
+    def follows_axis(self, index: int) -> bool:
+        return self.is_open and not self._roots[index].isdisjoint(self._axis_places)
+
     def pin(self, index: int) -> Any:
         """An axis stays a variable even so, and then no other size needs other native code."""
         value, axes = super().pin(index), self._roots[index] & self._axis_places
         self.rigid.difference_update(self.labels[axis] for axis in axes)
         if axes and self.is_open and type(value) is not bool and not isinstance(value, type):
-            exact = type(value) is int and self.step_of(index)[0] in _POLYNOMIAL
-            for size in map(self.size, [index] if exact else axes):
+            for size in map(self.size, [index] if type(value) is int else axes):
                 int(size)
         return value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable
@@ -66,6 +67,10 @@ def _remainder(facts: Facts, a: Terms, b: Terms) -> Terms:
 
 def _order(name: str, sign: int, strict: bool) -> Any:
     def compare(self: Size, other: Any) -> Any:
+        if type(other) is float:  # The integer on its proper side decides as well.
+            if not math.isfinite(other):
+                return getattr(operator, name)(0, other)
+            other = math.floor(other) if strict == (sign > 0) else math.ceil(other)
         theirs = self._terms_of(other)
         if theirs is None:
             return self._with_other(getattr(operator, name), other, False)

@@ -1,0 +1,27 @@
+"""What the user's code has for `len` while it is recorded with sizes that vary.
+
+The built-in function gives only a plain `int`, which would tie the plan to one size.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from ..._tensor.core import Core
+from .authors import is_users
+from .numbers import IntStandIn
+
+
+def length(item: Any, /) -> int:
+    """`len`, but an axis that varies gives its stand-in, also through a `__len__` of the user's."""
+    method = next((vars(x)["__len__"] for x in type(item).__mro__ if "__len__" in vars(x)), None)
+    if method is not None and is_users(method):
+        count: Any = method(item)
+        count = count if type(count) is IntStandIn else operator.index(count)
+        if count < 0:
+            raise ValueError("__len__() should return >= 0")
+        return count  # type: ignore[no-any-return]
+    if issubclass(type(item), Core) and item.ndim and type(item.shape[0]) is IntStandIn:
+        return item.shape[0]  # type: ignore[no-any-return]
+    return len(item)
