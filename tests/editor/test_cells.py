@@ -11,7 +11,7 @@ import typedtensor as tt
 from typedtensor._editor.ipython import extension
 
 LIVE = """\
-import argparse, contextlib, dataclasses, functools, os, random, typing
+import argparse, collections, contextlib, dataclasses, functools, os, random, threading, typing
 import numpy as np
 import typedtensor as tt
 from typedtensor import Tensor2D, nn, optim
@@ -95,6 +95,33 @@ def transposing(f):
 @transposing
 def decorated(x):
     return x @ tt.zeros(4, 2)
+
+@contextlib.contextmanager
+def forgiving():
+    with contextlib.suppress(Exception):
+        yield
+
+class Timer:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.took = 0.0
+
+class Forgiving(Timer):
+    def __exit__(self, *error):
+        return True
+
+def counter(count=0):
+    def add():
+        nonlocal count
+        count += 1
+    return add, lambda: count
+
+add, count = counter()
+mender, mending = threading.Thread(target=mend), (mend() for _ in range(1))
+models, history = collections.OrderedDict(best=net), collections.defaultdict(list)
+opt, many, samples = optim.Adam(net, lr=0.1), [tuned] * 300, [x] * 1000
 """
 
 
@@ -161,6 +188,10 @@ def is_refused(result):
         "def f():\n    return x @ x\nf()",
         "%matplotlib --list\nx @ x",
         "%time y = x @ x",
+        "opt.lr = 0.01\nhistory['loss'].append(1.0)\nnet(x.T)",
+        "with open(os.devnull), Timer():\n    x @ x",
+        "total = sum(row.sum() for row in x)\nx @ x",
+        "samples[5] @ x",
     ],
 )
 def test_a_cell_that_must_fail_is_refused_before_it_starts(shell, mistake):
@@ -209,6 +240,19 @@ def test_a_cell_that_must_fail_is_refused_before_it_starts(shell, mistake):
         "get_ipython().push({'x': tt.zeros(3, 3)})\nx @ x",
         "setattr(net, 'head', nn.Linear(3, 3))\nnet(x) + x",
         "list(map(lambda _: mend(), os.sep))\nx @ x",
+        "with forgiving():\n    x @ x",
+        "with Forgiving():\n    x @ x",
+        "later = map(lambda a: a @ a, [x])",
+        "later = (mend() for _ in range(2))\nx + tt.zeros(4, 3)",
+        "mender.start(), mender.join()\nx @ x",
+        "next(mending)\nx @ x",
+        "add(), add(), add()\nx + tt.zeros(count())",
+        "models['best'].head = nn.Linear(3, 3)\nnet(x) + x",
+        "many[0].head = nn.Linear(3, 3)\ntuned(x) + x",
+        "for _, part in net.named_modules():\n    part.head = nn.Linear(3, 3)\nnet(x) + x",
+        "net.register_forward_hook(lambda layer, inputs, result: result.sum())\nnet(x) + x",
+        "rows.shape = (3, 4)\nx @ tt.tensor(rows)",
+        "vars()['x'] = tt.zeros(3, 3)\nx @ x",
         "net.to(tt.f64)\nnet(x.astype(tt.f64))\nnet.head.weight @ x.astype(tt.f64).T",
     ],
 )

@@ -15,7 +15,8 @@ from . import library, python
 from .losses import losses
 from .problems import Problem, problems_of, undecided
 from .running import checking, statements, unsettling
-from .running.names import Program, machine_for
+from .running.machine import Frame
+from .running.names import Program
 from .running.records import Records
 from .showing import shown, unknown_in
 from .sources import LIBRARY, Source
@@ -35,8 +36,12 @@ for _package in library, python:
 class Project:
     """Some modules as they are at one time. `find` gives `None` for one that is not to be read."""
 
-    def __init__(self, find: Callable[[str], Source | None]) -> None:
-        self._find = find
+    def __init__(
+        self,
+        find: Callable[[str], Source | None],
+        machine: type[interpreter.Interpreter] = interpreter.Interpreter,
+    ) -> None:
+        self._find, self._machine = find, machine
         self._sources: dict[str, Source | None] = {}
         self._surveys: dict[Source, Survey] = {}
 
@@ -61,7 +66,7 @@ class Project:
         program, records = Program(self.find), Records(source)
         scope = program.modules[source.module] = Scope(source, source.tree)
         scope.cells["__name__"] = "__main__"
-        m = machine_for(program, scope, records)
+        m = self._machine(program, records, Frame(scope, ast.Pass()))
         if prepare is not None:
             prepare(m)
         statements.run_module(m)

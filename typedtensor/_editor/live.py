@@ -45,11 +45,12 @@ class Call:
 
 @dataclass(eq=False)
 class Container:
-    """A list, or a dict, whose items are pairs. Of a long one, only the length is told."""
+    """A list, or a dict, whose items are pairs. Of a long one, only what `each` item is."""
 
     kind: Literal["list", "dict"]
     length: int
     items: tuple[Thing, ...] | None = None
+    each: Thing = Unread()
 
 
 @dataclass(eq=False)

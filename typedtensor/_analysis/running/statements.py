@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Final
 from ..._errors import ShapeError
 from ..hints.reading import ALIAS
 from ..python import containers, operators, truths
-from ..sources import Source, written
+from ..sources import Source, own_statements, written
 from ..values.conditions import Truth, all_of, any_of
 from ..values.objects import (
     ANYTHING,
     MISSING,
     Applied,
     Arguments,
+    Function,
     Imported,
     Instance,
     ListValue,
@@ -163,20 +164,35 @@ def _try(m: Interpreter, statement: ast.Try) -> None:
 
 
 def _with(m: Interpreter, statement: ast.With) -> None:
-    catches = False
+    catches, exits = False, []
     for item in statement.items:
         context, callee = m.evaluate(item.context_expr), getattr(item.context_expr, "func", None)
         catches |= getattr(callee, "attr", getattr(callee, "id", None)) in _CATCHERS
         if isinstance(context, Instance):
+            exits.append(attributes.attribute(m, context, "__exit__"))
+            catches |= _may_swallow(exits[-1])
             context = m.call(attributes.attribute(m, context, "__enter__"), Arguments())
         else:
             context = ANYTHING
         if item.optional_vars is not None:
             assigning.assign(m, item.optional_vars, context)
-    if not catches:
-        return run(m, statement.body)
-    with m.catching_errors(True):
-        m.fork(None, lambda: run(m, statement.body), lambda: None)
+    if catches:
+        with m.catching_errors(True):
+            m.fork(None, lambda: run(m, statement.body), lambda: None)
+    else:
+        run(m, statement.body)
+    for leave in reversed(exits):
+        m.frame.node = statement
+        m.call(leave, Arguments((None, None, None)))
+
+
+def _may_swallow(leave: Value) -> bool:
+    """Whether this `__exit__` may return something true."""
+    function = getattr(leave, "function", None)
+    if not isinstance(function, Function) or function.scope.source.is_library:
+        return False
+    results = (x.value for x in own_statements(function.node) if isinstance(x, ast.Return))
+    return any(x is not None and getattr(x, "value", True) for x in results)
 
 
 def _match(m: Interpreter, statement: ast.Match) -> None:

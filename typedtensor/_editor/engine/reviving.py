@@ -80,7 +80,9 @@ class _Reviver:
     def _container(self, thing: live.Container) -> Value:
         is_list = thing.kind == "list"
         made = self._made[thing] = objects.ListValue(()) if is_list else objects.DictValue(())
-        some = repeated((ANYTHING if is_list else (ANYTHING, ANYTHING),), thing.length)
+        some = repeated(
+            (self.value(thing.each) if is_list else (ANYTHING, ANYTHING),), thing.length
+        )
         made.cells[ITEMS] = some if thing.items is None else self.value(thing.items)
         return made
 

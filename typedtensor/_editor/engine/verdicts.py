@@ -10,21 +10,17 @@ import ast
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Final
 
 from ..._analysis import Project, Source, Survey
 from ..._analysis.problems import problems_of
 from ..._analysis.running.records import Fault, Records
-from ..._analysis.sources import is_generator
-from ..._analysis.values.objects import Place
 from ..live import Live
 from ..records import Problem, Report
 from . import hints
 from .problems import placed
 from .reviving import revive
 from .unannotated import Unannotated
-
-_MAY_CHANGE_ANY_NAME: Final = frozenset(("exec", "get_ipython", "globals", "locals"))
+from .wary import MAY_CHANGE_ANY_NAME, Wary
 
 
 def verdict(source: Source, live: Live, find: Callable[[str], Source | None]) -> Report:
@@ -33,9 +29,9 @@ def verdict(source: Source, live: Live, find: Callable[[str], Source | None]) ->
 
     survey = Project(find).survey(source, partial(revive, values=live))
     problems = _problems(survey, lambda fault: not fault.is_caught)
-    if survey.records.faults and _MAY_CHANGE_ANY_NAME.isdisjoint(live.names_used):
+    if survey.records.faults and MAY_CHANGE_ANY_NAME.isdisjoint(live.names_used):
         bare = Unannotated(source.module, source.path, source.text)
-        second = Project(lambda name: unannotated(find(name)))
+        second = Project(lambda name: unannotated(find(name)), Wary)
         failures = _problems(second.survey(bare, partial(revive, values=live)), _must_fail)
         problems |= {line: x._replace(must_fail=True) for line, x in failures.items()}
     return Report(source.text, tuple(sorted(problems.values())), hints.hints(survey))
@@ -49,27 +45,9 @@ def _problems(survey: Survey, counts: Callable[[Fault], bool]) -> dict[int, Prob
 
 
 def _must_fail(fault: Fault) -> bool:
-    """Two symbols may stand for one number."""
+    """Two symbols may stand for one number, and `import *` may rebind any name."""
     if not fault.is_certain or fault.runs or any(type(a - b) is not int for a, b in fault.clashes):
         return False
-    return not any(map(_is_put_off, fault.places)) and not _follows_anything(fault.places[0])
-
-
-def _is_put_off(place: Place) -> bool:
-    """Whether it is in a generator or a coroutine, which the checker runs at once."""
-    return any(
-        node.lineno <= place.node.lineno <= (node.end_lineno or 0)
-        for node in ast.walk(place.source.tree)
-        if isinstance(node, ast.GeneratorExp | ast.AsyncFunctionDef)
-        or (isinstance(node, ast.FunctionDef) and is_generator(node))
-    )
-
-
-def _follows_anything(place: Place) -> bool:
-    """Whether the cell has by then run code that may have changed any name."""
-    earlier = [x for x in place.source.tree.body if x.lineno <= place.node.lineno]
-    return any(
-        getattr(node, "id", None) in _MAY_CHANGE_ANY_NAME or getattr(node, "name", None) == "*"
-        for statement in earlier
-        for node in ast.walk(statement)
-    )
+    first = fault.places[0]
+    earlier = [x for x in first.source.tree.body if x.lineno <= first.node.lineno]
+    return not any(getattr(x, "name", None) == "*" for each in earlier for x in ast.walk(each))

@@ -81,8 +81,8 @@ class Extension:
             raise CellRefused(
                 "\n".join(["This cell must fail, so it was not run.", *failures, advice])
             )
-        for problem in problems:
-            _warn(described(problem, cell))
+        if warnings := [described(problem, cell) for problem in problems]:
+            _warn("\n".join(["this cell is run, but it may have a mistake.", *warnings]))
         return tree
 
     def shapes(self, line: str, cell: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+import re
 import tokenize
 import warnings
 from collections.abc import Iterator
@@ -14,8 +15,10 @@ from typing import Any
 from ..._checking import decorator
 from ..._compiler.frontend.function import Compiled
 from ...nn import _module
+from ..cells import python_of
 from ..live import Origin
 from ..records import LARGEST_FILE
+from ..text import parse
 
 
 def unwrapped(value: Any) -> tuple[Any, bool]:
@@ -53,19 +56,19 @@ def _file_of(code: CodeType, path: str) -> Origin | None:
 @lru_cache(maxsize=64)
 def _compiled(origin: Origin) -> set[CodeType]:
     with warnings.catch_warnings(action="ignore"):
-        return set(_within(compile(origin.text, origin.path, "exec", dont_inherit=True)))
+        return set(codes_within(compile(origin.text, origin.path, "exec", dont_inherit=True)))
 
 
-def _within(code: CodeType) -> Iterator[CodeType]:
+def codes_within(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _within(constant)
+            yield from codes_within(constant)
 
 
 def names_used(code: CodeType) -> set[str]:
     """Those of globals and of attributes."""
-    return {name for inner in _within(code) for name in inner.co_names}
+    return {name for inner in codes_within(code) for name in inner.co_names}
 
 
 def names_in(tree: ast.AST) -> set[str]:
@@ -75,6 +78,13 @@ def names_in(tree: ast.AST) -> set[str]:
     return {name for name in found if isinstance(name, str)}
 
 
+@lru_cache(maxsize=64)
+def names_in_annotations(origin: Origin) -> set[str]:
+    nodes = ast.walk(parse(python_of(origin.text) or ""))
+    found = (getattr(node, "annotation", None) or getattr(node, "returns", None) for node in nodes)
+    return {name for x in found if x is not None for name in re.findall(r"\w+", ast.unparse(x))}
+
+
 def defaults_of(function: FunctionType) -> dict[str, object]:
     code = function.__code__
     last = reversed(code.co_varnames[: code.co_argcount])
@@ -82,6 +92,7 @@ def defaults_of(function: FunctionType) -> dict[str, object]:
     return dict(positional) | (function.__kwdefaults__ or {})
 
 
-def closure_of(function: FunctionType) -> dict[str, object]:
+def closure_of(function: FunctionType) -> dict[str, CellType]:
+    """The cells that hold something."""
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+    return {name: cell for name, cell in cells if cell != CellType()}

@@ -6,7 +6,6 @@ import abc
 import argparse
 import dataclasses
 import os
-import re
 import sys
 import typing
 from collections.abc import Callable, Iterable, Mapping
@@ -25,10 +24,11 @@ from ...nn._combinators import Numbered
 from .. import live
 from ..engine.imports import own_folders
 from ..live import Named, Thing, Unread
-from . import functions, layers
+from . import functions, hidden, layers
 
 _MOST_VALUES: Final = 20_000
 _MOST_ITEMS: Final = 256
+_MOST_TENSORS: Final = 5_000
 _DEEPEST: Final = 40
 _CONSTANTS: Final = (type(None), type(...), bool, int, float)
 _ROLES: Final[Mapping[type, Any]] = {
@@ -45,35 +45,57 @@ def snapshot(
     names: set[str], notebook: dict[str, Any], cell_of: Callable[[str], str | None]
 ) -> live.Live:
     """`names` are those in the cell. `cell_of` names the cell that a file name stands for."""
-    reader = _Reader(names, notebook, cell_of)
-    imported = [sys.modules[name] for name in names if name in sys.modules]
-    for module in filter(_is_users_module, imported):
-        reader.thing(module)
-    spaces = reader.finish()
-    return live.Live(spaces[0], spaces[1:], frozenset(reader.used))
+    reader = _Reader(names, notebook, cell_of, hidden.Exposed())
+    found = reader.read()
+    if (exposed := reader.exposed()) is not None:
+        found = _Reader(names, notebook, cell_of, exposed).read()
+    return found
 
 
 class _Reader:
     def __init__(
-        self, names: set[str], notebook: dict[str, Any], cell_of: Callable[[str], str | None]
+        self,
+        names: set[str],
+        notebook: dict[str, Any],
+        cell_of: Callable[[str], str | None],
+        unsure: hidden.Exposed,
     ) -> None:
-        self._wanted, self._cell_of = set(names), cell_of
+        self._wanted, self._cell_of, self._unsure = set(names), cell_of, unsure
+        self._cells: set[int] = set()  # of closures
         self._spaces: dict[int, tuple[dict[str, Any], live.Namespace]] = {}
         self._read: dict[int, tuple[object, Thing]] = {}  # The object keeps its id from reuse.
         self._depth = 0
-        self.used: set[str] = set()  # by the functions that have been read
+        self._used: set[str] = set()  # by the functions that have been read
         self._notebook = self._namespace(notebook)
 
-    def finish(self) -> list[live.Namespace]:
-        """Read the wanted names, and those that their functions want in turn."""
+    def read(self) -> live.Live:
+        """The wanted names, and those that their functions want in turn."""
+        imported = [sys.modules[name] for name in self._wanted if name in sys.modules]
+        self._each(filter(_is_users_module, imported))
         while pending := [
-            (space, name, values[name])
+            (space, name, values)
             for values, space in self._spaces.values()
             for name in sorted(self._wanted & values.keys() - space.names.keys())
         ]:
-            for space, name, value in pending:
-                space.names[name] = self.thing(value)
-        return [space for _, space in self._spaces.values()]
+            for space, name, values in pending:
+                is_unsure = (id(values), name) in self._unsure.names
+                space.names[name] = Unread() if is_unsure else self.thing(values[name])
+        notebook, *modules = (space for _, space in self._spaces.values())
+        return live.Live(notebook, modules, frozenset(self._used))
+
+    def exposed(self) -> hidden.Exposed | None:
+        """What may change through the objects that were not read, if any of it has been read."""
+        unread, told, shared = [], set(self._cells), set()
+        for value, thing in self._read.values():
+            if type(thing) is Unread or (type(thing) is live.Container and thing.items is None):
+                unread.append(value)
+            elif type(thing) in (live.Container, live.Instance, live.Call):
+                told.add(id(value))
+            elif type(thing) is live.Function:
+                shared |= hidden.shared_cells(functions.unwrapped(value)[0])
+        objects, names = hidden.exposed_by(unread, self._is_users)
+        objects = (objects | shared) & told
+        return hidden.Exposed(objects, names) if objects or names else None
 
     def _namespace(self, values: dict[str, Any]) -> live.Namespace:
         new = live.Namespace(str(values.get("__name__")))
@@ -85,7 +107,8 @@ class _Reader:
             return value
         if id(value) not in self._read:
             self._keep(value, Unread())
-            if len(self._read) <= _MOST_VALUES and self._depth <= _DEEPEST:
+            is_near = len(self._read) <= _MOST_VALUES and self._depth <= _DEEPEST
+            if is_near and id(value) not in self._unsure.objects:
                 self._depth += 1
                 self._keep(value, self._object(value))
                 self._depth -= 1
@@ -110,6 +133,9 @@ class _Reader:
             return live.Array(value.shape, None, dtype and str(dtype))
         if kind is tuple:
             return self._each(value) if len(value) <= _MOST_ITEMS else Unread()
+        if id(value) in self._spaces:
+            self._used.add("globals")
+            return Unread()
         if kind in (list, dict):
             return self._container(value)
         if kind is range:
@@ -148,6 +174,9 @@ class _Reader:
         self._keep(value, made)
         if len(value) <= _MOST_ITEMS:
             made.items = self._each(list(value.items() if isinstance(value, dict) else value))
+        elif type(value) is list and len(value) <= _MOST_TENSORS:
+            kinds = {_tensor(x) if issubclass(type(x), Tensor) else Unread() for x in value}
+            made.each = kinds.pop() if len(kinds) == 1 else Unread()
         return made
 
     def _batches(self, value: Any) -> Thing:
@@ -163,11 +192,14 @@ class _Reader:
         namespace = self._namespace(function.__globals__)
         made = live.Function(origin, code.co_firstlineno, code.co_name, namespace, is_checked)
         self._keep(value, made)
-        self.used |= functions.names_used(code)
-        self._wanted |= self.used
+        self._used |= functions.names_used(code)
+        self._wanted |= self._used
         if is_checked:  # Its annotations count too.
-            self._wanted.update(re.findall(r"\w+", origin.text))
-        made.closure = self._by_name(functions.closure_of(function))
+            self._wanted |= functions.names_in_annotations(origin)
+        for name, cell in functions.closure_of(function).items():
+            self._cells.add(id(cell))
+            is_unsure = id(cell) in self._unsure.objects
+            made.closure[name] = Unread() if is_unsure else self.thing(cell.cell_contents)
         made.defaults = self._by_name(functions.defaults_of(function))
         return made
 
@@ -228,9 +260,10 @@ class _Reader:
 
 
 def _is_special(cls: type) -> bool:
-    """A dataclass has a `__setattr__` of its own only to be frozen."""
+    """A frozen dataclass has a `__setattr__` that only refuses."""
     names = {"__slots__", "__getattribute__"} & vars(cls).keys()
-    return bool(names) or ("__setattr__" in vars(cls) and not dataclasses.is_dataclass(cls))
+    is_frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
+    return bool(names) or ("__setattr__" in vars(cls) and not is_frozen)
 
 
 def _fields(cls: Any) -> tuple[tuple[str, ...] | None, dict[str, object]]:
