@@ -72,6 +72,7 @@ from ._tensor.methods.products import baddbmm as baddbmm
 from ._tensor.methods.products import cdist as cdist
 from ._tensor.methods.products import outer as outer
 from ._tensor.methods.products import tensordot as tensordot
+from ._tensor.methods.searching import isin as isin
 from ._tensor.methods.searching import searchsorted as searchsorted
 from ._tensor.methods.shaping import meshgrid as meshgrid
 from ._tensor.methods.special import allclose as allclose

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
 
 from numpy.linalg import LinAlgError
 from typing_extensions import TypeVar
@@ -237,3 +237,10 @@ def trace(x: AnyTensor, *, offset: int = 0) -> Any:
     """
     [offset] = integers("trace", (offset,), "offsets")
     return apply(diagonals.Trace(offset), need_tensor("trace", x))
+
+
+if not TYPE_CHECKING:
+    from ._tensor.spellings import missing_from as _missing_from
+
+    def __getattr__(name: str) -> None:
+        _missing_from(__name__, name)

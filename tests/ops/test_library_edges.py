@@ -105,6 +105,33 @@ def test_unique_and_nonzero():
     assert tt.zeros(0).unique().shape == (0,) and tt.zeros(2, 2).nonzero().shape == (0, 2)
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_unique_slices_are_numpys(axis):
+    x = np.random.default_rng(0).integers(2, size=(9, 2, 7))[:, :, :2].repeat(2, 2)
+    options = {"axis": axis, "return_inverse": True, "return_counts": True}
+    for found, wanted in zip(tt.tensor(x).unique(**options), np.unique(x, **options), strict=True):
+        assert found.tolist() == wanted.tolist()
+
+
+def test_each_element_may_have_its_own_count():
+    x, counts = np.arange(6.0).reshape(2, 3), tt.tensor([2, 0, 3])
+    repeated = tt.tensor(x).repeat_interleave(counts, axis=-1)
+    assert repeated.tolist() == x.repeat([2, 0, 3], -1).tolist()
+    assert gradient(lambda x: x.repeat_interleave(counts), [1.0, 2.0, 3.0]) == [2, 0, 3]
+    with pytest.raises(tt.GraphError, match="depends on the elements"):
+        tt.compile(lambda n: n.repeat_interleave(n))(counts)
+    with pytest.raises(tt.ShapeError, match="counts of zero or more"):
+        counts.repeat_interleave(-counts)
+    with pytest.raises(tt.ShapeError, match=r"counts of shape \[2\] but gets \[3\]"):
+        tt.tensor(x).repeat_interleave(counts, axis=0)
+
+
+def test_nan_is_in_nothing():
+    x = tt.tensor([np.nan, np.inf, -0.0])
+    assert tt.isin(x, tt.tensor([0.0, np.nan, np.inf])).tolist() == [False, True, True]
+    assert tt.isin(x, x[:0]).tolist() == [False] * 3
+
+
 @pytest.mark.parametrize("name", ["nonzero", "unique", "bincount"])
 @pytest.mark.parametrize("wrap", [tt.compile, lambda f: lambda x: tt.vmap(f)(x[None])])
 def test_a_size_that_depends_on_values_is_refused(name, wrap):
@@ -149,6 +176,8 @@ def test_a_compiled_bincount_has_the_bins_that_it_was_given():
         ("nn.normalize(x, dim=1)", "write `axis=`"),
         ("x.movedim", "`.moveaxis"),
         ("tt.bucketize", "`tt.searchsorted"),
+        ("tt.linalg.norm", "`x.norm(ord=, axis=)`"),
+        ("tt.fft", "use NumPy's"),
         ("x.lerp", "`tt.lerp`"),
         ("tt.arctan", "`.atan()`"),
     ],

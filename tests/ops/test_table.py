@@ -90,6 +90,7 @@ NOTHING_TO_CHECK = {
     "FillLike": "it reads only a shape",
     "IsFinite": "it gives a mask",
     "IsInf": "it gives a mask",
+    "IsIn": "it gives a mask",
     "IsClose": "it gives a mask",
     "CountNonZero": "it gives integers",
     "RunningPosition": "it gives integers",

@@ -156,6 +156,8 @@ SCATTERING = [
     same("masked_scatter", lambda x, mask, source: x.masked_scatter(mask, source), M, MASK, (2, 4)),
     same("bincount", lambda i: i.bincount(minlength=5), IDS.ravel()),
     case("weighted bincount", lambda i, w: i.bincount(w, 4), None, IDS.ravel(), (9,)),
+    function("isin", COUNTS, IDS),
+    function("isin", SPREAD, SPREAD[::2, 1], label="of floats"),
     function("searchsorted", np.sort(COUNTS), COUNTS[::-1].copy(), side="right"),
     function("searchsorted", np.sort(SPREAD[0]), SPREAD, label="in a vector"),
 ]

@@ -90,8 +90,7 @@ def median(x, dim=None, keepdim=False):
 
 
 def unique(x, sorted=True, return_inverse=False, return_counts=False, dim=None):
-    only_if(dim is None)
-    return x.unique(return_inverse=return_inverse, return_counts=return_counts)
+    return x.unique(axis=dim, return_inverse=return_inverse, return_counts=return_counts)
 
 
 def diff(x, n=1, dim=-1, prepend=None, append=None):
@@ -124,7 +123,7 @@ OPERATORS = {
     "maximum max/binary": tt.maximum,
     "minimum min/binary": tt.minimum,
     **each("add sub eq ne lt le gt ge", lambda name: getattr(operator, name)),
-    **each("atan2 equal fmod logaddexp outer xlogy", lambda name: getattr(tt, name)),
+    **each("atan2 equal fmod isin logaddexp outer xlogy", lambda name: getattr(tt, name)),
 }
 REFLECTED = {"__rdiv__": "truediv", "__rand__": "and_", "__ror__": "or_", "rsub": "sub"}
 REFLECTED |= {f"__r{name}__": name for name in ("add", "sub", "mul", "mod", "pow", "matmul", "xor")}
@@ -292,6 +291,7 @@ add(
             ]
         },
         "linalg.svdvals": linalg.svdvals,
+        "linalg.eigvalsh": linalg.eigvalsh,
     }
 )
 
@@ -328,6 +328,17 @@ def interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=N
     return nn.interpolate(x, size, scale_factor, mode, align_corners)
 
 
+def embedding_bag(weight, ids, **options):
+    only_if(options.keys().isdisjoint(["max_norm", "scale_grad_by_freq", "sparse"]))
+    return nn.embedding_bag(ids, weight, **options)
+
+
+def ctc_loss(log_probs, *rest, **options):
+    """PyTorch's gradient is that of the logits, as if it had made the log-probabilities itself."""
+    only_if(log_probs.ndim == 3)
+    return nn.ctc_loss(log_probs.log_softmax().swapaxes(0, 1), *rest, **options)
+
+
 AS_IN_TORCH = """batch_norm/ binary_cross_entropy binary_cross_entropy_with_logits gaussian_nll_loss
     grid_sample group_norm huber_loss instance_norm kl_div l1_loss layer_norm linear
     margin_ranking_loss mse_loss pixel_shuffle pixel_unshuffle rms_norm smooth_l1_loss
@@ -356,6 +367,8 @@ add(
         "cross_entropy": classes_last(nn.cross_entropy),
         "nll_loss": classes_last(nn.nll_loss),
         "embedding": lambda weight, ids, padding_idx=None: nn.embedding(ids, weight, padding_idx),
+        "embedding_bag": embedding_bag,
+        "ctc_loss": ctc_loss,
         "one_hot": lambda x, num_classes: tt.data.one_hot(x, num_classes, dtype=tt.i64),
         "pad": lambda x, widths, mode="constant", value=0: x.pad(widths, mode=mode, value=value),
         "interpolate/nearest interpolate/linear interpolate/bilinear upsample_nearest": interpolate,

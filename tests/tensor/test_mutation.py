@@ -158,7 +158,8 @@ def test_data_is_read_only_and_numpy_is_a_copy():
     x = tt.zeros(2)
     with pytest.raises(ValueError, match="read-only"):
         x.data()[0] = 1
-    x.numpy()[0] = np.array(x)[1] = 1
+    copy = x.numpy()
+    copy[0] = np.array(x)[1] = 1
     assert x.tolist() == [0, 0]
 
 

@@ -241,6 +241,26 @@ def test_a_write_to_a_copy_is_refused():
     assert held["a"][0].tolist() == [2, 1]
 
 
+def test_a_write_that_is_meant_for_a_model_or_a_whole_tensor_is_refused():
+    model, x = nn.Linear(2, 2), tt.zeros(2, 2)
+    state = model.state_dict()
+    with pytest.raises(TypeError, match="is a snapshot"):
+        state["bias"].assign(1.0)
+    with pytest.raises(TypeError, match="is a snapshot"):
+        state["bias"][0] = 1.0
+    state["bias"] = state["bias"].clone()
+    state["bias"][:] = 1.0
+    model.load_state_dict(state)
+    assert model.bias.tolist() == [1, 1]
+    for row in x:
+        with pytest.raises(TypeError, match="a row from a loop"):
+            row[0] = 1.0
+        with pytest.raises(TypeError, match="a row from a loop"):
+            row.assign(1.0)
+    assert np.from_dlpack(row).tolist() == [0, 0]
+    assert np.from_dlpack(state["weight"]).tolist() == model.weight.tolist()
+
+
 @pytest.mark.parametrize(
     ("key", "value", "error", "text"),
     [

@@ -16,13 +16,15 @@ def for_each_name(advice: Advice) -> dict[str, str]:
 
 _TRACE: Final = "`x = x.trace()` asks for a gradient, and `nn.parameter(x)` makes a parameter"
 _FREEZE: Final = "`layer.freeze()` stops a layer's training"
+_TRAINABLE: Final = "`nn.VarStore.of(model).trainable_variables()` lists what is not frozen"
 _LINALG: Final = "cholesky cholesky_solve det matrix_exp matrix_power qr slogdet svd"
 _NUMPY: Final = "use NumPy's on `x.numpy()`, or a `tt.custom_op` if it needs a gradient"
 _HAVE_INVERSES: Final = "sin", "cos", "tan", "sinh", "cosh", "tanh"
 _FUNCTIONS_ONLY: Final = """where minimum maximum addmm allclose atan2 baddbmm equal fmod isclose
     lerp logaddexp outer xlogy"""
-_IN_PLACE: Final = """clamp detach index_add masked_fill masked_scatter relu scatter scatter_add
-    scatter_reduce unsqueeze"""
+_IN_PLACE: Final = """abs clamp cumsum detach exp floor index_add log masked_fill masked_scatter
+    nan_to_num relu round scatter scatter_add scatter_reduce sigmoid sqrt squeeze tanh tril triu
+    unsqueeze"""
 _DTYPES: Final = {
     "float": "f32",
     "double": "f64",
@@ -85,11 +87,12 @@ ATTRIBUTES: Final = for_each_name(
         "dim": "use `.ndim`",
         "grad grad_fn": "gradients are a value: `grads = loss.backward()`, then `grads[x]`",
         "register_hook": "`tt.grad(loss, x)` gives the gradient at any tensor on the way",
-        "requires_grad requires_grad_": f"{_TRACE}; {_FREEZE}",
+        "requires_grad": f"{_TRACE}; {_FREEZE}, and {_TRAINABLE}",
+        "requires_grad_": f"{_TRACE}; {_FREEZE}",
         "retain_grad": "`tt.grad(loss, x)` gives the gradient at any tensor on the way",
         "freeze": f"{_FREEZE}, and an optimizer also takes a mapping of the parameters to train",
         "contiguous": "leave it out, since `reshape` takes any layout",
-        "expand expand_as": "use `.broadcast_to(*sizes)`",
+        "expand expand_as": "use `.broadcast_to(*sizes)`, with the size itself in place of -1",
         "repeat": "PyTorch's is `.tile(*counts)`, and NumPy's `.repeat_interleave(count, axis)`",
         "type type_as": "use `.astype(dtype)`",
         "cpu": 'use `.to("cpu")`, which `.numpy()`, `.item()` and `.tolist()` do not need',
@@ -98,12 +101,26 @@ ATTRIBUTES: Final = for_each_name(
         "new_zeros new_ones new_full new_empty new_tensor": (
             "pass `dtype=x.dtype, device=x.device` to `tt.zeros` and its kin"
         ),
-        "pow": "use `**`",
+        "is_floating_point": "use `x.dtype in (tt.f16, tt.bf16, tt.f32, tt.f64)`",
+        "pow pow_": "use `**`",
+        "addcmul addcmul_ addcdiv addcdiv_ lerp_": "write its formula, and `.assign` the result",
+        "hypot": "use `tt.stack([a, b]).norm(axis=0)`",
+        "dist": "use `(a - b).norm()`",
+        "aminmax var_mean std_mean": "call the two methods",
+        "fill_diagonal_": "with `i = tt.arange(n)`, write `x[i, i] = value`",
+        "kron": 'use `tt.einsum("ij,kl->ikjl", a, b)`, and reshape the result',
+        "fliplr flipud": "use `.flip(axis)`",
+        "tensor_split split_with_sizes hsplit vsplit": "use `.split(sizes, axis)`",
+        "histc histogram": "use `tt.searchsorted(edges, x).bincount()`",
+        "diagflat": "use `.flatten().diag()`",
+        "exponential_": "use `-tt.rand_like(x).log()`",
+        "cholesky_inverse": "use `tt.linalg.cholesky_solve(tt.eye(n), factor)`",
         "matmul mm bmm mv dot": "use `@`",
         "add sub mul div neg reciprocal": "use the operators `+ - * /`",
         "floor_divide remainder": "use `//` and `%`, which round down as in Python",
         "eq ne lt le gt ge": "use the comparison operators",
         "logical_and logical_or logical_xor logical_not": "use `& | ^ ~` on masks",
+        "bitwise_and bitwise_or bitwise_xor bitwise_not": "use `& | ^ ~`, which take masks only",
         "clip clamp_min clamp_max": "use `.clamp(min=, max=)`",
         "amax amin": "use `.max(axis)` or `.min(axis)`",
         "values indices": "`.max(axis)` gives the values alone, and `.argmax(axis)` the indices",
@@ -121,8 +138,11 @@ ATTRIBUTES: Final = for_each_name(
         "arctan2": "use `tt.atan2(y, x)`",
         **{f"arc{name}": f"use `.a{name}()`" for name in _HAVE_INVERSES},
         "index_copy index_copy_ index_fill index_fill_ index_put_": "write `x[index] = value`",
-        "multinomial": "use `tt.categorical(logits)`, or `tt.categorical(probabilities.log())`",
-        "bernoulli": "use `tt.rand_like(p) < p`",
+        "multinomial": (
+            "`tt.categorical(p.log())` draws a class, `tt.distributions.Categorical(p).sample(n)` "
+            "draws n, and `(p / -tt.rand_like(p).log()).topk(n).indices` draws n different ones"
+        ),
+        "bernoulli bernoulli_": "use `tt.rand_like(p) < p`",
         **{name: f"it is a function: use `tt.{name}`" for name in _FUNCTIONS_ONLY.split()},
         "copy": "use `.clone()`",
         "copy_ fill_ zero_ add_ sub_ mul_ div_": "`.assign(value)` overwrites a tensor in place",
@@ -153,7 +173,13 @@ FUNCTIONS: Final = for_each_name(
         ),
         "empty empty_like": "use `tt.zeros` or `tt.zeros_like`",
         "normal": "use `mean + std * tt.randn(*sizes)`",
-        "fft stft": _NUMPY,
+        "fft stft istft": _NUMPY,
+        "logspace": "use `10 ** tt.linspace(start, stop, steps)`",
+        "randint_like": "use `tt.randint(*x.shape, high=)`",
+        "tril_indices triu_indices": "use `tt.ones(n, n).tril().nonzero().T`, or `triu`",
+        "column_stack dstack": "use `tt.stack(tensors, axis=)`",
+        "conv1d conv2d conv3d cosine_similarity pairwise_distance": "it is a function of `tt.nn`",
+        "func": "the transforms are `tt.vmap`, `tt.jacobian`, `tt.hessian` and `tt.jvp`",
         "special": "such functions are methods, as in `x.lgamma()`",
         "is_tensor": "use `isinstance(x, tt.Tensor)`",
         "Size": "a shape is a tuple",
@@ -172,7 +198,26 @@ FUNCTIONS: Final = for_each_name(
     }
 )
 
-GRADIENTS: Final = for_each_name({"items keys values": "`grads.of(model)` gives them by name"})
+LINALG: Final = for_each_name(
+    {
+        "norm vector_norm": "use `x.norm(ord=, axis=)`",
+        "matrix_norm": "use `x.norm(axis=(-2, -1))`, or `svdvals(x)` for the spectral norm",
+        "lstsq": "use `pinv(a) @ b`",
+        "matmul multi_dot": "use `@`",
+        "vecdot": "use `(a * b).sum(axis=-1)`",
+        "cond": "divide the first of `svdvals(x)` by the last",
+        "cholesky_ex inv_ex solve_ex": "leave out `_ex`, and catch `linalg.LinAlgError`",
+        "eig eigvals": f"for a symmetric matrix there are `eigh` and `eigvalsh`; else {_NUMPY}",
+        "lu lu_factor lu_solve": "use `solve(a, b)`, with a column of `b` for each system",
+    }
+)
+
+GRADIENTS: Final = for_each_name(
+    {
+        "items keys values": "`grads.of(model)` gives them by name",
+        "clip_value clamp clip": "use `grads.map(lambda g: g.clamp(-limit, limit))`",
+    }
+)
 
 
 def for_function(name: str, is_method: bool) -> str | None:

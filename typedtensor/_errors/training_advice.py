@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from .advice import for_each_name, for_function
+from .advice import LINALG, for_each_name, for_function
 
 _LOSSES: Final = {
     "CrossEntropyLoss": "cross_entropy",
@@ -41,7 +41,14 @@ _NN_NAMES: Final = for_each_name(
         "relu6 hardtanh Hardtanh": "use `x.clamp(low, high)`",
         "Unflatten GLU": "`Sequential` takes functions, such as `lambda x: x.unflatten(1, (8, 7))`",
         **{name: f"call the function `nn.{ours}`" for name, ours in _FUNCTIONS.items()},
-        "ZeroPad2d ReflectionPad2d": "use `x.pad(widths, mode=)`, or a layer's `padding_mode`",
+        **{
+            f"{kind}Pad{rank}d": "use `x.pad(widths, mode=)`, or a layer's `padding_mode`"
+            for kind in ("Zero", "Constant", "Reflection", "Replication", "Circular")
+            for rank in "123"
+        },
+        "mish prelu": "use the layer, `nn.Mish` or `nn.PReLU`",
+        "upsample upsample_nearest upsample_bilinear": "use `nn.interpolate`",
+        "gumbel_softmax": "use `((logits - (-tt.rand_like(logits).log()).log()) / tau).softmax()`",
         "Transformer TransformerEncoder TransformerDecoder": (
             "keep a list of `nn.TransformerEncoderLayer` or `DecoderLayer`, and loop over it"
         ),
@@ -53,18 +60,21 @@ NN_METHODS: Final = for_each_name(
     {
         "register_buffer": "assign `nn.buffer(tensor)` to an attribute",
         "register_parameter": "assign `nn.parameter(tensor)` to an attribute",
-        "add_module": "assign the layer to an attribute",
+        "add_module register_module set_submodule": "assign the layer to an attribute",
         "append": "collect the layers in a list, and write `nn.Sequential(*layers)`",
         "requires_grad_": "use `.freeze()` or `.unfreeze()`",
         "zero_grad": "leave it out, since `backward` returns new gradients each time",
         "flatten_parameters": "leave it out",
         "apply reset_parameters": "loop over `.modules()`, or give a layer `weight_init=`",
         "children named_children": "use `.named_modules()`, or iterate over a `Sequential`",
-        "buffers": "use `.named_buffers()`",
+        "get_submodule": "use `dict(model.named_modules())[name]`",
+        "get_parameter": "use `dict(model.named_parameters())[name]`",
+        "compile": "put `@tt.compile` on the whole step",
+        "buffers get_buffer": "use `.named_buffers()`",
         "training": "ask `self.is_training(x)`, which holds when `x` owns a tape",
         "device": "use `.parameters()[0].device`",
         "cpu cuda": "use `.to(device)`",
-        "register_full_backward_hook": (
+        "register_full_backward_hook register_backward_hook": (
             "keep the layer's result in a forward hook, and ask `tt.grad(loss, result)`"
         ),
         "from_pretrained": "make the module, then use `tt.load(path, module)` or `weight.assign`",
@@ -157,6 +167,8 @@ def for_name(module: str, name: str, is_method: bool = False) -> str | None:
         return _NN_NAMES.get(name) or for_function(name, is_method)
     if module == "typedtensor.data":
         return _DATA_NAMES.get(name)
+    if module == "typedtensor.linalg":
+        return LINALG.get(name)
     if module == "typedtensor.optim":
         return _OPTIM_NAMES.get(name)
     return _for_initializer(name) if module == "typedtensor.nn.init" else None

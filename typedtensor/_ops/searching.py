@@ -11,7 +11,8 @@ from .._shapes.gathering import Refusal
 from .._shapes.spec import Spec
 from .arithmetic import Extremum, Where
 from .base import Composite, Value, scalar
-from .gathering import InRange, Pick, Untake, forbid
+from .gathering import InRange, Pick, Take, Untake, forbid
+from .ordering import ArgSort
 
 _BEYOND_MINLENGTH: Final = Refusal(
     GraphError,
@@ -44,6 +45,20 @@ class SearchSorted(Composite):
 
 def _less(a: Value, b: Value) -> Value:
     return (a < b) | (b.differs(b) & a.equals(a))
+
+
+class IsIn(Composite):
+    def infer(self, elements: Spec, test_elements: Spec) -> Spec:
+        return rules.isin(elements, test_elements)
+
+    def expand(self, elements: Value, test_elements: Value) -> Value:
+        count = math.prod(test_elements.shape)
+        if not count:
+            return scalar(False, "bool_", elements.device).broadcast_to(*elements.shape)
+        flat = test_elements.reshape(count)
+        rising = Take()(flat, ArgSort()(flat))
+        place = SearchSorted("left")(rising, elements)
+        return Take()(rising, Extremum("minimum")(place, place.like(count - 1))).equals(elements)
 
 
 class BinCount(Composite):

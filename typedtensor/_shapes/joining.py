@@ -20,7 +20,7 @@ from .dims import (
     exact_quotient,
     product,
 )
-from .elementwise import Operand, alike, combine
+from .elementwise import Operand, alike, combine, need_same
 from .spec import Spec, rule, rule_family
 
 Specs: TypeAlias = tuple[Spec | EllipsisType, ...]
@@ -156,12 +156,23 @@ def tile(x: Spec, *counts: Dim) -> Spec:
 
 
 @rule()
-def repeat_interleave(x: Spec, count: Dim, axis: int | None = None) -> Spec:
+def repeat_interleave(x: Spec, count: Dim | Spec, axis: int | None = None) -> Spec:
+    if isinstance(count, Spec):
+        return _repeated_by_counts(x, count, axis)
     _need_counts("repeat_interleave", (count,))
     if axis is None:
         return Spec((product(x.shape) * count,), x.dtype)
     at = resolve_axis("repeat_interleave", x.shape, axis)
     return resized(x, at, x.shape[at] * count)
+
+
+def _repeated_by_counts(x: Spec, counts: Spec, axis: int | None) -> Spec:
+    op = "repeat_interleave"
+    dtypes.need_integer(op, counts.dtype, "integer counts")
+    x = Spec((product(x.shape),), x.dtype) if axis is None else x
+    at = resolve_axis(op, x.shape, axis or 0)
+    need_same(op, "counts", counts.shape, (x.shape[at],), "; one count for all is a Python `int`")
+    return resized(x, at, UNKNOWN)
 
 
 def of_rank(sizes: tuple[Size, ...], rank: int) -> tuple[Size | int, ...]:

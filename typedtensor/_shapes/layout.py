@@ -117,6 +117,11 @@ def unsqueeze(x: Spec, axis: int) -> Spec:
 
 @rule()
 def broadcast_to(x: Spec, *sizes: Dim) -> Spec:
+    if -1 in sizes:
+        raise ShapeError(
+            f"broadcast_to needs sizes of zero or more but gets {show(sizes)}; in place of -1 "
+            "write the size, such as `x.shape[0]`"
+        )
     need_sizes("broadcast_to", sizes)
     need_fit("broadcast_to", "a tensor", x.shape, sizes)
     return Spec(sizes, x.dtype)

@@ -2,8 +2,10 @@
 
 from .._errors import ConfigError, ShapeError
 from . import dtypes
+from .axes import resolve_axis
 from .dims import UNKNOWN
 from .elementwise import Operand, combine, need_same
+from .joining import resized
 from .spec import Spec, rule
 
 
@@ -20,10 +22,13 @@ def nonzero(x: Spec, as_tuple: bool = False) -> Spec | tuple[Spec, ...]:
 
 @rule()
 def unique(
-    x: Spec, return_inverse: bool = False, return_counts: bool = False
+    x: Spec, axis: int | None = None, return_inverse: bool = False, return_counts: bool = False
 ) -> Spec | tuple[Spec, ...]:
-    values = Spec((UNKNOWN,), x.dtype)
-    others = [Spec(x.shape, "i64")] * return_inverse + [Spec((UNKNOWN,), "i64")] * return_counts
+    values, inverse = Spec((UNKNOWN,), x.dtype), x.shape
+    if axis is not None:
+        at = resolve_axis("unique", x.shape, axis)
+        values, inverse = resized(x, at, UNKNOWN), (x.shape[at],)
+    others = [Spec(inverse, "i64")] * return_inverse + [Spec((UNKNOWN,), "i64")] * return_counts
     return (values, *others) if others else values
 
 
@@ -52,3 +57,9 @@ def searchsorted(sorted_sequence: Spec, values: Operand, side: str = "left") -> 
         shape = need_same(op, "values", shape, (*sequence.shape[:-1], row))
     combine(op, sequence, Spec((), values.dtype) if isinstance(values, Spec) else values)
     return Spec(shape, "i64")
+
+
+@rule()
+def isin(elements: Spec, test_elements: Spec) -> Spec:
+    combine("isin", Spec((), elements.dtype), Spec((), test_elements.dtype))
+    return Spec(elements.shape, dtypes.BOOL)

@@ -14,7 +14,7 @@ from .._errors import CheckpointError
 from .._ops.base import Value, from_host
 from .._shapes.dtypes import HALVES
 from .._shapes.spec import Spec
-from .._tensor.cell import DATA, Cell
+from .._tensor.cell import DATA, Snapshot
 from .._tensor.conversion import to_array
 from .._tensor.core import Core, new
 from .._tensor.staging.recording import read
@@ -32,12 +32,6 @@ RESERVED: Final = (PLAIN, MASTER)
 """What the names start with of the tensors that PyTorch's `state_dict()` would lack."""
 
 DESCRIPTION: Final = "__description__"
-
-
-class Snapshot(Cell):
-    """The cell of a tensor in a `state_dict()`. To update it is not to update its model."""
-
-    __slots__ = ()
 
 
 class StateDict(dict[str, Variable]):

@@ -155,6 +155,18 @@ class Cell:
         return bool(flags.owndata and flags.c_contiguous and getattr(flags, "writeable", True))
 
 
+class Snapshot(Cell):
+    """The cell of a tensor in a `state_dict()`. To update it is not to update its model."""
+
+    __slots__ = ()
+
+
+class Row(Cell):
+    """The cell of a row that a loop over a tensor gives. To update it is not to update that."""
+
+    __slots__ = ()
+
+
 def unreadable(action: str, value: Value) -> GraphError:
     """The error for an action that needs the elements of a lazy or recorded tensor."""
     refusal = value.scope.refusal if isinstance(value, Node) else None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import partial, update_wrapper
 from inspect import isfunction
-from typing import Any, Final, NoReturn
+from typing import Any, Final, NoReturn, cast
 
 from .._errors import brief
 from .._errors.advice import ATTRIBUTES, KEYWORDS, USAGE
@@ -18,6 +18,8 @@ from .core import CLASSES
 _OPERATOR: Final = re.compile(
     r"__(r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor)|eq|ne|[lg][te]|getitem)__"
 )
+
+_NO_DATA: Final = "leave out `.data`, which is a method here"
 
 explains_keywords: Final = Calls(KEYWORDS, USAGE).explained
 
@@ -32,16 +34,36 @@ def methods_explain_keywords(cls: C) -> C:
     return cls
 
 
-def explain_data(method: Callable[..., Any]) -> None:
-    """PyTorch's `p.data.zero_()` looks for an attribute of our method `data`."""
+def explain_data(cls: Any) -> None:
+    """Let the method `data` answer PyTorch's `p.data = x`, `p.data -= x` and `p.data.zero_()`."""
+    cls.data = update_wrapper(cast(Any, _DataMethod(cls.data)), cls.data)
 
-    def refuse(name: str, *args: object, **kwargs: object) -> NoReturn:
-        advice = ATTRIBUTES.get(name) or f"use `.detach().{name}(...)`"
-        raise brief(TypeError, f"leave out `.data`, which is a method here; {advice}")
 
-    reading = ["clone", "cpu", "numpy", "max", "mean", "norm", "size", "view"]
-    for name in [*reading, *(name for name in ATTRIBUTES if name.endswith("_"))]:
-        setattr(method, name, partial(refuse, name))
+class _DataMethod:
+    def __init__(self, method: Callable[[Any], Any]) -> None:
+        self._method = method
+
+    def __get__(self, tensor: object, owner: type | None = None) -> Callable[..., Any]:
+        return self._method if tensor is None else _BoundData(self._method, tensor)
+
+    def __set__(self, tensor: object, value: object) -> NoReturn:
+        raise brief(AttributeError, f"{_NO_DATA}; `x.assign(value)` overwrites a tensor")
+
+
+class _BoundData(partial[Any]):
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = ATTRIBUTES.get(name) or f"use `.detach().{name}`, or `.data().{name}` for NumPy's"
+        raise brief(AttributeError, f"{_NO_DATA}; {advice}")
+
+    def _refuse(self, *operands: object) -> NoReturn:
+        raise brief(
+            TypeError,
+            f"{_NO_DATA}; `x.detach()` has no history, and `x.assign(value)` and `x[i] = value` "
+            "change a tensor",
+        )
+
+    __getitem__ = __setitem__ = __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = _refuse
 
 
 def missing_from(module: str, name: str) -> NoReturn:

@@ -10,9 +10,9 @@ from .._ops.base import Value, mixed_devices
 from .._ops.live import is_live
 from .._shapes.dtypes import FLOATS
 from .._state.masters import accumulate
-from .._state.saved import Saved, Snapshot
+from .._state.saved import Saved
 from .._state.variables import Model, need_model, unwrapped
-from .._tensor.cell import Cell
+from .._tensor.cell import Cell, Snapshot
 from .._tensor.interrupts import Uninterrupted
 from .._tensor.staging.recording import read, write
 from ..nn._arguments import need_range

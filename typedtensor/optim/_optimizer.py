@@ -179,7 +179,8 @@ class Optimizer(Resumable):
         """
         if not isinstance(grads, Gradients):
             raise TapeError(
-                f"step needs the result of `loss.backward()` but gets a {type(grads).__name__}"
+                f"step needs the result of `loss.backward()` but gets a {type(grads).__name__}; "
+                "`tt.Gradients({parameter: gradient})` makes one from tensors"
             )
         if MONITORS and MONITORS[0].idle:
             MONITORS[0].run_update(self, grads, lambda: self.step(grads, allow_unused=allow_unused))

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Final, NoReturn, Protocol
 
 from ..._devices.device import CPU
 from ..._errors import DTypeError, TapeError, brief
 from ..._errors.advice import GRADIENTS
 from ..._errors.explaining import explains_attributes
 from ..._ops.arithmetic import Extremum
-from ..._ops.base import Value, scalar
+from ..._ops.base import Value, mixed_devices, scalar
 from ..._ops.functions import Sqrt
 from ..._ops.live import as_float, is_live
 from ..._shapes.dtypes import HALVES
+from ..._shapes.elementwise import need_same
 from ..cell import CUT, HISTORY, Cell
 from ..core import Core, need_tensor, wrap
 from ..staging.recording import fresh, read, require
 from .backward import Deferred, Totals
 from .history import Leaf
+
+_PAIRS: Final = (
+    "Gradients takes a dict from parameters to gradients; from a dict by name, make "
+    "`{p: named[name] for name, p in model.named_parameters()}`"
+)
 
 
 class HasParameters(Protocol):
@@ -60,9 +66,25 @@ class Gradients:
     _parameters: dict[Leaf, Cell]
     _deferred: list[tuple[float, Deferred]]  # a weighted sum
 
-    def __init__(self) -> None:
-        """No gradients: where a sum starts."""
+    def __init__(self, given: Mapping[Any, Core] | Iterable[tuple[Core, Core]] = ()) -> None:
+        """Your own gradients for an optimizer: a dict from parameters to them, or such pairs.
+
+        Without any, it is where a sum starts.
+
+        >>> import typedtensor as tt
+        >>> w = tt.nn.parameter(tt.zeros(2))
+        >>> tt.optim.SGD({"w": w}, lr=0.5).step(tt.Gradients({w: tt.ones(2)}))
+        >>> w.tolist()
+        [-0.5, -0.5]
+        """
         self._parameters, self._deferred = {}, []
+        if isinstance(given, Core):
+            raise DTypeError(_PAIRS)
+        for pair in given.items() if isinstance(given, Mapping) else given:
+            leaf, value = _checked(pair)
+            if leaf in self._parameters:
+                raise TapeError(f"Gradients gets {leaf} twice; add its gradients first")
+            self._parameters[leaf] = Cell(fresh(value), CUT, leaf)
 
     @classmethod
     def _of(cls, totals: Mapping[Any, Value], deferred: list[tuple[float, Deferred]]) -> Gradients:
@@ -111,8 +133,8 @@ class Gradients:
         def __setitem__(self, tensor: object, gradient: object) -> NoReturn:
             raise brief(
                 TypeError,
-                "`Gradients` never change; `0.5 * grads` and `grads.clip_norm(limit)` give new "
-                "ones, and `opt.group(predicate, lr_scale=)` scales the steps of some parameters",
+                "`Gradients` never change; `grads.map(function)` and `grads.clip_norm(limit)` give "
+                "new ones, and `tt.Gradients({parameter: gradient})` makes them from tensors",
             )
 
     __iter__ = None  # Without this, iterating would look up the gradient of 0.
@@ -140,6 +162,20 @@ class Gradients:
         factor = Extremum("minimum")(norm.like(limit) / norm, norm.like(1))
         scaled = {leaf: _wide(x) * as_float(factor) for leaf, x in self._values().items()}
         return self._of(scaled, self._deferred)
+
+    def map(self, function: Callable[[Any], Any]) -> Gradients:
+        """New gradients, with `function` applied to each parameter's.
+
+        >>> import typedtensor as tt
+        >>> w = tt.nn.parameter(tt.tensor([0.25, 3.0]))
+        >>> w.trace().square().sum().backward().map(lambda g: g.clamp(-1, 1))[w].tolist()
+        [0.5, 1.0]
+        """
+        totals = {}
+        for leaf, value in self._rounded().items():
+            result = function(wrap(Cell(fresh(value), CUT, leaf)))
+            totals[leaf] = _fitting("map", leaf, value, result)
+        return self._of(totals, self._deferred)
 
     def __add__(self, other: Gradients) -> Gradients:
         if not isinstance(other, Gradients):
@@ -184,6 +220,31 @@ class Gradients:
 
     def __repr__(self) -> str:
         return f"<Gradients of {len(self._parameters)} parameters>"
+
+
+def _checked(pair: object) -> tuple[Leaf, Value]:
+    if not (isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], Core)):
+        raise DTypeError(_PAIRS)
+    cell = pair[0]._cell
+    leaf = cell.own_leaf
+    if leaf is None or not leaf.is_parameter:
+        raise TapeError("Gradients needs parameters as its keys, such as those of `parameters()`")
+    if cell.role != HISTORY:
+        raise TapeError(f"{leaf} is frozen, so it can have no gradient; leave it out")
+    return leaf, _fitting("Gradients", leaf, cell.value, pair[1])
+
+
+def _fitting(op: str, leaf: Leaf, like: Value, gradient: object) -> Value:
+    value = read(need_tensor(op, gradient)._cell)
+    need_same(op, f"for {leaf} a gradient", value.spec.shape, like.spec.shape)
+    if value.dtype != like.dtype and not is_wide_sum(value, like):
+        raise DTypeError(
+            f"{op} needs for {leaf} a gradient in {like.dtype} but gets {value.dtype}; "
+            f"convert it with `.astype({like.dtype})`"
+        )
+    if value.device is not like.device:
+        raise mixed_devices(op, like.device, value.device)
+    return value
 
 
 def _wide(value: Value) -> Value:

@@ -25,7 +25,7 @@ from ..._shapes.dtypes import need_integer
 from ..._shapes.varying import now
 from .. import dlpack
 from ..autodiff.history import Leaf, Step
-from ..cell import Cell, unreadable
+from ..cell import Cell, Row, Snapshot, unreadable
 from ..conversion import HostArray
 from ..core import Core, apply, wrap
 from ..distributions import Distribution
@@ -230,7 +230,7 @@ class Access(Core):
         self._need_no_tape("DLPack")
         # Whoever receives the memory may write to it, which must not reach a recorded result.
         device = self._cell.value.device
-        if isinstance(self._cell.origin, Step):
+        if isinstance(self._cell.origin, Step) or isinstance(self._cell, Row | Snapshot):
             array = device.run(self._concrete("DLPack").array.copy)
         else:
             array = self.mut_data()
@@ -254,7 +254,7 @@ class Access(Core):
         return _restore, (array, self.device, cell.role, kind, self._owns_tape)
 
 
-explain_data(Access.data)
+explain_data(Access)
 
 
 def _need_no_loss(function: str, arguments: object, result: object) -> None:

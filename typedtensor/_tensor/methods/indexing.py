@@ -25,7 +25,7 @@ from ..._shapes import indexing as rules
 from ..._shapes.dtypes import BOOL
 from ..._shapes.indexing import WHOLE, Span
 from ..._shapes.varying import Size
-from ..cell import DATA
+from ..cell import DATA, Row
 from ..conversion import to_array
 from ..core import Core, apply, as_integer, integers, need_operand, need_tensor, new
 from ..creation import Rng
@@ -92,7 +92,7 @@ class Indexing(Core):
             raise GraphError(
                 "cannot iterate over a `-1` axis, whose size is not known until `eval`"
             )
-        return (self[position] for position in range(size))
+        return (_as_row(self[position]) for position in range(size))
 
     def __contains__(self, value: Any) -> bool:
         """Whether any element equals `value`."""
@@ -203,6 +203,11 @@ def categorical(logits: Core, axis: int = -1, *, rng: Rng = None) -> Any:
     [axis] = integers("categorical", (axis,), "axes")
     gathering.categorical(need_tensor("categorical", logits)._spec, axis)
     return apply(Categorical(axis), logits, new(noise_key(logits, rng), DATA))
+
+
+def _as_row(x: Core) -> Core:
+    x._cell.__class__ = Row
+    return x
 
 
 def _axis(op: str, index: object, axis: object) -> int:

@@ -15,6 +15,7 @@ from ..._shapes.spec import Spec
 from ..core import Core, apply, axes_of, integers, need_tensor
 from ..spellings import explains_keywords, methods_explain_keywords
 from .numbers import need_fill
+from .searching import repeated_by_counts
 
 
 @methods_explain_keywords
@@ -63,18 +64,19 @@ class Joining(Core):
         """
         return apply(ops.Tile(integers("tile", counts, "counts")), self)
 
-    def repeat_interleave(self, count: int, axis: int | None = None) -> Any:
+    def repeat_interleave(self, count: int | Core, axis: int | None = None) -> Any:
         """Each element `count` times in a row along `axis`. Without an axis, in flat order.
+
+        A vector gives each element its own count. The size then depends on its elements.
 
         >>> import typedtensor as tt
         >>> tt.tensor([[1, 2]]).repeat_interleave(2, axis=1).tolist()
         [[1, 1, 2, 2]]
+        >>> tt.arange(3).repeat_interleave(tt.tensor([2, 0, 1])).tolist()
+        [0, 0, 2]
         """
         if isinstance(count, Core):
-            raise DTypeError(
-                "repeat_interleave takes one count for all; for a count each, index the tensor "
-                "with `numpy.repeat(range(len(counts)), counts)`"
-            )
+            return repeated_by_counts(self, count, axes_of("repeat_interleave", axis))
         [count] = integers("repeat_interleave", (count,), "counts")
         return apply(ops.RepeatInterleave(count, axes_of("repeat_interleave", axis)), self)
 

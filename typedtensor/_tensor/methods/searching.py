@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import math
+from typing import Any, Final, Literal
 
-from ..._errors import GraphError
+from ..._errors import GraphError, ShapeError
 from ..._graph.node import Node
 from ..._ops.base import Value
-from ..._ops.gathering import Take, Untake
-from ..._ops.indexing import NonZero
-from ..._ops.joining import Concat
+from ..._ops.gathering import Take, Untake, forbid
+from ..._ops.indexing import NonZero, Select
+from ..._ops.joining import Concat, positions
 from ..._ops.layout import part
 from ..._ops.ordering import ArgSort
 from ..._ops.reductions import Cumsum
-from ..._ops.searching import BinCount, SearchSorted
+from ..._ops.searching import BinCount, IsIn, SearchSorted
 from ..._shapes import searching as rules
+from ..._shapes.gathering import Refusal
+from ..._shapes.indexing import WHOLE
+from ..._shapes.joining import repeat_interleave
 from ..._shapes.settings import need_size
 from ..cell import DATA, Cell
 from ..core import Core, apply, integers, need_operand, need_tensor, wrap
 from ..spellings import explains_keywords, methods_explain_keywords
 from ..staging.recording import read
 from .indexing import Indexing
+
+_NEGATIVE_COUNT: Final = Refusal(ShapeError, "repeat_interleave needs counts of zero or more")
 
 
 @methods_explain_keywords
@@ -41,18 +47,28 @@ class Searching(Indexing):
         found = apply(NonZero(), x != 0)
         return tuple(found) if as_tuple else found.T
 
-    def unique(self, *, return_inverse: bool = False, return_counts: bool = False) -> Any:
-        """The different elements, in rising order. On request, also where each element of this
-        tensor is among them, and how often each occurs. No NaN is the same as another."""
+    def unique(
+        self, *, axis: int | None = None, return_inverse: bool = False, return_counts: bool = False
+    ) -> Any:
+        """The different elements, or slices along `axis`, in rising order. On request, also where
+        each of this tensor's is among them, and how often each occurs. No NaN equals another.
+
+        >>> import typedtensor as tt
+        >>> tt.tensor([[1, 0, 1], [2, 5, 2]]).unique(axis=1).tolist()
+        [[0, 1], [5, 2]]
+        """
+        rules.unique(self._spec, axis if axis is None else integers("unique", (axis,), "axes")[0])
         _need_elements("unique", self, "`bincount(minlength=)` counts integers in a fixed shape")
         x: Any = self
-        flat = x.flatten()
-        order, is_first = _runs(read(flat._cell))
+        items = x.flatten() if axis is None else x.moveaxis(axis, 0)
+        order, is_first = _runs(read(items._cell))
         starts = NonZero()(is_first)
-        values = apply(Take(), flat, Take()(order, starts.reshape(starts.shape[1])))
+        values = apply(Take(), items, Take()(order, starts.reshape(starts.shape[1])))
         run = Cumsum(0)(is_first) - 1
-        others = [Untake(len(flat))(run, order).reshape(*x.shape)] if return_inverse else []
+        shape = x.shape if axis is None else order.shape
+        others = [Untake(len(items))(run, order).reshape(*shape)] if return_inverse else []
         others += [BinCount(len(values))(run)] if return_counts else []
+        values = values if axis is None else values.moveaxis(0, axis)
         marked = (wrap(Cell(other, DATA), self._owns_tape) for other in others)
         return (values, *marked) if others else values
 
@@ -81,14 +97,42 @@ def _need_elements(op: str, x: Core, cure: str) -> None:
         )
 
 
-def _runs(flat: Value) -> tuple[Value, Value]:
-    """The order of a vector, and a mask of where in that order each run of equals starts."""
-    order, size = ArgSort()(flat), flat.shape[0]
+def _runs(items: Value) -> tuple[Value, Value]:
+    """The order of the rows, and a mask of where in that order each run of equal ones starts."""
+    size, width = items.shape[0], math.prod(items.shape[1:])
+    rows, order = items.reshape(size, width), positions(size, items)
     if size <= 1:
         return order, order.equals(order)
-    ordered = Take()(flat, order)
-    changes = part(ordered, 0, range(1, size)).differs(part(ordered, 0, range(size - 1)))
+    for column in reversed(range(width)):  # Each sort keeps the order of its ties.
+        order = Take()(order, ArgSort()(Take()(Select((WHOLE, column))(rows), order)))
+    ordered = Take()(rows, order)
+    differences = part(ordered, 0, range(1, size)).differs(part(ordered, 0, range(size - 1)))
+    changes = differences.sum((1,)) > 0
     return order, Concat(0)(changes.like(True).reshape(1), changes)
+
+
+def repeated_by_counts(x: Any, counts: Core, axis: int | None) -> Any:
+    """`repeat_interleave` with a count for each element."""
+    repeat_interleave(x._spec, counts._spec, axis)
+    _need_elements("repeat_interleave", counts, "make the index outside, and use `x[index]`")
+    given = read(counts._cell).astype("i64")
+    forbid(given < 0, _NEGATIVE_COUNT)
+    total = int(wrap(Cell(given.sum(), DATA)).item())
+    index = SearchSorted("right")(Cumsum(0)(given), positions(total, given))
+    if axis is None:
+        return apply(Take(), x.flatten(), index)
+    return apply(Take(), x.moveaxis(axis, 0), index).moveaxis(0, axis)
+
+
+@explains_keywords
+def isin(elements: Core, test_elements: Core) -> Any:
+    """A mask of the elements that are among `test_elements`.
+
+    >>> import typedtensor as tt
+    >>> tt.isin(tt.arange(4), tt.tensor([3, 1, 7])).tolist()
+    [False, True, False, True]
+    """
+    return apply(IsIn(), need_tensor("isin", elements), need_tensor("isin", test_elements))
 
 
 @explains_keywords

@@ -13,7 +13,7 @@ from weakref import ref
 from ..._errors import TapeError, brief
 from ..._ops.layout import Movement
 from ..autodiff.history import Leaf, Step
-from ..cell import HISTORY, Cell
+from ..cell import HISTORY, Cell, Row, Snapshot
 from ..core import Core, wrap
 from ..liveness import is_only_written, unread_target
 
@@ -78,8 +78,7 @@ class _BoundWrite:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._method.__name__
-        if parameter := _parameter_behind(self._cell):
-            raise _write_to_copy(name, _PART.format(parameter))
+        _need_original(name, self._cell)
         result = self._method(wrap(self._cell, self._owns_tape), *args, **kwargs)
         # Let go of the cell for a moment. It survives only if someone else holds it.
         held = ref(self._cell)
@@ -98,8 +97,7 @@ def need_reader(caller: FrameType) -> None:
 
 def need_kept(tensor: Core) -> None:
     """Refuse `x[0][1] = v`, which writes to a copy. The caller is `__setitem__` itself."""
-    if parameter := _parameter_behind(tensor._cell):
-        raise _write_to_copy("x[...] = value", _PART.format(parameter))
+    _need_original("x[...] = value", tensor._cell)
     if sys.getrefcount(tensor) > _Unkept.references or sys.getrefcount(tensor._cell) > 2:
         return
     caller = sys._getframe(2)
@@ -123,6 +121,21 @@ def _count_references(probe: _Unkept) -> None:
 
 
 _Unkept()[None] = None
+
+
+def _need_original(method: str, cell: Cell) -> None:
+    """Refuse a write to what in PyTorch shares memory with the tensor that is meant."""
+    if type(cell) is Snapshot:
+        raise brief(
+            TypeError,
+            f"`{method}` would write to a `state_dict()`, which is a snapshot, and leave the model "
+            "as it is; write to a tensor of `named_parameters()`, or put a changed `.clone()` in "
+            "the dict and call `load_state_dict`",
+        )
+    if parameter := _parameter_behind(cell):
+        raise _write_to_copy(method, _PART.format(parameter))
+    if type(cell) is Row:
+        raise _write_to_copy(method, "a row from a loop over a tensor, which is a copy here")
 
 
 def _parameter_behind(cell: Cell) -> Leaf | None:
