@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Literal, Protocol, Self, TypeVar
 
 from .._errors import TapeError
 from .._errors.explaining import explains_attributes, is_unfit_call
@@ -41,6 +41,16 @@ class HasForward(Protocol[Forward]):
     def forward(self) -> Forward: ...
 
 
+if TYPE_CHECKING:
+    MYPY: Final = False  # mypy takes it as true.
+
+    class AsForward:
+        """Gives calls the signature of `forward`. pyright takes no property for a callable."""
+
+        def __get__(self, module: HasForward[Forward], owner: object = None) -> Forward: ...
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+
 class Layer(Protocol[In, Out]):
     """Whatever maps a last axis of size `In` to one of size `Out`, over any leading axes."""
 
@@ -75,9 +85,13 @@ class Module(Holder):
         raise NotImplementedError(f"{type(self).__name__} needs a `forward` method to be called")
 
     if TYPE_CHECKING:
+        if MYPY:
 
-        @property
-        def __call__(self: HasForward[Forward]) -> Forward: ...
+            @property
+            def __call__(self: HasForward[Forward]) -> Forward: ...
+
+        else:
+            __call__ = AsForward()
 
     else:  # A checker that saw these would let any misspelt attribute pass.
 
