@@ -9,18 +9,16 @@ The plot needs `matplotlib`.
 
 import argparse
 from pathlib import Path
-from typing import Generic, NamedTuple, NewType, TypeVar
+from typing import Generic, NamedTuple
 from typing import Literal as L
 
 from matplotlib.figure import Figure
 
 import typedtensor as tt
-from typedtensor import NoTape, Tape, Tensor1D, Tensor2D, f32, i64, nn, optim
+from typedtensor import NoTape, Tensor1D, Tensor2D, f32, i64, nn, optim
+from typedtensor.distributions import Categorical
+from typedtensor.sizes import B, Tp
 
-B = TypeVar("B", bound=int)
-N = TypeVar("N", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
-Steps = NewType("Steps", int)  # of all the carts in a round
 States = Tensor2D[B, L[4], Tp]  # position, speed, angle, spin
 
 CARTS = 32
@@ -44,7 +42,7 @@ def push(
     return tt.where(fell[:, None], start(states.shape[0]), states), fell.astype(f32)
 
 
-def mlp(outputs: N) -> nn.Layer[L[4], N]:
+def mlp(outputs: int) -> nn.Module:
     return nn.Sequential(
         nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, outputs)
     )
@@ -55,9 +53,11 @@ class Agent(nn.Module):
         self.actor = mlp(2)
         self.critic = mlp(1)
 
-    def forward(self, states: States[B, Tp]) -> tuple[Tensor2D[B, L[2], Tp], Tensor1D[B, Tp]]:
-        """The log-probability of each action, and the value of each state."""
-        return self.actor(states).log_softmax(), self.critic(states).squeeze(1)
+    def forward(
+        self, states: States[B, Tp]
+    ) -> tuple[Categorical[tuple[B], L[2], Tp], Tensor1D[B, Tp]]:
+        """The policy, and the value of each state."""
+        return Categorical(logits=self.actor(states)), self.critic(states).squeeze(1)
 
 
 class Moment(NamedTuple, Generic[B]):
@@ -68,7 +68,7 @@ class Moment(NamedTuple, Generic[B]):
     fell: Tensor1D[B]
 
 
-def advantages(moments: list[Moment[B]], last_values: Tensor1D[B]) -> Tensor1D[Steps]:
+def advantages(moments: list[Moment[B]], last_values: Tensor1D[B]) -> Tensor1D[int]:
     """Generalised advantage estimates, for a reward of -1 at each fall."""
     running, following, result = tt.zeros_like(last_values), last_values, []
     for moment in reversed(moments):
@@ -76,7 +76,7 @@ def advantages(moments: list[Moment[B]], last_values: Tensor1D[B]) -> Tensor1D[S
         surprise = goes_on * following - moment.fell - moment.values
         running, following = surprise + 0.95 * goes_on * running, moment.values
         result.append(running)
-    return Tensor1D[Steps].check(tt.concat(result[::-1]))
+    return tt.concat(result[::-1])
 
 
 def train(agent: Agent, rounds: int) -> list[float]:
@@ -85,10 +85,10 @@ def train(agent: Agent, rounds: int) -> list[float]:
 
     @tt.compile
     def act(states: States[B, NoTape]) -> tuple[Moment[B], States[B, NoTape]]:
-        log_chances, values = agent(states)
-        actions = tt.categorical(log_chances)
+        policy, values = agent(states)
+        actions = policy.sample()
         following, fell = push(states, actions)
-        chosen = log_chances.gather_last_dim(actions)
+        chosen = policy.log_prob(actions)
         return Moment(states, actions, chosen.detach(), values.detach(), fell), following
 
     @tt.compile
@@ -99,12 +99,11 @@ def train(agent: Agent, rounds: int) -> list[float]:
         advantage: Tensor1D[B],
         returns: Tensor1D[B],
     ) -> None:
-        log_chances, values = agent(states.trace())
-        ratio = (log_chances.gather_last_dim(actions) - old).exp()
+        policy, values = agent(states.trace())
+        ratio = (policy.log_prob(actions) - old).exp()
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         gain = tt.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
-        entropy = -(log_chances.exp() * log_chances).sum(axis=1).mean()
-        loss = nn.mse_loss(values, returns) - gain - 0.01 * entropy
+        loss = nn.mse_loss(values, returns) - gain - 0.01 * policy.entropy().mean()
         opt.step(loss.backward().clip_norm(0.5))
 
     states, falls = start(CARTS), []
@@ -114,7 +113,7 @@ def train(agent: Agent, rounds: int) -> list[float]:
             moment, states = act(states)
             moments.append(moment)
         advantage = advantages(moments, agent(states)[1].detach())
-        values = Tensor1D[Steps].check(tt.concat([moment.values for moment in moments]))
+        values = tt.concat([moment.values for moment in moments])
         loader = tt.data.batches(
             tt.concat([moment.states for moment in moments]),
             tt.concat([moment.actions for moment in moments]),

@@ -8,17 +8,15 @@ down through the convolutions and up through the transposed ones. The picture ne
 
 import argparse
 from pathlib import Path
-from typing import Generic, TypeVar
 from typing import Literal as L
 
 from matplotlib.figure import Figure
 
 import typedtensor as tt
-from typedtensor import NoTape, Tape, Tensor0D, Tensor2D, Tensor4D, nn, optim
+from typedtensor import NoTape, Tensor0D, Tensor2D, Tensor4D, nn, optim
+from typedtensor.distributions import Normal, kl_divergence
+from typedtensor.sizes import B, Tp, Z
 
-B = TypeVar("B", bound=int)
-Z = TypeVar("Z", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
 Images = Tensor4D[B, L[1], L[16], L[16], Tp]
 
 
@@ -29,8 +27,8 @@ def discs(count: B) -> Images[B, NoTape]:
     return (3.5 - distance).clamp(0, 1)
 
 
-class Vae(nn.Module, Generic[Z]):
-    def __init__(self, latent: Z) -> None:
+class Vae(nn.Module):
+    def __init__(self, latent: int) -> None:
         self.encoder = nn.Sequential(
             nn.Conv2d(1, 8, 4, stride=2, padding=1),
             nn.SiLU(),
@@ -46,10 +44,10 @@ class Vae(nn.Module, Generic[Z]):
             nn.ConvTranspose2d(8, 1, 4, stride=2, padding=1),
         )
 
-    def encode(self, images: Images[B, Tp]) -> tuple[Tensor2D[B, Z, Tp], Tensor2D[B, Z, Tp]]:
-        """The mean and the log of the variance of each image's code."""
-        mean, log_variance = self.encoder(images).chunk(2, axis=1)
-        return mean, log_variance
+    def encode(self, images: Images[B, Tp]) -> Normal[tuple[B, int], Tp]:
+        """The distribution of each image's code."""
+        mean, log_std = self.encoder(images).chunk(2, axis=1)
+        return Normal(mean, log_std.exp())
 
     def decode(self, z: Tensor2D[B, Z, Tp]) -> Images[B, Tp]:
         """The logit of each pixel."""
@@ -57,14 +55,13 @@ class Vae(nn.Module, Generic[Z]):
 
     def forward(self, images: Images[B, Tp]) -> Tensor0D[Tp]:
         """The negative evidence lower bound, in nats an image."""
-        mean, log_variance = self.encode(images)
-        z = mean + tt.randn_like(mean) * (0.5 * log_variance).exp()
-        misfit = nn.binary_cross_entropy_with_logits(self.decode(z), images, reduction="sum")
-        divergence = -0.5 * (1 + log_variance - mean**2 - log_variance.exp()).sum()
-        return (misfit + divergence) / len(images)
+        code = self.encode(images)
+        logits = self.decode(code.rsample())
+        misfit = nn.binary_cross_entropy_with_logits(logits, images, reduction="sum")
+        return (misfit + kl_divergence(code, Normal(0.0, 1.0)).sum()) / len(images)
 
 
-def train(model: Vae[Z], steps: int) -> None:
+def train(model: Vae, steps: int) -> None:
     opt = optim.Adam(model, lr=optim.cosine(5e-3, steps))
 
     @tt.compile
@@ -79,13 +76,13 @@ def train(model: Vae[Z], steps: int) -> None:
             print(f"step {done + 1}: {loss.item():.1f} nats an image")
 
 
-def draw(model: Vae[L[2]], path: Path) -> None:
+def draw(model: Vae, path: Path) -> None:
     images = discs(36)
     axis = tt.linspace(-1.5, 1.5, 6)
     grid = tt.stack([axis.broadcast_to(6, 6), axis.broadcast_to(6, 6).T], axis=-1)
     panels = {
         "unseen images": images,
-        "their reconstructions": model.decode(model.encode(images)[0]).sigmoid(),
+        "their reconstructions": model.decode(model.encode(images).mean).sigmoid(),
         "a grid of codes, decoded": model.decode(grid.reshape(36, 2)).sigmoid(),
     }
     figure = Figure(figsize=(8, 3), layout="constrained")

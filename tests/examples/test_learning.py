@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from support.examples import EXAMPLES, example, run
@@ -60,6 +62,24 @@ def test_ppo_drops_the_pole_less_often(script, is_drawn):
     first, last = map(last_number, script("ppo", "--rounds", 8))
     assert last < first / 3
     assert is_drawn("ppo.png")
+
+
+def test_the_gaussian_process_finds_the_input_that_matters(script):
+    *_, scales, inside, error = script("gaussian_process")
+    first, *others = map(float, scales.split()[2:])
+    assert min(others) > 10 * first
+    assert 0.9 < last_number(inside) < 0.99
+    assert last_number(error) < 0.12  # The noise alone gives 0.1.
+
+
+def test_diffusion_learns_from_a_folder_through_workers(script, is_drawn, tmp_path):
+    command = [sys.executable, EXAMPLES / "diffusion.py", "pictures", "--epochs", "15"]
+    (folder := tmp_path / "pictures").mkdir()
+    example("diffusion").paint_squares(folder, 96)
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    first, *_, last, _ = done.stdout.splitlines()
+    assert last_number(last) < 0.65 * last_number(first)
+    assert not done.stderr and is_drawn("diffusion.png")
 
 
 def test_the_pinn_finds_the_exact_solution(script, is_drawn):
