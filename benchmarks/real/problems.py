@@ -39,7 +39,8 @@ SMALL_GPT = Transformer(vocabulary=1000, width=128, heads=4, layers=2)
 SMOL = Decoder()
 CACHED, DECODED = 240, 16
 EULER_STEPS = 200
-RATES = {"images": 1e-3, "text": 6e-4, "lstm": 1.0, "ode": 1e-2}
+RATES = {"images": 1e-3, "text": 6e-4, "lstm": 1.0, "ode": 1e-2, "graphs": 1e-3}
+FEATURES, NODE_WIDTH, NODE_CLASSES, GRAPH_LAYERS = 32, 64, 8, 3
 
 RESNET = [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]
 """ResNet-18's blocks: the channels that each gives, and its stride."""
@@ -90,6 +91,15 @@ def texts(vocabulary: int, batch: int, *lengths: int) -> list[tuple[np.ndarray, 
 def ragged_texts() -> list[tuple[np.ndarray, np.ndarray]]:
     lengths = np.random.default_rng(3).permutation(16 + 3 * np.arange(40))
     return texts(SMALL_GPT.vocabulary, 8, *lengths.tolist())
+
+
+def graphs() -> list[tuple[np.ndarray, ...]]:
+    """Forty of 100 to 1,000 nodes, with 2 to 8 edges a node: features, edges and nodes' classes."""
+    rng, found = np.random.default_rng(11), []
+    for seed, nodes in enumerate(rng.integers(100, 1000, 40).tolist()):
+        edges = rng.integers(nodes, size=(2, rng.integers(2 * nodes, 8 * nodes)))
+        found.append((normal(seed, nodes, FEATURES), edges, rng.integers(NODE_CLASSES, size=nodes)))
+    return found
 
 
 def trajectories() -> list[tuple[np.ndarray, np.ndarray]]:

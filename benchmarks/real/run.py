@@ -11,6 +11,7 @@ import importlib
 import multiprocessing
 import os
 import re
+import resource
 import sys
 import tempfile
 import time
@@ -32,7 +33,7 @@ CONTENDERS = {
     "torch.compile": ("with_torch", True),
     "jax.jit": ("with_jax", True),
 }
-LEAST_STEPS, MOST_STEPS, SECONDS = 3, 15, 6.0
+LEAST_STEPS, MOST_STEPS, SECONDS = 3, 15, 4.0
 
 
 class Workload(NamedTuple):
@@ -50,6 +51,7 @@ WORKLOADS = {
     ),
     "bf16": Workload(lambda w: w.text(GPT2, texts(GPT2.vocabulary, 1, 256), True), tolerance=2e-2),
     "ragged": Workload(lambda w: w.text(SMALL_GPT, problems.ragged_texts(), False)),
+    "graphs": Workload(lambda w: w.graphs()),
     "long": Workload(lambda w: w.attention(), ("jax.jit",)),
     "lstm": Workload(lambda w: w.lstm(texts(256, 16, 256)), ("jax.jit",)),
     "ode": Workload(lambda w: w.ode(), ("jax.jit",)),
@@ -72,10 +74,18 @@ def resident(kind: str) -> float:
     return int(status.split(f"{kind}:")[1].split()[0]) / 1024
 
 
+def clock() -> float:
+    """On one core it is CPU time, with the C compiler's, which other programs disturb less."""
+    if len(os.sched_getaffinity(0)) > 1:
+        return time.perf_counter()
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def timed(step: Step) -> tuple[float, Any]:
-    start = time.perf_counter()
+    start = clock()
     result = step()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def measure(workload: str, contender: str) -> Measurement:
@@ -140,7 +150,7 @@ def main() -> None:
     os.sched_setaffinity(0, available[: args.cores])
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(args.cores)
-    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ.update(JAX_PLATFORMS="cpu", TORCHINDUCTOR_COMPILE_THREADS=str(args.cores))
 
     columns = ["Workload", "Compiled, ms", "Best rival, ms", "Compiled vs best rival"]
     columns += ["Eager vs PyTorch", "Compiling, s", "Peak MiB (PyTorch's)"]

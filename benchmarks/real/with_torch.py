@@ -110,6 +110,33 @@ class Flow(nn.Module):
         return x
 
 
+class GraphLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.own, self.sent = nn.Linear(width, width), nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+        degrees = torch.zeros(len(x)).index_add_(0, targets, torch.ones(len(targets)))
+        total = torch.zeros_like(x).index_add_(0, targets, self.sent(x).index_select(0, sources))
+        return x + self.norm(self.own(x) + total / degrees.clamp(min=1)[:, None]).relu()
+
+
+class GraphNetwork(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        width = problems.NODE_WIDTH
+        self.input = nn.Linear(problems.FEATURES, width)
+        self.layers = nn.ModuleList(GraphLayer(width) for _ in range(problems.GRAPH_LAYERS))
+        self.output = nn.Linear(width, problems.NODE_CLASSES)
+
+    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
+        x = self.input(x)
+        for layer in self.layers:
+            x = layer(x, edges[0], edges[1])
+        return self.output(x)
+
+
 class DecoderLayer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -196,17 +223,17 @@ class Workloads:
         loss_of: Any = classification_loss,
         half: bool = False,
     ) -> Step:
-        objective = self.prepared(lambda x, y: loss_of(model(x), y))
+        objective = self.prepared(lambda *batch: loss_of(model(*batch[:-1]), batch[-1]))
 
-        def update(x: Tensor, y: Tensor) -> float:
+        def update(*batch: Tensor) -> float:
             with torch.autocast("cpu", torch.bfloat16) if half else nullcontext():
-                loss = objective(x, y)
+                loss = objective(*batch)
             loss.backward()
             opt.step()
             opt.zero_grad()
             return loss.item()
 
-        batches = [(torch.as_tensor(x), torch.as_tensor(y)) for x, y in data]
+        batches = [[torch.as_tensor(x) for x in batch] for batch in data]
         return lambda: [update(*batch) for batch in batches]
 
     def images(self, name: str) -> Step:
@@ -233,6 +260,11 @@ class Workloads:
         model = initialised(Flow())
         opt = optim.SGD(model.parameters(), RATES["ode"], fused=True)
         return self._training(model, opt, problems.trajectories(), F.mse_loss)
+
+    def graphs(self) -> Step:
+        model = initialised(GraphNetwork())
+        opt = optim.Adam(model.parameters(), RATES["graphs"], fused=True)
+        return self._training(model, opt, problems.graphs())
 
     def attention(self) -> Step:
         *inputs, slope = map(torch.from_numpy, problems.long_sequence())

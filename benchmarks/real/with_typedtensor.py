@@ -101,6 +101,32 @@ class Flow(nn.Module):
         return x
 
 
+class GraphLayer(nn.Module):
+    """GraphSAGE: a node takes the mean of what its neighbours send."""
+
+    def __init__(self, width: int) -> None:
+        self.own, self.sent = nn.Linear(width, width), nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Any, sources: Any, targets: Any) -> Any:
+        degrees = tt.zeros(len(x)).index_add(targets, tt.ones(len(targets)))
+        total = tt.zeros_like(x).index_add(targets, self.sent(x)[sources])
+        return x + self.norm(self.own(x) + total / degrees.clamp(min=1)[:, None]).relu()
+
+
+class GraphNetwork(nn.Module):
+    def __init__(self) -> None:
+        self.input = nn.Linear(problems.FEATURES, problems.NODE_WIDTH)
+        self.layers = [GraphLayer(problems.NODE_WIDTH) for _ in range(problems.GRAPH_LAYERS)]
+        self.output = nn.Linear(problems.NODE_WIDTH, problems.NODE_CLASSES)
+
+    def forward(self, x: Any, edges: Any) -> Any:
+        x = self.input(x)
+        for layer in self.layers:
+            x = layer(x, edges[0], edges[1])
+        return self.output(x)
+
+
 class DecoderLayer(nn.Module):
     def __init__(self) -> None:
         linear, keys = partial(nn.Linear, bias=False), SMOL.key_heads * SMOL.head_size
@@ -180,12 +206,12 @@ class Workloads:
         self, model: Any, opt: Any, data: Any, loss_of: Any = classification_loss
     ) -> Step:
         @self.prepared
-        def update(x: Any, y: Any) -> Any:
-            loss = loss_of(model(x.trace()), y)
+        def update(x: Any, *rest: Any) -> Any:
+            loss = loss_of(model(x.trace(), *rest[:-1]), rest[-1])
             opt.step(loss.backward())
             return loss.detach()
 
-        batches = [(tt.tensor(x), tt.tensor(y)) for x, y in data]
+        batches = [[tt.tensor(x) for x in batch] for batch in data]
         return lambda: [update(*batch).item() for batch in batches]
 
     def images(self, name: str) -> Step:
@@ -205,6 +231,10 @@ class Workloads:
         model = initialised(Flow())
         opt = optim.SGD(model, lr=RATES["ode"])
         return self._training(model, opt, problems.trajectories(), nn.mse_loss)
+
+    def graphs(self) -> Step:
+        model = initialised(GraphNetwork())
+        return self._training(model, optim.Adam(model, lr=RATES["graphs"]), problems.graphs())
 
     def attention(self) -> Step:
         *inputs, slope = map(tt.tensor, problems.long_sequence())
