@@ -197,7 +197,8 @@ class Pad(Movement, Composite):
                 if any(self.widths[axis]):
                     x = take_along(x, self._sources(*side, x.device), axis)
             return x
-        kept = tuple(span(max(-before, 0), n + min(after, 0)) for n, before, after in sides)
+        # These ask only whether a width is negative, so one plan serves a width of 0 as well.
+        kept = tuple(span(-min(0, before), n + min(0, after)) for n, before, after in sides)
         starts = [max(before, 0) for before, _ in self.widths]
         place = Unslice(
             tuple(span(start, start + extent(r)) for start, r in zip(starts, kept, strict=True)),

@@ -228,13 +228,15 @@ def pad(
 
 def _need_room(x: Spec, size: int, before: int, after: int, mode: str) -> None:
     refusal = f"cannot pad an axis of size {size} in {x} by ({before}, {after})"
-    kept = size + min(before, 0) + min(after, 0)
+    kept = size + min(0, before) + min(0, after)
     if kept < 0:
         raise ShapeError(f"{refusal}: that crops more than there is")
+    if mode == "constant":
+        return
     widest = max(before, after)
     if mode == "reflect" and widest > 0 and widest >= size:
         raise ShapeError(f"{refusal}: reflection needs widths below the size")
-    if mode != "constant" and widest > 0 and (kept if mode == "circular" else size) == 0:
+    if widest > 0 and (kept if mode == "circular" else size) == 0:
         raise ShapeError(f"{refusal}: there is nothing to repeat")
 
 
