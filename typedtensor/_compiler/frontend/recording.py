@@ -16,7 +16,7 @@ from ..._graph.node import Node, ancestors
 from ..._tensor.interrupts import Uninterrupted
 from ..._tensor.staging.recording import RECORDER, Recorder
 from .authors import is_users
-from .changes import Assigned, Changes
+from .changes import Assigned, Change, Changes
 from .effects import Effects
 from .guards import Guards
 from .numbers import StandIn, plain
@@ -114,9 +114,10 @@ class Recording:
             "return it from the function, or `assign` it to a tensor made outside"
         )
 
-    def _conclude(self, result: object) -> None:
+    def _checked_changes(self) -> list[Change]:
+        """What the function has changed, unless it has done something that must be refused."""
         assert self._changes is not None
-        changes, objects, refusals = self._changes, self._objects, self._refusals
+        changes, refusals = self._changes, self._refusals
         if error := refusals.first or self.observer.swallowed():
             refusals.locate(error)
             raise error
@@ -129,18 +130,22 @@ class Recording:
             refusals.refuse(HIDDEN, known.label, known.site)
         for known in self._rewritten:
             refusals.refuse(HISTORY, known.label, known.site)
+        return changes.made
+
+    def _conclude(self, result: object) -> None:
+        changes, objects, refusals = self._checked_changes(), self._objects, self._refusals
         self._guard_unchanged_stores()
         self._reach.note_caches()
         effects = Effects(objects, self.tensors, self.numbers, refusals, self._site)
-        self.finish = effects.function(changes.made, result)
-        self.has_effects = bool(changes.made or self.tensors.cut)
+        self.finish = effects.function(changes, result)
+        self.has_effects = bool(changes or self.tensors.cut)
         self._fix_retained()
         self.guards = Guards(objects, self.tensors, self._reach.has_run)
         self.kept = [
             self.guards.name(x) if isinstance(x, Known) else self.guards.cells[x]
             for x in effects.needed
         ]
-        replaced = [x.place if isinstance(x, Assigned) else x[0] for x in changes.made]
+        replaced = [x.place if isinstance(x, Assigned) else x[0] for x in changes]
         self.moving = {*objects.arguments, *replaced}
         """The holders and places whose tensors are others at each call."""
 

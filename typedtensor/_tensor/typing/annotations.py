@@ -49,7 +49,9 @@ def _written(member: Any, form: Format) -> Mapping[str, Any]:
     return get_annotations(member, format=form) if inspect.isfunction(member) else {}
 
 
-def resolve(target: Any, names: Mapping[str, Any], owner: type | None = None) -> dict[str, Any]:
+def resolve(
+    target: Any, names: Mapping[str, Any], owner: type | None = None, only: str | None = None
+) -> dict[str, Any]:
     """The annotations of a function, or of a class's own body. `owner` is a method's class."""
     if isinstance(target, type):
         owner, module = target, getattr(sys.modules.get(target.__module__), "__dict__", {})
@@ -64,6 +66,8 @@ def resolve(target: Any, names: Mapping[str, Any], owner: type | None = None) ->
         scope |= {p.__name__: p for p in getattr(generic, "__type_params__", ())}
     hints: dict[str, Any] = {}
     for name, written in _written(target, Format.FORWARDREF).items():
+        if only not in (None, name):
+            continue
         # `get_type_hints` allows `ClassVar` and `Final` only where it is given a class.
         holder = {"__annotations__": {name: written}}
         carrier = type("", (), holder) if target is owner else SimpleNamespace(**holder)
