@@ -8,7 +8,7 @@ It uses the model of gpt2.py, and needs `huggingface_hub` and `tokenizers`.
 import argparse
 import math
 from pathlib import Path
-from typing import Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 import gpt2
 
@@ -43,11 +43,11 @@ class Lora(nn.Linear[In, Out], Generic[In, Out, R]):
         self.lora_a = nn.parameter(tt.randn(rank, inputs) / inputs**0.5)
         self.lora_b = nn.parameter(tt.zeros(outputs, rank))
 
-    def forward(self, x: Tensor[tuple[*Lead, In], Tp]) -> Tensor[tuple[*Lead, Out], Tp]:
+    def forward(self, x: Tensor[tuple[*Lead, In], Tp, Any]) -> Any:
         return super().forward(x) + x @ self.lora_a.T @ self.lora_b.T
 
 
-def adapt(model: gpt2.Gpt2[V, H, D], rank: R) -> None:
+def adapt(model: gpt2.Gpt2[V, H, D], rank: int) -> None:
     model.freeze()
     for block in model.h:
         block.attn.c_attn = Lora(block.attn.c_attn, rank)

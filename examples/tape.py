@@ -2,11 +2,11 @@
 
     python examples/tape.py
 
-mypy proves each `assert_type`.
+mypy proves each annotation.
 """
 
 from typing import Literal as L
-from typing import TypeVar, assert_type
+from typing import TypeVar
 
 import typedtensor as tt
 from typedtensor import NoTape, OwnsTape, Tape, Tensor0D, Tensor1D, Tensor2D, nn
@@ -17,8 +17,7 @@ Tp = TypeVar("Tp", bound=Tape)
 
 def gradients_are_a_value() -> None:
     x = tt.tensor([1.0, 2.0, 3.0]).trace()
-    y = x.square().sum()
-    assert_type(y, Tensor0D[OwnsTape])  # Only this type has `backward`.
+    y: Tensor0D[OwnsTape] = x.square().sum()  # Only this type has `backward`.
     grads = y.backward()
     print("the gradient of the sum of x² is", grads[x].tolist())
 
@@ -53,7 +52,8 @@ def fit_a_line() -> None:
         grads = nn.mse_loss(predict(x.trace()), y).backward()
         weight.assign(weight - 0.1 * grads[weight])
         bias.assign(bias - 0.1 * grads[bias])
-    assert_type(predict(x), Tensor1D[L[100], NoTape])
+    errors: Tensor1D[L[100], NoTape] = predict(x) - y
+    assert errors.abs().max() < 0.01
     print(f"y = {weight[0].item():.2f} a {weight[1].item():+.2f} b {bias.item():+.2f}")
 
 

@@ -91,7 +91,7 @@ class Module(Holder):
             def __call__(self: HasForward[Forward]) -> Forward: ...
 
         else:
-            __call__ = AsForward()
+            __call__: AsForward
 
     else:  # A checker that saw these would let any misspelt attribute pass.
 
