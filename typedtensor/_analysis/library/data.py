@@ -10,6 +10,7 @@ from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, better_known, differ, symbol
 from ..._shapes.elementwise import need_same
 from ..hints.matching import Matcher
+from ..python import containers
 from ..running.records import MISTAKES
 from ..values.joining import is_fixed
 from ..values.objects import (
@@ -20,6 +21,7 @@ from ..values.objects import (
     Choice,
     DTypeValue,
     Instance,
+    ListValue,
     Opaque,
     Repeat,
     Value,
@@ -40,6 +42,7 @@ from ..values.tensors import (
     refined,
 )
 from .calls import LibraryCall, by_rule, handles
+from .datasets import batch_of
 from .ops import frozen
 from .tensors import declared_tensor, require
 
@@ -162,26 +165,39 @@ def batches(m: Interpreter, call: LibraryCall) -> Value:
     sources = frozen(m, call.given.get("*", ()))
     is_plain = call.given.get("collate") is None and is_fixed(sources)
     if not is_plain or not sources or not all(isinstance(x, Static) for x in sources):
-        return ANYTHING  # A dataset's items may have any parts.
+        return _of_dataset(m, call)
     counted = tuple(x if x.shape != (ANY_AXES,) else Static((UNKNOWN,)) for x in sources)
     by_rule(m, "batches", replace(call, given={**call.given, "*": counted}))
     count: Dim = UNKNOWN
     for x in counted:
         count = better_known(count, size_of(x.shape[0] if x.shape else None))
-    first = _batch_size(
-        m, count, size_of(call.given.get("size")), call.given.get("drop_last", False)
-    )
+    first = _batch_size(m, count, call)
     items = tuple(
         x if x.shape == (ANY_AXES,) else replace(x, shape=(first, *_after_first(x.shape)))
         for x in sources
     )
+    return _loader(m, call, items[0] if len(items) == 1 else items)
+
+
+def _of_dataset(m: Interpreter, call: LibraryCall) -> Value:
+    sources = call.given.get("*", ())
+    if len(sources) != 1 or type(dataset := sources[0]) not in (Instance, ListValue):
+        return ANYTHING
+    node, size = m.frame.node, _batch_size(m, containers.count_of(m, dataset), call)
+    batch = batch_of(m, dataset, size, call.given.get("collate"))
+    m.frame.node = node
+    return _loader(m, call, batch)
+
+
+def _loader(m: Interpreter, call: LibraryCall, batch: Value) -> Instance:
     result = Instance(m.program.library_name(call.function.scope.source.module, "Batches"))
-    result.cells[ITEMS] = repeated((items[0] if len(items) == 1 else items,), UNKNOWN)
+    result.cells[ITEMS] = repeated((batch,), UNKNOWN)
     return result
 
 
-def _batch_size(m: Interpreter, count: Dim, size: Dim, drop_last: Value) -> Dim:
+def _batch_size(m: Interpreter, count: Dim, call: LibraryCall) -> Dim:
     """`Batch` fits no number if the last batch is surely short. Otherwise it may be `size`."""
+    size, drop_last = size_of(call.given.get("size")), call.given.get("drop_last", False)
     named: Polynomial = m.program.library_name("typedtensor", "Batch").size
     if drop_last is True:
         return size

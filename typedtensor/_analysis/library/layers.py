@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from ..._errors import ShapeError
 from ..._shapes import modules as rules
+from ..._shapes.convolution import of_each_rank
 from ..._shapes.dims import UNKNOWN, Dim
 from ..._shapes.indexing import Span
+from ..._shapes.spec import RULES
 from ..hints.generics import arguments_of
 from ..running import loops
 from ..running.records import Fault
@@ -24,10 +26,11 @@ from ..values.objects import (
     is_layer,
     size_of,
 )
-from ..values.sequences import ANY_ITEMS, Items, item_at, length, repeated, sliced
-from ..values.tensors import ANY_AXES, ANY_TENSOR, Static
-from .calls import LibraryCall, handles
+from ..values.sequences import ANY_ITEMS, Items, are_sizes, item_at, length, repeated, sliced
+from ..values.tensors import ANY_AXES, ANY_TENSOR, NO_TAPE, Static
+from .calls import LibraryCall, by_rule, handles
 from .obligations import obliging
+from .ops import frozen
 from .probing import Unfollowed, probe
 
 if TYPE_CHECKING:
@@ -40,6 +43,22 @@ def sizes_of(m: Interpreter, layer: Instance, name: str) -> Value:
     if (sizes := m.read(layer, SIZES, None)) is not None:
         return sizes
     return tuple(map(size_of, arguments_of(m, layer, cls)))
+
+
+@handles(*of_each_rank("Conv{}d.__init__"), *of_each_rank("ConvTranspose{}d.__init__"))
+def convolution(m: Interpreter, call: LibraryCall) -> Value:
+    """Its type has the kernel's extent and no groups, so the weight's shape is kept here."""
+    layer, given = call.receiver, call.given
+    name = next(x.name for x in layer.cls.mro if x.is_library and f"{x.name}.__init__" in RULES)
+    count, rank = len(m.records.faults), int(name[-2])
+    by_rule(m, f"{name}.__init__", call)
+    sizes = frozen(m, (call[0], call[1], given.get("groups", 1), call[2]))
+    *channels, groups, kernel = sizes
+    kernel = kernel if type(kernel) is tuple else (kernel,) * rank
+    if len(m.records.faults) == count and len(kernel) == rank and are_sizes((*sizes[:3], *kernel)):
+        whole, split = channels if "Transpose" in name else channels[::-1]
+        m.write(layer, "weight", Static((whole, split // (groups or 1), *kernel), NO_TAPE))
+    return None
 
 
 def _layers(m: Interpreter, owner: Instance) -> Items:

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
 from ..._shapes import dtypes, order, tape
-from ..._shapes.dims import Dim, Polynomial, Shape, Variable, as_symbol, show, symbol, symbols_in
+from ..._shapes.dims import (
+    UNKNOWN,
+    Dim,
+    Polynomial,
+    Shape,
+    Variable,
+    as_symbol,
+    show,
+    symbol,
+    symbols_in,
+)
 from ..._shapes.indexing import Span
 from ..hints.reading import DTYPE_NAMES
 from ..running.records import Fault
@@ -44,6 +54,7 @@ _ALONG_AN_AXIS: Final = {
     "cumsum": "cumsum",
 }
 _MIX_THE_LAST_AXIS: Final = ("matmul", "linear")
+_COUNTED_AT_RUN_TIME: Final = ("nonzero", "unique")
 _REORDER: Final = ("rearrange", "einsum")
 _HASHABLE: Final = (Static, Opaque, DTypeValue, bool, float, str, type(None), type(...))
 
@@ -139,9 +150,18 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
             answer = _reshaped(m, name, given, answer)
         else:
             answer = _with_order(name, operands, answer, operands[0] if layer else ())
+    if name in _COUNTED_AT_RUN_TIME and not getattr(operands[0], "has_unknown_size", True):
+        answer = _counted(answer, m.fresh(f"len({written(m.frame.node)})"))
     if isinstance(answer, Static) and tape.starts_afresh(name):
         return replace(answer, tape=NO_TAPE)
     return _value(answer)
+
+
+def _counted(answer: Value, count: Dim) -> Value:
+    """With a symbol for the size that the elements decide."""
+    if type(answer) is Static:
+        return replace(answer, shape=tuple(count if n is UNKNOWN else n for n in answer.shape))
+    return tuple(_counted(x, count) for x in answer) if type(answer) is tuple else answer
 
 
 def _value(answer: Value) -> Value:
@@ -168,7 +188,7 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
     shape = _fixed(m.under_facts(x))
     old, new = order.factors_of(shape, x.merged), _fixed(result)
     moved: Dim | None = None
-    if name == "reshape":
+    if name == "reshape" and not _is_a_skew(m.frame.node):
         moved = order.carried(shape, new) or order.carried(old, new)
         if moved is None and len(old) > 2 and m.depth == 0 and _has_plain_arguments(m.frame.node):
             moved = order.permuted(old, new)
@@ -184,6 +204,13 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
         )
     ).runs = True
     return result
+
+
+def _is_a_skew(call: ast.AST) -> bool:
+    """Attention shifts relative positions by padding each row, and cutting the rows anew."""
+    *_, rows, columns = None, None, *getattr(call, "args", ())
+    is_padded = isinstance(rows, ast.BinOp) and written(rows).endswith(" + 1")
+    return is_padded and len(getattr(call, "args", ())) > 2 and not isinstance(columns, ast.BinOp)
 
 
 def _has_plain_arguments(call: ast.AST) -> bool:

@@ -19,6 +19,7 @@ from .probing import Either, Unfollowed, probe
 _Kind: Final = inspect.Parameter
 _AXIS_NAMES: Final = frozenset({"axis", "axes", "first", "second", "start", "end"})
 _ANY_AXIS: Final = Either((0, 1, 2, 3, 4, 5))
+_TENSOR_OR_PAIR: Final = Either((ANY_TENSOR, (ANY_TENSOR, ANY_TENSOR)))
 _CONSTANTS: Final = (int, float, str, Span, EllipsisType, type(None))
 
 
@@ -197,7 +198,7 @@ def _prepared(value: Value, p: Parameter) -> Value:
     if is_vague(value) and p.admits(Polynomial):
         return value.size
     if is_vague(value) and p.admits(Spec):
-        return ANY_TENSOR
+        return _TENSOR_OR_PAIR if p.admits(tuple) else ANY_TENSOR
     if not isinstance(value, _CONSTANTS):
         if object in p.classes:
             return None

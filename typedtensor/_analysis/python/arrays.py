@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import ast
+import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
 from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN
 from ..library import data, indexing, ops
-from ..values.joining import is_fixed
+from ..library.rules import by_rule_names, parameters
+from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
     MISSING,
@@ -20,13 +24,17 @@ from ..values.objects import (
     Foreign,
     ListValue,
     Native,
+    Repeat,
     Value,
     foreign,
+    inside,
     is_dim,
     is_float,
+    is_number,
     size_of,
 )
-from ..values.tensors import ANY_AXES, NO_TAPE, Array, Axes, Marker, Static
+from ..values.sequences import repeated
+from ..values.tensors import ANY_AXES, NO_TAPE, Array, Axes, Marker, Static, merged
 from .natives import native
 
 if TYPE_CHECKING:
@@ -103,9 +111,111 @@ def scalar(m: Interpreter, given: Arguments) -> Value:
     return SOME_FLOAT if is_dim(given.get(0)) or is_float(given.get(0)) else ANYTHING
 
 
-def _like(x: Array, result: Value) -> Value:
+def _like(x: Static, result: Value) -> Value:
     is_array = type(result) is Static and result.shape != ()
     return Array(result.shape, NO_TAPE, x.dtype) if is_array else ANYTHING
+
+
+def _by_rule(m: Interpreter, name: str, *operands: Value) -> Value:
+    """What the tensors' rule gives. NumPy allows more, so a refusal is no error."""
+    operands = ops.frozen(m, operands)
+    arrays = [x for part in operands for x in inside(part) or (part,) if isinstance(x, Static)]
+    if not arrays:
+        return ANYTHING
+    leading = _of_one_dtype(operands)
+    places = [p.kind is not inspect.Parameter.VAR_POSITIONAL for p in parameters(name)]
+    count = places.index(False) if False in places else len(leading)
+    given = by_rule_names(name, leading[:count], {"*": leading[count:]}, [])
+    with m.quietly():
+        return _like(merged(arrays), ops.apply_named(m, name, given))
+
+
+def _of_one_dtype(value: Value) -> Value:
+    if type(value) is Repeat:
+        return replace(value, items=_of_one_dtype(value.items))
+    if type(value) is tuple:
+        return tuple(map(_of_one_dtype, value))
+    return Static(value.shape, NO_TAPE, "f64") if isinstance(value, Static) else value
+
+
+def _as_float(x: Value) -> Value:
+    return replace(x, dtype=None) if type(x) is Array and x.dtype not in dtypes.FLOATS else x
+
+
+@native("numpy.arange")
+def numbers(m: Interpreter, given: Arguments) -> Value:
+    if set(given.named) - {"dtype"} or not all(map(is_dim, given.positional)):
+        return Array((UNKNOWN,), NO_TAPE, _dtype(given.named.get("dtype"), None))
+    with m.quietly():
+        shape = ops.apply(m, "arange", *given.positional).shape
+    return Array(shape, NO_TAPE, _dtype(given.named.get("dtype"), "i64"))
+
+
+@native("numpy.linspace")
+def spaced(m: Interpreter, given: Arguments) -> Value:
+    if "retstep" in given.named or not (is_number(given.get(0)) and is_number(given.get(1))):
+        return ANYTHING
+    dtype = _dtype(given.named.get("dtype"), "f64")
+    return Array((size_of(given.get(2, "num", 50)),), NO_TAPE, dtype)
+
+
+@native("numpy.eye")
+def identity(m: Interpreter, given: Arguments) -> Value:
+    rows, columns = given.get(0, "N"), given.get(1, "M")
+    shape = size_of(rows), size_of(rows if columns is None else columns)
+    return Array(shape, NO_TAPE, _dtype(given.get(3, "dtype"), "f64"))
+
+
+@native("numpy.random.permutation")
+def shuffled(m: Interpreter, given: Arguments) -> Value:
+    x = given.get(0)
+    return Array((x,), NO_TAPE, "i64") if is_dim(x) else x if type(x) is Array else ANYTHING
+
+
+@native("numpy.zeros_like", "numpy.ones_like", "numpy.empty_like")
+def filled_like(m: Interpreter, given: Arguments) -> Value:
+    if type(x := given.get(0)) is not Array or "shape" in given.named:
+        return ANYTHING
+    return replace(x, dtype=_dtype(given.get(1, "dtype"), x.dtype))
+
+
+def elementwise(m: Interpreter, given: Arguments) -> Value:
+    is_plain = type(x := given.get(0)) is Array and len(given.positional) == 1 and not given.named
+    return _as_float(x) if is_plain else ANYTHING
+
+
+native("numpy.abs", "numpy.square", "numpy.floor", "numpy.ceil", "numpy.sign")(elementwise)
+
+
+def _joined(name: str, m: Interpreter, given: Arguments) -> Value:
+    parts, axis = ops.frozen(m, given.get(0)), given.get(1, "axis", 0)
+    if type(parts) is not tuple or type(any_one(parts)) is not Static or type(axis) is not int:
+        return ANYTHING
+    return ANYTHING if "dtype" in given.named else _by_rule(m, name, parts, axis)
+
+
+native("numpy.concatenate")(partial(_joined, "concat"))
+native("numpy.stack")(partial(_joined, "stack"))
+
+
+def _product(name: str, m: Interpreter, given: Arguments) -> Value:
+    is_plain = not given.named and all(isinstance(x, Array | str) for x in given.positional)
+    return _by_rule(m, name, *given.positional) if is_plain else ANYTHING
+
+
+for _name in "einsum", "outer", "matmul":
+    native(f"numpy.{_name}")(partial(_product, _name))
+
+
+@native("numpy.meshgrid")
+def grids(m: Interpreter, given: Arguments) -> Value:
+    vectors, indexing = given.positional, given.named.get("indexing", "xy")
+    are_vectors = all(type(x) is Array and len(x.shape) == 1 and is_dim(*x.shape) for x in vectors)
+    if not are_vectors or set(given.named) - {"indexing"} or indexing not in ("xy", "ij"):
+        return ANYTHING
+    shape = [x.shape[0] for x in vectors]
+    shape[:2] = shape[1::-1] if indexing == "xy" else shape[:2]
+    return tuple(replace(x, shape=tuple(shape)) for x in vectors)
 
 
 def _reshape(x: Array, m: Interpreter, given: Arguments) -> Value:
@@ -115,16 +225,58 @@ def _reshape(x: Array, m: Interpreter, given: Arguments) -> Value:
         return _like(x, ops.apply_named(m, "reshape", {"x": x, "sizes": sizes}))
 
 
+def _transpose(x: Array, m: Interpreter, given: Arguments) -> Value:
+    axes = given.positional
+    axes = m.items(axes[0]) if len(axes) == 1 and not is_dim(axes[0]) else axes
+    if given.named or not all(type(axis) is int for axis in axes):
+        return ANYTHING
+    return _by_rule(m, "permute", x, *axes) if axes else attribute(m, x, "T")
+
+
+def _reduced(x: Array, m: Interpreter, given: Arguments) -> Value:
+    if len(given.positional) > 1 or set(given.named) - {"axis", "keepdims"}:
+        return ANYTHING
+    keepdims = given.named.get("keepdims", False)
+    return _as_float(_by_rule(m, "sum", x, given.get(0, "axis"), keepdims))
+
+
+def _as_list(x: Array, m: Interpreter, given: Arguments) -> Value:
+    result: Value = UNKNOWN if x.dtype in dtypes.INTEGERS else ANYTHING
+    result = SOME_FLOAT if x.dtype in dtypes.FLOATS else result
+    for size in reversed(x.shape):
+        result = ListValue(repeated((result,), size_of(size)))
+    return result if is_fixed(x.shape) else ANYTHING
+
+
+_METHODS: Final[dict[str, Callable[[Array, Interpreter, Arguments], Value]]] = {
+    "astype": lambda x, m, given: replace(x, dtype=_dtype(given.get(0, "dtype"), None)),
+    "copy": lambda x, m, given: x,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "tolist": _as_list,
+    "swapaxes": lambda x, m, given: _by_rule(m, "swapaxes", x, *given.positional),
+    "expand_dims": lambda x, m, given: _by_rule(m, "unsqueeze", x, given.get(0, "axis")),
+    **dict.fromkeys(("flatten", "ravel"), lambda x, m, given: _reshape(x, m, Arguments((-1,)))),
+    **dict.fromkeys(("sum", "mean", "std", "var", "max", "min"), _reduced),
+}
+
+
+def _as_function(name: str, m: Interpreter, given: Arguments) -> Value:
+    if type(x := given.get(0)) is not Array:
+        return ANYTHING
+    return _METHODS[name](x, m, Arguments(given.positional[1:], given.named))
+
+
+for _name in _METHODS:
+    native(f"numpy.{_name}")(partial(_as_function, _name))
+
+
 def attribute(m: Interpreter, x: Array, name: str) -> Value:
     if name in ("shape", "ndim"):
         return x.shape if name == "shape" else len(x.shape) if is_fixed(x.shape) else UNKNOWN
     if name == "T":
         return replace(x, shape=x.shape[::-1]) if is_fixed(x.shape) else ANYTHING
-    if name == "astype":
-        return Native(lambda m, given: replace(x, dtype=_dtype(given.get(0, "dtype"), None)))
-    if name == "copy":
-        return Native(lambda m, given: x)
-    return Native(partial(_reshape, x)) if name == "reshape" else MISSING
+    return Native(partial(_METHODS[name], x)) if name in _METHODS else MISSING
 
 
 def item(m: Interpreter, x: Array, key: Value) -> Value:
@@ -132,11 +284,20 @@ def item(m: Interpreter, x: Array, key: Value) -> Value:
         return _like(x, indexing.index(m, Static(x.shape, NO_TAPE, x.dtype), key))
 
 
-def arithmetic(op: type, a: Value, b: Value) -> Value:
-    """Only that with a number is followed. A NumPy scalar may widen the dtype."""
+def arithmetic(m: Interpreter, op: type, a: Value, b: Value) -> Value:
+    """A NumPy scalar may widen the dtype."""
     x, other = (a, b) if type(a) is Array else (b, a)
-    if not is_dim(other) and not is_float(other):
+    if type(other) is Array and op is ast.MatMult:
+        return _by_rule(m, "matmul", a, b)
+    if type(other) is Array and is_fixed(x.shape + other.shape):
+        pairs = zip_longest(reversed(x.shape), reversed(other.shape), fillvalue=1)
+        x = replace(x, shape=tuple(_broadcast(*pair) for pair in pairs)[::-1])
+    elif not is_dim(other) and not is_float(other):
         return ANYTHING
     if issubclass(op, ast.cmpop):
         return replace(x, dtype=dtypes.BOOL)
     return replace(x, dtype=x.dtype if x.dtype == "f64" else None)
+
+
+def _broadcast(a: Value, b: Value) -> Value:
+    return b if a == 1 else a if b in (1, a) else UNKNOWN

@@ -344,7 +344,8 @@ def _has(m: Interpreter, holder: Value, name: Value) -> bool | None:
     if attributes.member_of(m, holder.cls.mro, name)[0] is not None or own is not MISSING:
         return True if type(own) is not Choice else None
     is_whole = holder.is_exact and IS_OPEN not in holder.cells and not m.program.is_at_any_time
-    is_own = all(not cls.is_library or cls.name in ("Module", "Holder") for cls in holder.cls.mro)
+    bases = m.program.library_name("typedtensor.nn", "Module").mro
+    is_own = all(not cls.is_library or cls in bases for cls in holder.cls.mro)
     has_fallback = attributes.member_of(m, holder.cls.mro, "__getattr__")[0] is not None
     return False if is_whole and is_own and not has_fallback else None
 

@@ -131,7 +131,7 @@ def item(m: Interpreter, holder: Value, key: Value) -> Value:
 def _item(m: Interpreter, holder: Value, key: Value) -> Value:
     kind = type(holder)
     if kind is DictValue:
-        return dicts.look_up(m, holder, key)
+        return dicts.item(m, holder, key)
     if kind is Array:
         return arrays.item(m, holder, key)
     if kind is Instance and not holder.cls.is_named_tuple:
@@ -204,7 +204,7 @@ def store(m: Interpreter, holder: Value, key: Value, value: Value, where: str) -
     if not isinstance(holder, ListValue | DictValue):
         return False
     if type(key) is Span:
-        unsettling.empty(m, holder)
+        _store_slice(m, holder, key, m.items(value))
         return False
     value, is_taken = _admitted(m, holder, value, where, key)
     if isinstance(holder, DictValue):
@@ -212,6 +212,15 @@ def store(m: Interpreter, holder: Value, key: Value, value: Value, where: str) -
     else:
         store_in_sequence(m, holder, key, value)
     return is_taken
+
+
+def _store_slice(m: Interpreter, holder: ListValue | DictValue, span: Span, more: Items) -> None:
+    items = m.contents(holder)
+    are_known = all(isinstance(bound, int | None) for bound in (span.start, span.stop))
+    if not are_known or span.step is not None or not is_fixed(items) or holder.declared:
+        return unsettling.empty(m, holder)
+    start, stop, _ = span.slice.indices(len(items))
+    m.write(holder, ITEMS, (*items[:start], *more, *items[max(start, stop) :]))
 
 
 def store_in_sequence(m: Interpreter, holder: Mutable, key: Value, value: Value) -> None:

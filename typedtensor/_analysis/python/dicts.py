@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from ..values.joining import any_one, is_fixed, joined, same
 from ..values.objects import (
     ANYTHING,
     ITEMS,
     MISSING,
+    Arguments,
     Choice,
     Class,
     DictValue,
@@ -20,6 +21,9 @@ from ..values.sequences import ANY_PAIRS, Items, mapped
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
+
+FACTORY: Final = ("factory",)
+"""The cell of what makes a `defaultdict`'s missing items."""
 
 
 def _is_constant(key: Value) -> bool:
@@ -52,6 +56,16 @@ def look_up(m: Interpreter, holder: DictValue, key: Value, default: Value = MISS
     if default is not MISSING and not found:
         return default
     return joined(any_one(found), default)
+
+
+def item(m: Interpreter, holder: DictValue, key: Value) -> Value:
+    """`holder[key]`, which a `defaultdict` makes if it is missing."""
+    if (factory := holder.cells.get(FACTORY)) is not None:
+        if not _is_constant(key) or not has_known_keys(pairs := pairs_of(m, holder)):
+            m.write(holder, ITEMS, ANY_PAIRS)
+        elif not any(same(other, key) for other, _ in pairs):
+            store(m, holder, key, m.call(factory, Arguments()))
+    return look_up(m, holder, key)
 
 
 def store(m: Interpreter, holder: DictValue, key: Value, value: Value) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
@@ -13,6 +15,7 @@ from ..values.objects import (
     ANYTHING,
     ITEMS,
     MISSING,
+    SOME_STR,
     Arguments,
     DictValue,
     Instance,
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 
 Method = Callable[[Any, "Interpreter", Arguments], Value]
 
+_PLAIN_FORMAT: Final = re.compile(r"([^{}]|\{\w*(:0?\dd?)?\})*")
 _OF_TEXTS: Final = frozenset(
     [
         "lower",
@@ -49,7 +53,11 @@ def method_of(holder: Value, name: str) -> Value:
     """`MISSING` for one that is not followed and changes nothing."""
     if type(holder) is str and name in _OF_TEXTS:
         return Native(partial(_of_text, getattr(holder, name)))
-    if type(holder) is ListValue and name not in ("index", "count"):
+    if type(holder) is str and name == "format":
+        return Native(partial(_formatted, holder))
+    if type(holder) in (tuple, ListValue) and name == "index":
+        return Native(partial(_position, holder))
+    if type(holder) is ListValue and name != "count":
         return Native(partial(_OF_LISTS.get(name, _shuffle), holder))
     if type(holder) is DictValue:
         return Native(partial(_OF_DICTS.get(name, _shuffle), holder))
@@ -79,6 +87,20 @@ def _of_text(method: Callable[..., Any], m: Interpreter, given: Arguments) -> Va
     except TypeError:
         return ANYTHING
     return ListValue(tuple(result)) if isinstance(result, list) else result
+
+
+def _formatted(text: str, m: Interpreter, given: Arguments) -> Value:
+    values = (*given.positional, *given.named.values())
+    if _PLAIN_FORMAT.fullmatch(text) and all(type(x) in (str, int) for x in values):
+        with suppress(LookupError, ValueError):
+            return text.format(*given.positional, **given.named)
+    return SOME_STR
+
+
+def _position(holder: Value, m: Interpreter, given: Arguments) -> Value:
+    items, wanted = m.items(holder), given.positional
+    is_known = len(wanted) == 1 and all(type(x) in (str, int) for x in (*items, *wanted))
+    return items.index(wanted[0]) if is_known and wanted[0] in items else UNKNOWN
 
 
 def _shuffle(holder: ListValue | DictValue, m: Interpreter, given: Arguments) -> Value:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
@@ -63,6 +65,7 @@ _BINARY: Final[dict[type, Operator]] = {
 }
 _LARGEST: Final = 2**128
 _MOST_TERMS: Final = 24
+_PLAIN_FORMAT: Final = re.compile(r"([^%]|%0?\d?[ds])*")
 
 
 def are_known(m: Interpreter, *operands: Value) -> bool:
@@ -87,7 +90,7 @@ def _binary(m: Interpreter, op: type, a: Value, b: Value) -> Value:
     if type(a) is Static or type(b) is Static:
         return of_tensors(m, rule, a, b)
     if type(a) is Array or type(b) is Array:
-        return arrays.arithmetic(op, a, b)
+        return arrays.arithmetic(m, op, a, b)
     if op is ast.BitOr and (is_type(a) or is_type(b)):
         return Applied(UNION, (a, b))
     if all(is_vague(x) or is_number(x) for x in (a, b)):
@@ -109,7 +112,7 @@ def _of_containers(m: Interpreter, op: type, a: Value, b: Value) -> Value:
     if op is ast.Mult and not isinstance(a, tuple | ListValue | str):
         a, b = b, a
     if type(a) is str or getattr(a, "kind", None) == "str":
-        return a + b if op is ast.Add and type(a) is type(b) is str else SOME_STR
+        return _of_texts(op, a, b)
     if isinstance(a, tuple | ListValue) and op in (ast.Add, ast.Mult):
         items = m.items(a) + m.items(b) if op is ast.Add else repeated(m.items(a), size_of(b))
         return items if type(a) is tuple else ListValue(items)
@@ -118,6 +121,15 @@ def _of_containers(m: Interpreter, op: type, a: Value, b: Value) -> Value:
         dicts.update(m, both, b)
         return both
     return ANYTHING
+
+
+def _of_texts(op: type, a: Value, b: Value) -> Value:
+    parts = b if type(b) is tuple else (b,)
+    is_plain = type(a) is str and all(type(x) in (str, int) for x in parts)
+    if is_plain and (op is ast.Add or (op is ast.Mod and _PLAIN_FORMAT.fullmatch(a))):
+        with suppress(TypeError):
+            return _BINARY[op].work(a, b)
+    return SOME_STR
 
 
 def derived(m: Interpreter, what: str, *operands: Value) -> Dim:

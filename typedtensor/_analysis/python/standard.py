@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import math
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from ..._shapes.dims import Symbol, Variable, symbol
@@ -15,7 +15,6 @@ from ..hints.matching import Matcher
 from ..hints.reading import ALIAS, ARITHMETIC, Reader
 from ..running import attributes, classes, loops
 from ..running.names import module_of
-from ..sources import Source
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -34,7 +33,6 @@ from ..values.objects import (
     Opaque,
     Ratio,
     Repeat,
-    Scope,
     TypeVariable,
     Value,
     foreign,
@@ -44,9 +42,10 @@ from ..values.objects import (
     size_of,
 )
 from ..values.sequences import LONGEST, repeated, sliced, zipped
-from . import operators
+from . import arrays, operators
 from .builtins import folded, for_each_option, iterator
 from .natives import native
+from .records import empty_class
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -65,7 +64,9 @@ def _real(name: str, m: Interpreter, given: Arguments) -> Value:
 
 
 def _real_or_array(name: str, m: Interpreter, given: Arguments) -> Value:
-    return _real(name, m, given) if all(map(is_number, given.positional)) else ANYTHING
+    if all(map(is_number, given.positional)):
+        return _real(name, m, given)
+    return arrays.elementwise(m, given)
 
 
 def _whole(name: str, m: Interpreter, given: Arguments) -> Value:
@@ -216,19 +217,12 @@ def as_dict(m: Interpreter, given: Arguments) -> Value:
     return DictValue(tuple((name, ANYTHING if isinstance(x, Mutable) else x) for name, x in pairs))
 
 
-@cache
-def _namespace_class() -> Class:
-    source = Source("types", "", "class SimpleNamespace: pass")
-    node = source.tree.body[0]
-    assert isinstance(node, ast.ClassDef)
-    cls = Class(node, Scope(source, node), ())
-    cls.mro = (cls,)
-    return cls
+_NAMESPACE: Final = empty_class("SimpleNamespace")
 
 
 @native("types.SimpleNamespace", "argparse.Namespace")
 def namespace(m: Interpreter, given: Arguments) -> Value:
-    record = Instance(_namespace_class())
+    record = Instance(_NAMESPACE)
     record.cells.update(given.named.items())
     return record
 

@@ -144,7 +144,7 @@ def _compare(m: Interpreter, op: type, a: Value, b: Value) -> Value:
     if type(a) is Static or type(b) is Static:
         return operators.of_tensors(m, "compare", a, b)
     if type(a) is Array or type(b) is Array:
-        return arrays.arithmetic(op, a, b)
+        return arrays.arithmetic(m, op, a, b)
     found = _in_order(m, op, a, b) if op in _ORDERS else equals(m, a, b)
     found = m.facts.decide(negated(found) if op is ast.NotEq else found)
     if (is_vague(a) or is_vague(b)) and not isinstance(found, bool):

@@ -32,6 +32,8 @@ class Program:
         self.derived: dict[Hashable, Dim] = {}
         self.numbers: dict[Symbol, list[Dim]] = {}  # what each named size has been made from
         self.is_at_any_time = False  # Otherwise it is at the point that the run has reached.
+        self.has_options = False  # It reads the command line.
+        self.takes_defaults = False  # Those options have their defaults.
 
     def library_name(self, module: str, name: str) -> Value:
         return resolved(machine_for(self, _library_scope(LIBRARY)), Imported(module, name))
