@@ -17,8 +17,8 @@ import numpy as np
 
 import typedtensor as tt
 from typedtensor._analysis import Project, Source, Survey
-from typedtensor._analysis.values.objects import options
-from typedtensor._analysis.values.tensors import Static
+from typedtensor._analysis.values.objects import is_vague, options
+from typedtensor._analysis.values.tensors import Static, parts_of
 
 from .mutating import span
 
@@ -47,7 +47,7 @@ class _Watching(ast.NodeTransformer):
         return ast.copy_location(call, node)
 
 
-def run(source: str) -> Run:
+def run(source: str, seed: int = 0) -> Run:
     """Run it as a script, with every random stream seeded."""
     shapes = defaultdict(set)
 
@@ -59,8 +59,8 @@ def run(source: str) -> Run:
     tree = ast.fix_missing_locations(_Watching().visit(ast.parse(source)))
     module = types.ModuleType("__main__")
     module._watch = watch
-    for seed in tt.seed, np.random.seed, random.seed:
-        seed(0)
+    for start in tt.seed, np.random.seed, random.seed:
+        start(seed)
     try:
         with (
             _time_limit(),
@@ -102,3 +102,33 @@ def is_known(survey: Survey, node: ast.expr) -> bool:
     """Whether the checker takes it for a tensor, and has a number or a symbol for each axis."""
     values = [x for value in survey.values(node) for x in options(value) if x is not None]
     return bool(values) and all(type(x) is Static and not x.has_unknown_size for x in values)
+
+
+def contradictions(survey: Survey, ran: Run, names: dict[str, Any] | None = None) -> list[str]:
+    """The shapes of the run that fit nothing that the checker says of their expressions.
+
+    A symbolic size is worked out if `names` has all that it mentions, and otherwise fits any.
+    """
+
+    def is_size(size: object, number: int) -> bool:
+        try:
+            return eval(str(size), dict(names or {})) == number
+        except (NameError, SyntaxError):
+            return True
+
+    def fits(value: Any, shape: tuple[int, ...]) -> bool:
+        if type(value) is not Static:
+            return is_vague(value)
+        head, between, tail = parts_of(value.shape)
+        spare = len(shape) - len(head) - len(tail)
+        numbers = shape[: len(head)] + shape[len(head) + spare :]
+        return (spare >= 0 if between else spare == 0) and all(map(is_size, head + tail, numbers))
+
+    found = []
+    for node in (x for x in ast.walk(survey.source.tree) if isinstance(x, ast.expr)):
+        values = [x for value in survey.values(node) for x in options(value)]
+        for shape in ran.shapes.get(span(node), ()) if values else ():
+            if not any(fits(value, shape) for value in values):
+                said = survey.shown(node) or values
+                found.append(f"line {node.lineno}: {ast.unparse(node)} is {shape}, not {said}")
+    return found

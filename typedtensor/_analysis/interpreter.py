@@ -22,7 +22,7 @@ from .values.sequences import ANY_ITEMS, Items
 if TYPE_CHECKING:
     from .running.names import Program
 
-_MOST_SEEN: Final = 6
+_MOST_SEEN: Final = 16
 
 
 class Interpreter(Machine):

@@ -140,6 +140,8 @@ def _problem(fault: Fault, records_of: RecordsOf, is_certain: bool) -> Problem:
                 a, b, x, y = b, a, y, x
             note = _layer_note(fault, obligation.operands) or message
             message = f"{_call_text(subject)} needs {_equation(a, b)}, but {x} is not {y}"
+    if fault.is_by_default:
+        message = f"with the default options, {message}"
     notes = (Note(last.source, last.node, note),) if note else ()
     return Problem(node, _code(fault.error), message, notes, fault.made, is_certain)
 

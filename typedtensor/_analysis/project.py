@@ -20,7 +20,7 @@ from .running.names import Program
 from .running.records import Records
 from .showing import shown, unknown_in
 from .sources import LIBRARY, Source
-from .values.objects import Scope, Value, is_vague
+from .values.objects import Scope, Value, is_vague, options
 
 Preparation: TypeAlias = Callable[[interpreter.Interpreter], None]
 """It gives a module the names that it has before its first line, as a notebook's cell has."""
@@ -60,10 +60,11 @@ class Project:
             self._surveys[source] = Survey(self, source, self._run(source, prepare))
         return self._surveys[source]
 
-    def _run(self, source: Source, prepare: Preparation | None) -> Records:
-        """Each module gets a run of its own, so that the order of the files does not matter."""
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
+    def _top_level(
+        self, source: Source, prepare: Preparation | None, takes_defaults: bool = False
+    ) -> interpreter.Interpreter:
         program, records = Program(self.find), Records(source)
+        program.takes_defaults = takes_defaults
         scope = program.modules[source.module] = Scope(source, source.tree)
         scope.cells["__name__"] = "__main__"
         m = self._machine(program, records, Frame(scope, ast.Pass()))
@@ -71,6 +72,15 @@ class Project:
             prepare(m)
         statements.run_module(m)
         checking.try_unused(m)
+        return m
+
+    def _run(self, source: Source, prepare: Preparation | None) -> Records:
+        """Each module gets a run of its own, so that the order of the files does not matter."""
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
+        m = self._top_level(source, prepare)
+        program, records = m.program, m.records
+        if program.has_options:
+            records.add_defaults(self._top_level(source, prepare, takes_defaults=True).records)
         program.is_at_any_time = True
         for module in filter(None, list(program.modules.values())):
             unsettling.unsettle_module(m, module)
@@ -100,8 +110,9 @@ class Survey:
         """
         records = self.records
         seen, ran, called = (x.get(node, []) for x in (records.seen, records.ran, records.called))
-        for values in seen, ran, called:
-            if values and not any(is_vague(x) or unknown_in(x) for x in values):
+        for values in seen, ran, records.by_default.get(node, []), called:
+            every = [x for value in values for x in options(value)]
+            if every and not any(is_vague(x) or unknown_in(x) for x in every):
                 return values
         return ran or called or seen if all(map(is_vague, seen)) else seen
 

@@ -21,12 +21,15 @@ from .values.objects import (
 from .values.tensors import ANY_AXES, NO_TAPE, Marker, Run, Static
 
 _DEEPEST: Final = 4
+_MOST_SHOWN: Final = 6
 
 
 def shown(values: Iterable[Value], depth: int = 0) -> str:
     """What something is that has had these values. Nothing if it has no tensor and no layer."""
     words = [_shown(x, depth + 1) for value in values for x in options(value) if depth < _DEEPEST]
-    return " or ".join(dict.fromkeys(filter(None, words)))
+    words = list(dict.fromkeys(filter(None, words)))
+    words[_MOST_SHOWN:] = ["others"] * (len(words) > _MOST_SHOWN)
+    return " or ".join(words)
 
 
 def _shown(value: Value, depth: int) -> str:

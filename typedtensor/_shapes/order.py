@@ -95,7 +95,15 @@ def _share_nothing(a: int | Polynomial, b: int | Polynomial) -> bool:
     """Cutting a run of numbers in other places, as from [4, 6] to [3, 8], moves no axis."""
     if isinstance(a, int) and isinstance(b, int):
         return False
+    if _may_be(a, b) or _may_be(b, a):
+        return False
     return gcd(*(x if isinstance(x, int) else x.terms[0][1] for x in (a, b))) == 1
+
+
+def _may_be(size: Dim, other: Dim) -> bool:
+    """As `min(T, 50)` may be `T`."""
+    name = as_symbol(size)
+    return name is not None and other in getattr(name.key, "options", ())
 
 
 def _as_products(sizes: Shape) -> Shape:

@@ -33,6 +33,7 @@ class Fault:
     is_of_annotation: bool = False
     is_certain: bool = False  # It happens whenever the code that is being checked is run.
     is_caught: bool = False  # It is inside a `try`.
+    is_by_default: bool = False  # It takes the defaults of the command line's options.
     runs: bool = False  # The run time allows it, though the result is hardly what was meant.
     operands: tuple[Value, ...] = ()
 
@@ -67,6 +68,7 @@ class Records:
     seen: dict[ast.AST, list[Value]] = field(default_factory=dict)
     called: dict[ast.AST, list[Value]] = field(default_factory=dict)
     ran: dict[ast.AST, list[Value]] = field(default_factory=dict)
+    by_default: dict[ast.AST, list[Value]] = field(default_factory=dict)
     # What the checker answers for in the place of mypy, which does not know one layer from another:
     vouched: set[ast.AST] = field(default_factory=set)  # values that are of the kind needed
     found: set[ast.AST] = field(default_factory=set)  # attributes that exist
@@ -81,6 +83,15 @@ class Records:
     defined: set[ast.AST] = field(default_factory=set)
     dead: set[ast.AST] = field(default_factory=set)
     memories: dict[Hashable, Any] = field(default_factory=dict)
+
+    def add_defaults(self, other: Records) -> None:
+        """Those of a run in which the command line's options had their defaults."""
+        self.by_default = other.seen | other.ran
+        self.settled |= other.settled
+        told = {fault.places[-1].node for fault in self.faults}
+        for fault in other.faults:
+            if fault.places[-1].node not in told:
+                self.faults.append(replace(fault, is_certain=False, is_by_default=True))
 
     def for_types_only(self) -> Records:
         """Records that add to these only what the checker vouches for."""
