@@ -138,3 +138,48 @@ def test_the_sources_build_with_clang_and_for_arm(compiler, monkeypatch, tmp_pat
         ]
         done = subprocess.run(command, input=source, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+
+EAGER = """
+import typedtensor as tt
+from typedtensor._compiler.cpu import eager
+def work():
+    assert tt.ones(300, 300).relu().sum().item() == 90_000
+    print("native" if eager.has_compiler() else "NumPy")
+"""
+
+
+def test_a_ctrl_c_that_the_program_handles_does_not_reach_the_compiler(tmp_path):
+    script = tmp_path / "interrupted-cc"
+    script.write_text(
+        f'#!/bin/sh\necho "$@" >> "{tmp_path}/runs"\nkill -INT -$PPID\nexec cc "$@"\n'
+    )
+    script.chmod(0o700)
+    handled = "import os, signal; os.setsid(); signal.signal(signal.SIGINT, lambda *_: None)"
+    process = start(tmp_path, f"{handled}{EAGER}work()", CC=str(script), OMP_NUM_THREADS="1")
+    assert finish(process) == "native\n"
+    assert all("=native" in run for run in (tmp_path / "runs").read_text().splitlines())
+
+
+def test_ctrl_c_ends_the_compiler_and_the_next_call_builds_again(tmp_path):
+    script = tmp_path / "slow-cc"
+    script.write_text(
+        f'#!/bin/sh\nmkdir "{tmp_path}/once" || exec cc "$@"\n'
+        "sleep 0.2; kill -INT $PPID; exec sleep 500\n"
+    )
+    script.chmod(0o700)
+    heeded = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    program = f"{heeded}{EAGER}try: work()\nexcept KeyboardInterrupt: print('stopped'); work()"
+    assert finish(start(tmp_path, program, CC=str(script))).split() == ["stopped", "native"]
+    assert {path.suffix for path in (tmp_path / "kernels").iterdir()} == {".so"}
+
+
+def test_code_is_built_while_python_shuts_down():
+    program = f"{EAGER}import atexit; atexit.register(work)"
+    assert finish(start(os.environ["TYPEDTENSOR_CACHE"], program)) == "native\n"
+
+
+def test_with_nowhere_to_write_eager_code_runs_on_numpy(tmp_path):
+    (file := tmp_path / "file").touch()
+    program = f"import tempfile; tempfile.tempdir = {str(file)!r}{EAGER}work()"
+    assert finish(start(file, program)).endswith("NumPy\n")

@@ -43,8 +43,13 @@ def _stand_in(path: Path, why: str) -> Path:
         RuntimeWarning,
         stacklevel=2,
     )
-    temporary = tempfile.mkdtemp(prefix="typedtensor-")
-    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    temporary, owner = tempfile.mkdtemp(prefix="typedtensor-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not a forked child
+            shutil.rmtree(temporary, ignore_errors=True)
+
     return Path(temporary)
 
 

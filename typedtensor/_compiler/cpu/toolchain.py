@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _ctypes
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -10,10 +11,10 @@ import platform
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -57,6 +58,11 @@ class Routine(NamedTuple):
     def source(self) -> str:
         macros = [f"#define {macro}" for macro in self.macros]
         return "\n".join([*macros, _elements(), _native(f"{self.name}.c")])
+
+
+class _Job(NamedTuple):
+    source: str
+    flags: tuple[str, ...]
 
 
 def thread_count() -> int:
@@ -114,19 +120,16 @@ class Addresses(dict[str | Routine, int]):
 
 def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, Addresses]:
     """The runtime, and the functions for these codes."""
-    command, where = _compiler(), library_cache.folder()
+    command = _compiler()
     routines = [code for code in dict.fromkeys(codes) if isinstance(code, Routine)]
     bodies = [code for code in dict.fromkeys(codes) if isinstance(code, str)]
     kernels = {body: found for body in bodies if (found := _kernels.get((*command, body)))}
     bodies = [body for body in bodies if body not in kernels]
     size = _KERNELS_PER_LIBRARY
     groups = [bodies[start : start + size] for start in range(0, len(bodies), size)]
-    jobs = [
-        (source, RUNTIME_FLAGS) for source in [runtime_source(), *map(Routine.source, routines)]
-    ]
-    jobs += [(kernel_source(group), KERNEL_FLAGS) for group in groups]
-    with ThreadPoolExecutor(thread_count()) as pool:
-        runtime, *libraries = pool.map(lambda job: _library(command, where, *job), jobs)
+    jobs = [_Job(x, RUNTIME_FLAGS) for x in [runtime_source(), *map(Routine.source, routines)]]
+    jobs += [_Job(kernel_source(group), KERNEL_FLAGS) for group in groups]
+    runtime, *libraries = _libraries(command, jobs)
     found = blas.find()
     controls = (found.get_threads, found.set_threads) if found else (0, 0)
     ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
@@ -175,36 +178,80 @@ def _processor() -> str:
     return platform.machine() + "".join(line for line in lines if line.startswith(wanted))
 
 
-def _library(command: list[str], where: Path, source: str, flags: Sequence[str]) -> ctypes.CDLL:
+def _libraries(command: list[str], jobs: Sequence[_Job]) -> list[ctypes.CDLL]:
     program = os.stat(command[0])
-    identity = command, program.st_size, program.st_mtime_ns, _processor(), _FLAGS, flags, source
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    if (loaded := _loaded.get(key)) is None:
+    identity = repr((command, program.st_size, program.st_mtime_ns, _processor(), _FLAGS))
+    keys = [
+        hashlib.sha256(f"{identity}{x.flags}{x.source}".encode()).hexdigest()[:32] for x in jobs
+    ]
+    found = {key: library for key in keys if (library := _loaded.get(key))}
+    if missing := {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}:
         try:
+            where = library_cache.folder()
             with tempfile.TemporaryDirectory(prefix="build-", dir=where) as temporary:
-                library = library_cache.fetch(where, key)
-                if library is None:
-                    built = _compile([*command, *_FLAGS, *flags], source, Path(temporary))
-                    library = built.read_bytes()
-                    library_cache.keep(where, key, built)
-                # The process maps a copy of its own, which nothing done to the cache can harm.
-                private = Path(temporary) / f"{key}.so"
-                private.write_bytes(library)
-                loaded = ctypes.CDLL(str(private))
+                found |= _load(command, missing, where, Path(temporary))
         except OSError as error:
             raise NoToolchain(f"built code could not be stored or loaded: {error}") from error
-        finalize(loaded, _ctypes.dlclose, loaded._handle).atexit = False
-    return _loaded.setdefault(key, loaded)
+    return [found[key] for key in keys]
 
 
-def _compile(command: list[str], source: str, folder: Path) -> Path:
-    (folder / "source.c").write_text(source)
+def _load(
+    command: list[str], jobs: dict[str, _Job], where: Path, folder: Path
+) -> dict[str, ctypes.CDLL]:
+    """Takes each library from the cache, or else builds it, with a compiler for each core."""
     x86 = platform.machine().lower() in ("x86_64", "amd64")
-    for tuning in (["-march=native" if x86 else "-mcpu=native"], []):
-        arguments = [*command, *tuning, "source.c", "-o", "built.so", "-lm"]
-        done = subprocess.run(
-            arguments, cwd=folder, capture_output=True, text=True, errors="replace"
-        )
-        if done.returncode == 0:
-            return folder / "built.so"
-    raise NoToolchain(f"{command[0]} failed: {done.stderr.strip()[:400] or done.returncode}")
+    tuning = "-march=native" if x86 else "-mcpu=native"
+    running: dict[str, subprocess.Popen[str]] = {}
+    found: dict[str, ctypes.CDLL] = {}
+
+    def start(key: str, *more: str) -> None:
+        source, flags = jobs[key]
+        running[key] = _compile([*command, *_FLAGS, *flags, *more], source, folder / key)
+
+    def load(key: str, library: bytes) -> None:
+        # The process maps a copy of its own, which nothing done to the cache can harm.
+        (folder / f"{key}.so").write_bytes(library)
+        loaded = ctypes.CDLL(str(folder / f"{key}.so"))
+        finalize(loaded, _ctypes.dlclose, loaded._handle).atexit = False
+        found[key] = _loaded.setdefault(key, loaded)
+
+    def finish(key: str) -> None:
+        errors = running[key].communicate()[1]
+        if running[key].returncode > 0:  # The tools may not know this processor.
+            start(key)
+            errors = running[key].communicate()[1]
+        if status := running.pop(key).returncode:
+            raise NoToolchain(f"{command[0]} failed: {errors.strip()[:400] or status}")
+        load(key, (built := folder / key / "built.so").read_bytes())
+        library_cache.keep(where, key, built)
+
+    try:
+        for key in jobs:
+            if (library := library_cache.fetch(where, key)) is not None:
+                load(key, library)
+                continue
+            if len(running) >= thread_count():
+                finish(next(iter(running)))
+            start(key, tuning)
+        for key in list(running):
+            finish(key)
+    finally:
+        for process in running.values():
+            with process, contextlib.suppress(OSError):
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGTERM)
+    return found
+
+
+def _compile(command: list[str], source: str, folder: Path) -> subprocess.Popen[str]:
+    """It has a session of its own, so a Ctrl-C that the program handles does not end it."""
+    folder.mkdir(exist_ok=True)
+    (folder / "source.c").write_text(source)
+    return subprocess.Popen(
+        [*command, "source.c", "-o", "built.so", "-lm"],
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        start_new_session=True,
+    )
