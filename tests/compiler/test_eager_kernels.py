@@ -46,6 +46,10 @@ def builds(monkeypatch):
     return sources
 
 
+def plan_count():
+    return sum(len(found) for known in plans._idle for found in known.plans.values())
+
+
 NAMES = "softmax", "gelu", "scatter_add", "gather", "group_norm", "rms_norm", "cross_entropy"
 
 
@@ -111,11 +115,26 @@ def test_new_sizes_and_settings_build_nothing(builds):
     with native_from(1):
         step(50), step(51)
         builds.clear()
-        before = sum(map(len, plans._known.plans.values()))
+        before = plan_count()
         for rows in 7, 333, 1000:
             step(rows)
     assert not builds
-    assert sum(map(len, plans._known.plans.values())) == before
+    assert plan_count() == before
+
+
+def test_images_of_new_sizes_need_no_new_plans():
+    weights = tt.randn(20, 3, 3, 3), tt.randn(6, 20, 3, 3)
+
+    def net(x, first, second):
+        h = nn.batch_norm(nn.conv2d(x, first, padding=1), None, None, training=True)
+        return nn.max_pool2d(nn.conv2d(h, second, stride=2, padding=1), 2)
+
+    check(net, tt.randn(4, 3, 28, 36), *weights)
+    before = plan_count()
+    for count, height, width in (5, 32, 44), (7, 16, 52):
+        check(net, tt.randn(count, 3, height, width), *weights)
+    assert plan_count() == before
+    check(net, tt.randn(4, 3, 29, 38), *weights)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +167,15 @@ def test_threads_do_not_share_a_plan():
     with ThreadPoolExecutor(4) as pool:
         for x, found in zip(inputs, pool.map(lambda x: x.relu(), inputs), strict=True):
             np.testing.assert_array_equal(found.numpy(), np.maximum(x.numpy(), 0))
+
+
+def test_a_new_thread_finds_the_plans_of_earlier_ones():
+    x = tt.randn(300, 300)
+    x.relu()
+    before = plan_count()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(x.relu).result()
+    assert plan_count() == before > 0
 
 
 def test_without_a_compiler_numpy_runs_quietly_and_it_is_sought_once(monkeypatch):

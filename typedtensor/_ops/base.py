@@ -7,7 +7,7 @@ definition serves all of them and can itself be differentiated.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, Final, TypeAlias, cast, dataclass_transform
@@ -144,9 +144,9 @@ class Op:
             return self.narrowed(self(*map(widened, inputs)), spec)
         return top.interpret(self, spec, inputs) if top.level else self.compute(spec, inputs)
 
-    def fixes_sizes(self) -> bool:
-        """Whether its native kernels are chosen by the sizes, so that each size needs a plan."""
-        return False
+    def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
+        """The sizes by which its native kernels are chosen. One plan serves any of the others."""
+        return ()
 
     def is_large(self, inputs: Sequence[Any]) -> bool:
         """Whether these values, concrete or hollow, are worth native code."""

@@ -8,6 +8,7 @@ form, so each one's derivatives are the other two. Images are `[N, C, H, W]`, re
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -28,6 +29,9 @@ class Conv(Windowed):
         size: Any = x.shape
         return Spec((x.shape[0], weight.shape[0], *self.geometry.counts(size)), x.dtype)
 
+    def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
+        return {inputs[0].shape[1], *inputs[1].shape}
+
     def forward(self, xp: Backend, x: Array, weight: Array) -> Array:
         return unfolding.convolve(xp, self.geometry, x, weight)
 
@@ -44,6 +48,9 @@ class ConvInputGrad(Windowed):
 
     def infer(self, y: Spec, weight: Spec) -> Spec:
         return Spec((y.shape[0], weight.shape[1] * self.geometry.groups, *self.size), y.dtype)
+
+    def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
+        return {*inputs[0].shape[1:], *inputs[1].shape, *self.result_shape(*inputs)[1:]}
 
     def forward(self, xp: Backend, y: Array, weight: Array) -> Array:
         return unfolding.input_gradient(xp, self.geometry, y, weight, self.size)

@@ -99,10 +99,6 @@ class Standardise(MultiComposite, Normalisation):
         )
         return tuple_spec([x, *[summary] * (3 if self.centres else 1)])
 
-    def fixes_sizes(self) -> bool:
-        """The sums over a batch of images are cut into parts for threads to share."""
-        return len(self.axes) > 1 and self.axes[0] == 0
-
     def _per_element(self, total: Value, x: Value) -> Value:
         return total / (math.prod(x.shape[axis] for axis in self.axes) or 1)
 

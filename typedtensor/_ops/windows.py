@@ -7,7 +7,7 @@ down the rows move long runs of memory.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -102,8 +102,9 @@ class Windowed(Op):
     geometry: Geometry
     native_from = LARGE // 8
 
-    def fixes_sizes(self) -> bool:
-        return True
+    def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
+        channels = [x.shape[1] for x in inputs]
+        return {*channels, *(n // self.geometry.groups for n in channels), *self.geometry.kernel}
 
 
 class Tap(NamedTuple):

@@ -148,6 +148,10 @@ class Builder:
                 inner = [axis + (axis >= outermost) for axis in axes]
                 partial = self._reduce_in_loops(term, inner, combination)
                 return self.reduce(partial, [outermost], combination).reshape(shape)
+            inner = [axis for axis in axes if axis != outermost]
+            if len(inner) > 1:
+                partial = self._reduce_in_loops(term, inner, combination)
+                return self.reduce(partial, [outermost], combination)
         return self._reduce_in_loops(term, axes, combination)
 
     def _worth_unrolling(self, term: Term, axes: Sequence[int], count: int) -> bool:

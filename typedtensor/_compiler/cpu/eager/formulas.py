@@ -80,4 +80,4 @@ def update(
         return [*map(found, results), *(found(results[0]).astype(x.dtype) for x in rounded)]
 
     inputs = list(map(from_host, [*arrays, grad, np.array(numbers, arrays[0].dtype)]))
-    return call((*steps, results), function, inputs, True, len(arrays)) is not None
+    return call((*steps, results), function, inputs, tuple, len(arrays)) is not None

@@ -13,7 +13,7 @@ from .plans import call
 
 def run(op: Op, spec: Spec, inputs: Sequence[Value]) -> Concrete | None:
     """`op(*inputs)`."""
-    arrays = call(op, lambda values: unpack(op(*values)), inputs, not op.fixes_sizes())
+    arrays = call(op, lambda values: unpack(op(*values)), inputs, lambda: op.fixed_sizes(inputs))
     if arrays is None:
         return None
     return Concrete(spec, tuple(arrays) if spec.dtype == TUPLE else arrays[0], CPU)
@@ -36,7 +36,7 @@ def gradients(
         several = Cotangents(result.spec, CPU, dict(zip(positions, grads, strict=False)))
         return op.input_gradients(wanted, several, result, operands)
 
-    arrays = call((op, tuple(wanted), positions), function, given, not op.fixes_sizes())
+    arrays = call((op, tuple(wanted), positions), function, given, lambda: op.fixed_sizes(inputs))
     if arrays is None:
         return None
     pairs = zip(wanted, arrays, strict=True)

@@ -7,8 +7,7 @@ an image stays channels-last from one convolution to the next.
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +27,7 @@ from ..host import Native
 from .layouts import Layout, inverse, layout_of, row_major
 
 Function: TypeAlias = Callable[[list[Value]], Sequence[Value | None]]
+Fixed: TypeAlias = Callable[[], Collection[int]]
 
 _MOST_CALLS: Final = 4096
 _MOST_PLANS: Final = 512
@@ -118,35 +118,53 @@ class _Call(NamedTuple):
     """The arrays that the plan cannot read in place."""
 
 
-class _Known(threading.local):
-    """A plan serves one thread at a time, so each thread has its own."""
+class _Known:
+    """A plan serves one call at a time, so calls that overlap take different sets of plans."""
 
     def __init__(self) -> None:
         self.calls: dict[Hashable, _Call] = {}
         self.plans: dict[Hashable, list[_Plan]] = {}
 
 
-_known: Final = _Known()
+_idle: Final[list[_Known]] = []
 
 
 def call(
-    key: Hashable, function: Function, values: Sequence[Value], varies: bool, updates: int = 0
+    key: Hashable, function: Function, values: Sequence[Value], fixed: Fixed, updates: int = 0
 ) -> list[Array | None] | None:
     """The arrays that `function` gives, which `key` tells from others; or `None` to decline.
 
-    Unless it `varies`, each new size is planned anew, but needs no new C.
+    Other `fixed` sizes need another plan, but seldom new C.
     """
+    try:
+        known = _idle.pop()
+    except IndexError:
+        known = _Known()
+    try:
+        return _call(known, key, function, values, fixed, updates)
+    finally:
+        _idle.append(known)
+
+
+def _call(
+    known: _Known,
+    key: Hashable,
+    function: Function,
+    values: Sequence[Value],
+    fixed: Fixed,
+    updates: int,
+) -> list[Array | None] | None:
     arrays = [x.array for x in values if type(x) is Concrete]
     exact = key, *[(x.spec, x.array.strides) if type(x) is Concrete else x.spec for x in values]
-    if (found := _known.calls.get(exact)) is None:
+    if (found := known.calls.get(exact)) is None:
         if not has_compiler():
             return None
         try:
-            found = _prepared(key, function, values, varies, updates)
+            found = _prepared(known, key, function, values, fixed, updates)
         except toolchain.NoToolchain:
             _failed.add(os.environ.get("CC"))
             return None
-        _remember(_known.calls, exact, found, _MOST_CALLS)
+        _remember(known.calls, exact, found, _MOST_CALLS)
     plan, sizes, copied = found
     if (native := plan.native) is None:
         return None
@@ -164,7 +182,12 @@ def call(
 
 
 def _prepared(
-    key: Hashable, function: Function, values: Sequence[Value], varies: bool, updates: int
+    known: _Known,
+    key: Hashable,
+    function: Function,
+    values: Sequence[Value],
+    fixed: Fixed,
+    updates: int,
 ) -> _Call:
     layouts = [layout_of(x.array) for x in values if type(x) is Concrete]
     copied = [index for index, layout in enumerate(layouts) if layout is None]
@@ -177,18 +200,19 @@ def _prepared(
     ]
     # Sizes that are equal are one variable, so a plan relies on no equality that it does not check.
     numbers: dict[int, int] = {}
+    kept = fixed()
 
     def numbered(size: int) -> int:
-        suits = varies and Variables.suits_axis(size)
+        suits = size not in kept and Variables.suits_axis(size)
         return numbers.setdefault(size, ~len(numbers)) if suits else size
 
     form = key, *(x.resized(numbered) for x in inputs)
-    sizes, plans = list(numbers), _known.plans.get(form, [])
+    sizes, plans = list(numbers), known.plans.get(form, [])
     for plan in plans:
         if (admitted := plan.variables.admit(sizes)) is not None:
             return _Call(plan, admitted, copied)
     plan = _Plan(function, inputs, updates, sizes)
-    _remember(_known.plans, form, [plan, *plans[:63]], _MOST_PLANS)
+    _remember(known.plans, form, [plan, *plans[:63]], _MOST_PLANS)
     return _Call(plan, tuple(plan.variables.values), copied)
 
 
