@@ -72,6 +72,29 @@ def test_products_read_half_precision_where_it_lies(first, second):
     assert "1 native kernels" in linear.explain()
 
 
+@pytest.mark.parametrize(("width", "dtype"), [(150, tt.f32), (48, tt.f64), (128, tt.bf16)])
+def test_a_matrix_that_many_products_read_is_packed_once(width, dtype):
+    def unrolled(x, weight):
+        for _ in range(4):
+            x = (x @ weight.T.astype(x.dtype)).tanh()
+        return x
+
+    def looped(x, weight):
+        def step(h, _):
+            return (h @ weight.T.astype(x.dtype) @ weight.astype(x.dtype)).tanh(), h
+
+        return list(tt.scan(step, x, tt.zeros(3)))
+
+    x = tt.randn(14, width, dtype=tt.f64 if dtype is tt.f64 else tt.f32)
+    inputs = [x, tt.randn(width, width, dtype=dtype) / width**0.5]
+    for function in unrolled, looped:
+        compiled = tt.compile(function)
+        assert_close(compiled(*inputs)[-1], function(*inputs)[-1], scaled=True)
+        panels = f"map [{max(width // 64, 1)}, {width}, {min(width, 64)}]"
+        assert compiled.explain().count(panels) >= 1
+    check_compiled([("gradients", unrolled, [x, inputs[1].astype(x.dtype)])])
+
+
 def test_deep_convolutions():
     def twice(stride):
         return lambda x, w: nn.conv2d(nn.conv2d(x, w, padding=1).tanh(), w, None, stride, 1)

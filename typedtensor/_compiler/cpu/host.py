@@ -25,6 +25,7 @@ from ..ir.loops import Repeat, flattened, needs_python
 from ..ir.views import Buffer, View
 from ..passes import memory
 from ..passes.narrowing import with_narrow_operands
+from ..passes.panels import with_panels
 from ..program import Program
 from ..workspace import Workspace
 from . import toolchain
@@ -43,6 +44,10 @@ def _address(array: Array) -> int:
     """`PyArray_DATA`: NumPy's ABI puts the pointer first. `array.ctypes` is much slower."""
     assert isinstance(array, np.ndarray)
     return _POINTER_AT(id(array) + _DATA_FIELD).value
+
+
+def _for_routines(kernels: list[Kernel]) -> list[Kernel]:
+    return with_panels(with_narrow_operands(kernels))
 
 
 def _codes(kernels: Sequence[Kernel], general: bool) -> dict[Nest, Code]:
@@ -69,7 +74,7 @@ class Native(Executable):
 
     def __init__(self, program: Program, workspace: Workspace, general: bool = False) -> None:
         """If `general`, no size is written into the C, so that other sizes need no more."""
-        kernels, self._homes = program.scheduled(with_narrow_operands, fuse=True)
+        kernels, self._homes = program.scheduled(_for_routines, fuse=True)
         self._workspace, self._variables = workspace, program.variables
         self._output_specs = [(node.shape, TO_NUMPY[node.dtype]) for node in program.outputs]
         self._output_sizes = Table(n for node in program.outputs for n in node.shape)

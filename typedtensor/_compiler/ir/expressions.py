@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..._shapes.varying import typical, varies
 from .views import Buffer, Sizes, View
 
 
-@dataclass(eq=False, frozen=True)
+@dataclass(eq=False)
 class Expression:
     """With a `view`, the element of `buffer` there, moved on by `args[0]` if there is one; or,
     without a buffer, the number of that element. Otherwise `code`, C with a `{}` for each arg."""
@@ -30,6 +30,10 @@ class Expression:
     @property
     def is_load(self) -> bool:
         return self.buffer is not None and not self.args
+
+    def changed(self, args: tuple[Expression, ...], view: View | None) -> Expression:
+        """Expressions are shared, so none is changed in place."""
+        return Expression(self.dtype, self.code, args, view, self.buffer, self.name, self.costly)
 
 
 def load(buffer: Buffer, view: View) -> Expression:
@@ -68,10 +72,10 @@ def parts(roots: Iterable[Expression]) -> list[Expression]:
     found: dict[Expression, None] = {}
 
     def visit(expression: Expression) -> None:
-        if expression not in found:
-            for arg in expression.args:
+        for arg in expression.args:
+            if arg not in found:
                 visit(arg)
-            found[expression] = None
+        found[expression] = None
 
     for root in roots:
         visit(root)
@@ -82,13 +86,13 @@ def rewrite(root: Expression, change: Callable[[Expression], Expression]) -> Exp
     """`root` with `change` applied to each part that has a view."""
     done: dict[Expression, Expression] = {}
     for part in parts([root]):
-        args = tuple(done[arg] for arg in part.args)
-        rebuilt = part if args == part.args else replace(part, args=args)
+        args = tuple([done[arg] for arg in part.args])
+        rebuilt = part if args == part.args else part.changed(args, part.view)
         done[part] = rebuilt if part.view is None else change(rebuilt)
     return done[root]
 
 
-@dataclass(eq=False, frozen=True)
+@dataclass(eq=False)
 class Term:
     """An expression over a shape. Every view in it has that shape."""
 
@@ -125,7 +129,7 @@ class Term:
 
         def change(part: Expression) -> Expression:
             assert part.view is not None
-            return replace(part, view=move(part.view))
+            return part.changed(part.args, move(part.view))
 
         shape = move(View(self.shape, (0,) * len(self.shape))).shape
         return Term(shape, rewrite(self.expression, change))

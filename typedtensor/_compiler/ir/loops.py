@@ -24,7 +24,8 @@ class Window(NamedTuple):
 class Repeat(Kernel):
     """Runs `body` for each step of `op`. The body updates the carries in place.
 
-    There is a window for each of the op's inputs, and then for each of its stacked results.
+    There is a window for each of the op's inputs, and then for each of its stacked results, and
+    then for each buffer that was added by `share`.
     """
 
     op: Loop
@@ -35,11 +36,23 @@ class Repeat(Kernel):
     stopped: Buffer = field(default_factory=lambda: Buffer(1, "i64"))
     """The number, from 1, of the kernel of the body that has failed."""
 
+    def share(self, buffer: Buffer) -> Buffer:
+        """What the body calls a buffer from outside, which it may now read."""
+        self.bound[inside := Buffer(buffer.count, buffer.dtype)] = len(self.windows)
+        self.windows.append(Window(buffer, 0, 0))
+        return inside
+
+    @property
+    def _stacks(self) -> slice:
+        first = len(self.op.body.inputs)
+        return slice(first, first + len(self.op.body.outputs) - self.op.carries)
+
     def reads(self) -> list[Buffer]:
-        return [window.buffer for window in self.windows[: len(self.op.body.inputs)]]
+        read = *self.windows[: self._stacks.start], *self.windows[self._stacks.stop :]
+        return [window.buffer for window in read]
 
     def writes(self) -> list[Buffer]:
-        written = *self.windows[: self.op.carries], *self.windows[len(self.op.body.inputs) :]
+        written = *self.windows[: self.op.carries], *self.windows[self._stacks]
         return [*(window.buffer for window in written), self.stopped]
 
     def steps(self) -> range:

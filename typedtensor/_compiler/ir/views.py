@@ -38,7 +38,9 @@ class View(NamedTuple):
     @classmethod
     def of(cls, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
         pairs = zip(shape, strides, strict=True)
-        return cls(tuple([+n for n in shape]), tuple(0 if n == 1 else s for n, s in pairs), offset)
+        return cls(
+            tuple([+n for n in shape]), tuple([0 if n == 1 else s for n, s in pairs]), offset
+        )
 
     @classmethod
     def dense(cls, shape: Sizes, order: Sequence[int] | None = None) -> View:

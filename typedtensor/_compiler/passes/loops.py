@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, cast
 
+from ..._devices.device import CPU
 from ..._graph.loops import Loop
 from ..._graph.node import Constant, Node, Placeholder, Scope
 from ..._graph.subgraph import Subgraph
 from ..._ops.arithmetic import Cast
 from ..._ops.base import Op, Value
-from ..._ops.layout import BroadcastTo, Movement
+from ..._ops.layout import BroadcastTo, Movement, Permute
+from ..._ops.products import MatMul
 from ..._ops.tuples import TUPLE, Pack, Result
+from ..._shapes.dtypes import HALVES
 from ..._shapes.spec import Spec
 from ..._shapes.varying import identical
 from ..ir.expressions import Term
@@ -47,8 +50,8 @@ def simplified_loop(loop: Loop, body: Subgraph, inputs: Sequence[Node], add: Add
 def _invariant(loop: Loop, body: Subgraph) -> list[Node]:
     """The nodes to compute before the loop: those that the steps read, and that no step changes.
 
-    A transposed weight is one, so the loop gets it packed. A loop that may take no step gives up
-    only such cheap work, and a branch none.
+    A weight is not transposed or widened there, since a product reads it as it lies. A loop that
+    may take no step gives up only cheap work, and a branch none.
     """
     if loop.conditional and loop.length == 1:
         return []
@@ -62,8 +65,21 @@ def _invariant(loop: Loop, body: Subgraph) -> list[Node]:
             if cheap and node.dtype != TUPLE and not isinstance(op, BroadcastTo):
                 steady.add(node)
                 found.add(node)
+    needed = set(body.outputs)
+    for node in reversed(body.order):
+        if node in found and node not in needed and _costs_a_product_nothing(node):
+            steady.remove(node)
+            found.remove(node)
+        elif not isinstance(node.op, MatMul) or node in found:
+            needed.update(node.inputs)
     read = {x for node in body.order if node not in steady for x in node.inputs}
     return [node for node in body.order if node in found and (node in read or node in body.outputs)]
+
+
+def _costs_a_product_nothing(node: Node) -> bool:
+    if isinstance(node.op, Cast):
+        return node.device is CPU and node.inputs[0].dtype in HALVES and node.dtype == "f32"
+    return isinstance(node.op, Permute)
 
 
 def _cut(body: Subgraph, inputs: Sequence[Node], outputs: Sequence[Node]) -> Subgraph:

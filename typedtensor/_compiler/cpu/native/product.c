@@ -21,6 +21,7 @@ enum {
     /* A packed block of B stays in the L2 cache, which is 1 MiB or more where vectors are widest. */
     B_ELEMENTS = (VECTOR_BYTES == 64 ? 384 : 192) * 1024 / REAL_BYTES,
     A_ELEMENTS = ROW_BLOCK * (LONGEST_SIDE + LANES),
+    PANEL_BYTES = 64 * REAL_BYTES, /* as in panels.py */
     THIN_ROWS = 12,
     THIN_COLUMNS = 2048,
 };
@@ -37,7 +38,7 @@ typedef struct {
     int adds;
     /* The rest is worked out by `run`. Threads divide `strips` of `strip` rows or columns an item. */
     enum { TILES, DOTS, LINES, BLAS } method;
-    i64 gemm, wide, own_threads, parts, strips, strip, by_columns, depth_block, column_block, packs_a;
+    i64 gemm, wide, own_threads, parts, strips, strip, by_columns, depth_block, column_block, packs_a, packs_b;
     i64 *item[3], *a_row, *c_row, *b_column, *c_column, *a_depth, *b_depth;
     i32 *depth_row;
     char *memory;
@@ -136,13 +137,14 @@ static void by_tiles(const Product *p, Share s) {
         steps(packed_depth, p->depth_block, (upright ? 1 : ROW_BLOCK) * REAL_BYTES);
     }
     const int dense = is_dense(&p->columns, C, REAL_BYTES);
-    Tile t = {.pitch = WIDTH};
+    Tile t = {.pitch = p->packs_b ? WIDTH : last_stride(&p->depth, B) / REAL_BYTES};
     for (i64 left = s.left; left < s.right; left += p->column_block) {
         const i64 columns = least(p->column_block, s.right - left);
         for (i64 k = 0; k < p->depth.size; k += p->depth_block) {
             t.depth = least(p->depth_block, p->depth.size - k), t.adds = p->adds || k;
-            pack(&(Block){panels, WIDTH, WIDTH * t.depth, s.b, p->b_depth + k, p->b_column + left,
-                          t.depth, columns, p->depth_row ? p->depth_row + k : NULL});
+            if (p->packs_b)
+                pack(&(Block){panels, WIDTH, WIDTH * t.depth, s.b, p->b_depth + k, p->b_column + left,
+                              t.depth, columns, p->depth_row ? p->depth_row + k : NULL});
             t.a = p->packs_a ? (char *)packed : s.a.start;
             t.a_depth = p->packs_a ? packed_depth : p->a_depth + k;
             for (i64 top = s.top; top < s.bottom; top += ROW_BLOCK) {
@@ -155,7 +157,8 @@ static void by_tiles(const Product *p, Share s) {
                     t.rows = least(ROWS, rows - i), t.c_row = p->c_row + top + i;
                     t.a_row = (p->packs_a ? packed_row : a_row) + i;
                     for (i64 j = 0; j < columns; j += WIDTH) {
-                        t.b = panels + j * t.depth, t.columns = least(WIDTH, columns - j);
+                        t.columns = least(WIDTH, columns - j);
+                        t.b = p->packs_b ? panels + j * t.depth : (REAL *)(s.b.start + p->b_depth[k] + p->b_column[left + j]);
                         t.c = dense ? s.c + (left + j) * REAL_BYTES : s.c;
                         t.c_column = dense ? NULL : p->c_column + left + j;
                         for (i64 r = 0; dense && t.depth > 32 && r < t.rows; r++)
@@ -223,6 +226,13 @@ static int do_parts(char *const *args, int64_t begin, int64_t end) {
 
 /* ---- Choosing how ---- */
 
+/* Whether tiles can read B in place: in whole vectors, from rows that are close together. */
+SEPARATE int lies_in_panels(const Product *p) {
+    const i64 run = run_length(&p->columns, B, REAL_BYTES), pitch = last_stride(&p->depth, B);
+    return p->b.kind == PLAIN && run % (run == p->columns.size ? LANES : WIDTH) == 0 && pitch > 0 &&
+           pitch <= PANEL_BYTES && pitch % REAL_BYTES == 0 && is_dense(&p->depth, B, pitch);
+}
+
 /* Roughly, in cycles: the tiles, packing B, and storing C, with the columns in the order of B or C. */
 SEPARATE double cost(Product *p, int order) {
     sort_axes(&p->columns, order);
@@ -231,7 +241,7 @@ SEPARATE double cost(Product *p, int order) {
     double packing = 1.2;
     for (i64 at = 0; at < p->depth.rank; at++)
         if (magnitude(p->depth.axes[at].stride[B]) == size) packing = 0.5;
-    if (run_length(&p->columns, B, size) >= LANES) packing = 0.1;
+    if (run_length(&p->columns, B, size) >= LANES) packing = lies_in_panels(p) ? 0 : 0.1;
     double storing = is_dense(&p->columns, C, REAL_BYTES) ? 0.1 : rows * columns > B_ELEMENTS ? 5 : 2;
     double vectors = p->columns.size > LANES ? blocks(p->columns.size, LANES) : 1.3;
     return rounded(p->rows.size, 2) * depth * vectors * LANES / 16 + depth * columns * packing +
@@ -297,6 +307,7 @@ static void choose_blocks(Product *p, i64 taps) {
     /* A transposed A has far-apart depths, which would evict each other from cache. */
     const int far = taps == 1 && magnitude(last_stride(&p->depth, A)) >= 1024 && depth > 32;
     p->packs_a = p->a.kind != PLAIN || (far && last_stride(&p->rows, A) == REAL_BYTES);
+    p->packs_b = taps > 1 || !lies_in_panels(p);
 }
 
 /* B is read in its own order, and packed so that a tile goes through the channels of one tap. */
