@@ -13,6 +13,7 @@ from .._devices.naming import get_device
 from .._errors import CheckpointError, DTypeError, ShapeError
 from .._ops.base import from_host
 from .._state.saved import StateDict, with_reserved
+from .._state.variables import need_eager
 from .._tensor.cell import DATA
 from .._tensor.conversion import HostArray, to_array
 from .._tensor.core import new
@@ -45,6 +46,7 @@ def load_tensors(
 
     A file whose tensors would take more than `max_bytes` is refused before any is read.
     """
+    need_eager("read a file")
     target = get_device(device)
     with opened(as_path("load_tensors", path)) as archive:
         arrays = archive.read(archive.entries, max_bytes)

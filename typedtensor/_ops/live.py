@@ -51,14 +51,16 @@ class LiveFloat(LiveNumber):
 
     def _read(self, *other: object) -> NoReturn:
         raise GraphError(
-            "a number such as `opt.lr` or `opt.steps` is known only when a compiled function "
-            "runs; use it in `+ - * / **` and tensor ops only, or read it outside the function "
-            "and pass it as an argument"
+            "in and after a recorded loop or branch, a number such as `opt.lr` or `opt.steps` is "
+            "known only when the plan runs; read it before that, or outside the function"
         )
 
     __float__ = __int__ = __bool__ = __round__ = __lt__ = __le__ = __gt__ = __ge__ = _read
-    __eq__ = __ne__ = _read
+    __eq__ = __ne__ = __mod__ = __floordiv__ = _read
     __hash__ = object.__hash__
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
 
     def __repr__(self) -> str:
         return "<a float known when the compiled step runs>"

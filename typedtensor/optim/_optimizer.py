@@ -132,7 +132,7 @@ class Optimizer(Resumable):
     @property
     def steps(self) -> int:
         """How many steps have been taken, which is what a schedule is given."""
-        return int(self._steps.get())
+        return cast(int, self._steps.shown("opt.steps", int))
 
     def group(
         self,
@@ -200,7 +200,7 @@ class Optimizer(Resumable):
                 slot.step(self._formula, work[slot], lr)
             for pack in packs:
                 pack.step(self._formula, work, lr)
-            self._steps.set(self._steps.get() + 1)
+            self._steps.count()
 
     def _pair(self, grads: Gradients, allow_unused: bool) -> dict[Slot, Value]:
         """Each parameter that is to change, with its gradient."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, TypeAlias, cast
 
 from .._errors import ConfigError, GraphError
 from .._ops.live import is_live
@@ -77,21 +78,25 @@ class LearningRate:
                 f"the run that {self.owner} loaded had a schedule, which a file cannot hold; give "
                 "it again as `lr=` or with `opt.lr = schedule`, or assign a number to `opt.lr`"
             )
-        if (schedule := self.schedule) is None:
+        if self.schedule is None:
             return self.number.get()
+        return live_float(partial(self._scheduled, ahead))
 
-        def scheduled() -> float:
-            step = int(self.steps.peek()) + ahead
-            return non_negative(f"{self.owner} at step {step}", "lr", schedule(step)) * self.factor
-
-        return live_float(scheduled)
+    def _scheduled(self, ahead: int) -> float:
+        assert self.schedule is not None
+        step = int(self.steps.peek()) + ahead
+        return non_negative(f"{self.owner} at step {step}", "lr", self.schedule(step)) * self.factor
 
     def shown(self, ahead: int) -> float:
         """`get` for the user, who may compute with it and assign the result."""
-        rate = self.get(ahead)
-        if self.schedule is None or RECORDER.get() is not None:
-            return rate
-        return Scheduled.of(rate, self._moment(), 1.0)
+        recorder = RECORDER.get()
+        if self.schedule is None and not self.awaits_schedule:
+            return cast(float, self.number.shown("opt.lr"))
+        if recorder is None:
+            return Scheduled.of(self.get(ahead), self._moment(), 1.0)
+        if recorder.watcher is None or self.schedule is None:
+            return self.get(ahead)
+        return cast(float, recorder.watcher.number("opt.lr", partial(self._scheduled, ahead)))
 
     def _moment(self) -> object:
         return id(self), self.schedule, self.factor, self.steps.peek()

@@ -35,6 +35,8 @@ class Setting(Generic[Kind]):
         self.name = name
 
     def __get__(self, optimizer: Any, owner: type) -> Kind:
+        if optimizer is not None:
+            optimizer._recorded_steps()  # A plan that has read it must see it change.
         return cast(Kind, self if optimizer is None else optimizer._choices.own[self.name])
 
     def __set__(self, optimizer: Any, value: Kind) -> None:

@@ -66,13 +66,13 @@ def _identical(a: list[Any], b: list[Any]) -> bool:
 class Changes:
     """Finds the changes, and puts everything back as it was. The plan then makes them again."""
 
-    def __init__(self, objects: Objects, stored: set[Any]) -> None:
+    def __init__(self, objects: Objects) -> None:
         self.made: list[Change] = []
         self.drawn: list[Known] = []
         """The NumPy generators that have moved on."""
         self.unseen: list[Known] = []
         """The containers that were changed by code that was not followed."""
-        self._stored = stored
+        self._stored = objects.stored
         for known in objects.all():
             if known in objects.arguments:
                 continue
@@ -83,12 +83,14 @@ class Changes:
             elif known.kind is Kind.ARRAY and known.before is not None:
                 if not same_elements(known.value, known.before):
                     self.made.append(Overwritten(known, copy.copy(known.value)))
-                    overwrite(known.value, known.before)
             elif known.kind is Kind.GENERATOR and _moved(state_of(known.value), known.before):
                 self.drawn.append(known)
             for place in _in_order(known):
                 if place.access.put is not None and place.access is not INDEX:
                     self._place(place)
+        for change in self.made:  # Only now, since arrays may overlap.
+            if isinstance(change, Overwritten):
+                overwrite(change.array.value, change.array.before)
 
     def _place(self, place: Place) -> None:
         value = place.get()

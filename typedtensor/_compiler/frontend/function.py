@@ -18,7 +18,7 @@ from ..workspace import Workspace
 from .locks import RECORDING, new_lock
 from .objects import Habits
 from .plan import UNFIT, Plan
-from .recording import record
+from .recording import Abandoned, record
 
 F = TypeVar("F", bound=Callable[..., Any], covariant=True)
 G = TypeVar("G", bound=Callable[..., Any])
@@ -69,7 +69,18 @@ class Compiled(Generic[F]):
             if not is_tried and (result := plan.call(args, kwargs)) is not UNFIT:
                 self._plans[plan], self._latest = self._plans.pop(plan, []), plan
                 return result
-        plan = self._record(args, kwargs)
+        try:
+            plan = self._record(args, kwargs)
+        except Abandoned as abandoned:
+            why = str(abandoned)
+        else:
+            return self._first_call(plan, args, kwargs)
+        result = self._function(*args, **kwargs)  # It raises that again, and its changes stay.
+        message = f"{self._name} ran uncompiled, since it raises {why} only while it is recorded"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return result
+
+    def _first_call(self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (result := plan.call(args, kwargs)) is UNFIT:
             raise GraphError(
                 f"{self._name} changes what it was recorded for, in a way that a plan cannot "

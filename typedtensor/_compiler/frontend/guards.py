@@ -20,6 +20,8 @@ from .changes import same_elements
 from .numbers import FLOATS, StandIn, same
 from .objects import Objects
 from .places import (
+    CACHED,
+    CONTAINERS,
     CONTENTS,
     ENTRY,
     IN_CLASS,
@@ -32,15 +34,15 @@ from .places import (
     Known,
     Place,
     base_of,
+    cache_entries,
     contents,
     kind_of,
 )
-from .reach import CACHED, is_structure
+from .reach import is_structure
 from .source import Source, listed
 from .tensors import Tensors
 
-_CONTAINERS: Final = (Kind.TUPLE, Kind.LIST, Kind.DICT, Kind.SET)
-_BY_FORM: Final = (*_CONTAINERS, Kind.ARRAY, Kind.CELL, Kind.OBJECT, Kind.PARTIAL)
+_BY_FORM: Final = (*CONTAINERS, Kind.ARRAY, Kind.CELL, Kind.OBJECT, Kind.PARTIAL)
 _READ_ONLY: Final = ("__closure__", "__self__", "__func__", "func", "args")
 
 
@@ -187,9 +189,9 @@ class Guards:
             equal = source.call(same_elements, name, source.constant(known.before))
             self._fail_if(f"not {equal}", f"the contents of {what}")
         elif type(value) is CACHED and known.before is not None:
-            cleared = source.call(_was_cleared, name, source.constant(known.before))
-            self._fail_if(cleared, f"the cache of {what}")
-        elif known.kind in _CONTAINERS:
+            entries = source.constant({id(entry): entry for entry in known.before})
+            self._fail_if(source.call(_has_lost, name, entries), f"the cache of {what}")
+        elif known.kind in CONTAINERS:
             self._contents(known)
         if (
             known.kind in _BY_FORM
@@ -391,9 +393,8 @@ def _same_values(container: Any, before: list[Any]) -> bool:
     return _same_items(values, before)
 
 
-def _was_cleared(function: Any, before: Any) -> bool:
-    now = function.cache_info()
-    return bool(now.currsize < before.currsize or now.hits < before.hits)
+def _has_lost(function: Any, entries: dict[int, Any]) -> bool:
+    return not entries.keys() <= {*map(id, cache_entries(function))}
 
 
 def _has_share(gradients: Any, cell: Cell) -> bool:

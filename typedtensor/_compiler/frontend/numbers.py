@@ -14,6 +14,7 @@ import sys
 import threading
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import wraps
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Final
 
@@ -237,6 +238,28 @@ def _rounding(function: Callable[..., Any], otherwise: Callable[..., Any]) -> Ca
     return method
 
 
+def _of_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What a recording finds in place of a function of `math`, so that a schedule has one plan."""
+
+    @wraps(function)
+    def deferred(*operands: Any) -> Any:
+        return _applied(function, operands)
+
+    return deferred
+
+
+def _applied(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    first = next((x for x in operands if isinstance(x, StandIn)), None)
+    are_numbers = all(isinstance(x, StandIn) or type(x) in (int, *FLOATS) for x in operands)
+    if first is not None and are_numbers and _is_users(2):
+        return first.numbers.compute(function, *operands)
+    return function(*map(plain, operands))
+
+
+_REAL: Final = "sqrt exp expm1 log log2 log10 log1p pow sin cos tan tanh atan erf fabs"
+MATH: Final = {id(x): _of_numbers(x) for x in operator.attrgetter(*_REAL.split())(math)}
+
+
 class StandIn:
     """It does not derive from `float` or `int`, since C code reads those without asking."""
 
@@ -277,6 +300,8 @@ class StandIn:
         return np.array(plain(self), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options:
+            return _applied(ufunc, inputs)
         return getattr(ufunc, method)(*map(plain, inputs), **options)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:

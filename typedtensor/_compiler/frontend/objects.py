@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Final
@@ -15,13 +15,15 @@ import numpy as np
 from ..._tensor.core import Core
 from .authors import Author, author_of_module
 from .length import length
-from .numbers import FLOATS, Numbers
+from .numbers import FLOATS, MATH, Numbers
 from .places import (
+    CONTAINERS,
     ENTRY,
     IN_CLASS,
     INDEX,
     MISSING,
     OWN_DICT,
+    TARGET,
     Access,
     Kind,
     Known,
@@ -33,7 +35,6 @@ from .places import (
 from .sizes import Shapes
 
 _BULK: Final = 64
-_CONTAINERS: Final = (Kind.TUPLE, Kind.LIST, Kind.DICT, Kind.SET)
 
 
 @dataclass
@@ -51,19 +52,15 @@ class Habits:
 class Objects:
     """Each object is entered once, and each place once, before code that names it has run."""
 
-    def __init__(
-        self,
-        numbers: Numbers,
-        habits: Habits,
-        stored: Collection[Any],
-        on_new: Callable[[Known], None],
-    ) -> None:
+    def __init__(self, numbers: Numbers, habits: Habits, on_new: Callable[[Known], None]) -> None:
         self.known: dict[int, Known] = {}
         self.reads: list[Place] = []
         """In order, so that a place comes after the one that holds its holder."""
         self.site = Site("", 0)
         self.arguments: list[Known] = []
-        self._numbers, self._habits, self._stored, self._on_new = numbers, habits, stored, on_new
+        self.stored: set[Any] = set()
+        """The names and constant keys that some code assigns."""
+        self._numbers, self._habits, self._on_new = numbers, habits, on_new
 
     def all(self) -> list[Known]:
         return list(dict.fromkeys(self.known.values()))
@@ -76,7 +73,7 @@ class Objects:
             return None
         kind = Kind.QUIET if value is sys.modules else kind
         known = self.known[id(value)] = Known(value, kind, label, self.site, origin)
-        if kind in _CONTAINERS:
+        if kind in CONTAINERS:
             known.before = contents(value)
         elif kind is Kind.GENERATOR:
             known.before = state_of(value)
@@ -101,12 +98,24 @@ class Objects:
             place.target = self.enter(place.before, place.label, place)
         return place.target
 
+    def number(self, label: str, produce: Callable[[], Any]) -> Any:
+        """A number of the library's, such as a learning rate, for the user's code."""
+        holder = self.known[id(produce)] = Known(produce, Kind.OPAQUE, label, self.site)
+        place = self.place(holder, TARGET, None, label)
+        if self._habits.takes_stand_ins and label not in self._habits.rigid:
+            place.given = self._numbers.source(place.before, label)
+        self.read(place)
+        return place.given
+
     def _substitute(self, place: Place) -> None:
         value = place.before
         if self._is_live(place, value):
             place.given = self._numbers.source(value, place.label)
         elif self._is_len(place):
             place.given = length
+        elif id(value) in MATH and self._habits.takes_stand_ins and (known := self.read(place)):
+            place.given = MATH[id(value)]
+            self.known[id(place.given)] = known
         elif kind_of(value) is Kind.TUPLE and any(self._is_live(place, x) for x in value):
             if id(value) in self.known or not (type(value) is tuple or hasattr(value, "_make")):
                 return
@@ -145,7 +154,7 @@ class Objects:
             habits.varying.add(place.label)
         is_argument, varies = holder in self.arguments, place.label in habits.varying
         if type(value) is int and value is place.before:
-            counts = type(place.key) is str and place.key in self._stored
+            counts = type(place.key) is str and place.key in self.stored
             return (varies or (counts and not is_argument)) and _is_users(place)
         # A setting of zero tends to switch something off, which the plan can then leave out.
         return type(value) in FLOATS and (

@@ -16,11 +16,12 @@ import numpy as np
 from ..._errors import GraphError
 from ..._tensor.staging.recording import RECORDER
 from .authors import GENERATED, Author, author_of, author_of_code, author_of_module
-from .bytecode import Chain
-from .numbers import StandIn
-from .places import Kind, Site, kind_of, users_site
-from .reach import Reach, uses_of
+from .numbers import StandIn, plain
+from .places import CACHED, Kind, Site, kind_of, users_site
+from .reach import Chain, Reach, uses_of
 from .refusals import (
+    CACHED_DRAW,
+    CLEARED,
     CLOCK,
     HIDDEN,
     OUTSIDE,
@@ -35,6 +36,9 @@ from .refusals import (
 
 _CONCURRENT: Final = ("queue", "subprocess", "multiprocessing", "concurrent", "asyncio")
 _APPENDING: Final = frozenset(["a", "ab", "at"])
+_ONCE: Final = ("__del__", "_find_and_load")
+_SHOWING: Final = ("__repr__", "__str__", "__format__", "write", "flush", "emit", "filter")
+_INSTANTIATING: Final = "_BaseGenericAlias.__call__"
 _NEW_ERROR: Final = GraphError.__init__.__code__
 
 
@@ -58,6 +62,8 @@ class Observer:
         self._muted: FrameType | None = None
         """The frame that is printing, or doing something else that happens only once."""
         self._resume: Any = None
+        self._within: dict[FrameType, FrameType] = {}
+        """The frames of the user's that a muted one has called, each with that one."""
         self._own_generators: dict[int, object] = {}
         self._alive = False
 
@@ -77,6 +83,8 @@ class Observer:
                     elif author is not Author.LIBRARY:
                         if self._muted is None:
                             enter(frame, author)
+                        else:
+                            self._enter_muted(frame, author)
                     elif filename != GENERATED:
                         library.add(filename)
             except BaseException as error:
@@ -126,11 +134,27 @@ class Observer:
             error = frame.f_locals["self"]
             self._raised = error if isinstance(error, GraphError) else None
 
+    def _enter_muted(self, frame: FrameType, author: Author) -> None:
+        muted, code = self._muted, frame.f_code
+        assert muted is not None
+        if self._resume is not None:
+            if author is Author.STREAMS and self._resume.live and "rng" in code.co_varnames:
+                self._refuse(CACHED_DRAW, muted.f_code.co_name, muted.f_back or muted)
+        elif author is Author.USER and muted.f_code.co_name not in _ONCE:
+            prints = author_of(muted.f_code.co_filename) is Author.USER
+            is_shown = prints or code.co_name in _SHOWING
+            if not is_shown and self._reach.has_found(code):  # such as what `re.sub` is given
+                self._within[frame], self._muted = muted, None
+                self._enter(frame, author)
+
     def _enter(self, frame: FrameType, author: Author) -> None:
         code, for_user = frame.f_code, frame.f_back in self._watched
         if author is Author.QUIET or code.co_name == "__del__":
-            # Others of them may be calling the user's function, as `typing.Generic` does.
-            if for_user or code.co_name in ("__del__", "_find_and_load"):
+            # A progress bar's loop and a generic class's alias only lead to more of the user's.
+            passes_on = code.co_flags & inspect.CO_GENERATOR or code.co_qualname == _INSTANTIATING
+            if for_user and frame.f_globals.get("__name__") in ("inspect", "typing"):
+                self._reach.inspected(frame.f_locals.values())
+            if (for_user and not passes_on) or code.co_name in _ONCE:
                 self._mute(frame)
         elif author is Author.CARD:
             self._mute(frame)
@@ -143,6 +167,9 @@ class Observer:
             self._enter_layers(frame)
         elif code in self._reach.cached:  # It runs once, so what it makes must be real.
             self._mute(frame)
+            for name, value in list((given := frame.f_locals).items()):
+                if isinstance(value, StandIn) and name not in code.co_freevars:
+                    given[name] = plain(value)
             self._resume = RECORDER.get()
             RECORDER.set(None)
         elif author is Author.USER or for_user:
@@ -181,8 +208,10 @@ class Observer:
         code, given = frame.f_code, dict(frame.f_locals)
         uses = uses_of(code)
         self.asks_type |= any(isinstance(given.get(name), StandIn) for name in uses.typed)
+        self._reach.unpack(given)
         if self._is_new(code, given):
             self._reach.enter_users(code, frame.f_globals, given)
+            self.asks_identity |= uses.asks_identity and author is Author.USER
             self.asks_type |= uses.asks_type
             if uses.catches and author is Author.USER:
                 self.catches = Site(code.co_filename, uses.catches)
@@ -212,7 +241,7 @@ class Observer:
         known = self._reach.objects.known.get(id(frame.f_locals["obj"]))
         caller = frame.f_back and author_of(frame.f_back.f_code.co_filename)
         if known and caller is Author.LIBRARY and hasattr(known.value, "__dataclass_fields__"):
-            self._reach.open(known)
+            self._reach.walk.open(known)
             self._reach.settle()
 
     def _event(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -220,6 +249,8 @@ class Observer:
             self._watched.discard(frame)
             if frame is self._muted:
                 self._unmute(frame, argument)
+            if frame in self._within:
+                self._muted = self._within.pop(frame)
         elif event != "c_call":
             if frame is self._muted and argument is print:
                 self._muted = None
@@ -233,11 +264,11 @@ class Observer:
             self._resume = None
             if known := self._reach.objects.enter(result, f"{frame.f_code.co_name}()"):
                 known.fixed = True
-                self._reach.escape(known)
+                self._reach.walk.escape(known)
         elif frame.f_code.co_name == "_find_and_load":
             self._reach.imported()
         elif inspect.ismodule(result):  # from `importlib.import_module`
-            self._reach.escape(self._reach.objects.enter(result, result.__name__))
+            self._reach.walk.escape(self._reach.objects.enter(result, result.__name__))
         self._reach.settle()
 
     def _calling(self, frame: FrameType, function: Any) -> None:
@@ -245,7 +276,10 @@ class Observer:
         if function is print:
             self._muted = frame if author_of(frame.f_code.co_filename) is Author.USER else None
         elif function is id:
-            self.asks_identity |= author_of(frame.f_code.co_filename) is Author.USER
+            if author_of(frame.f_code.co_filename) is Author.USER:
+                self._fix_identified(frame)
+        elif type(owner) is CACHED and function.__name__ == "cache_clear":
+            self._refuse(CLEARED, owner.__name__, frame)
         elif function is open:
             if _APPENDING.isdisjoint(x for x in frame.f_code.co_consts if isinstance(x, str)):
                 self._refuse(OUTSIDE, "open", frame)
@@ -262,9 +296,24 @@ class Observer:
             is_shown = reason is CLOCK and self.is_printing(frame)
             if not is_shown:
                 self._refuse(reason, name_of(function), frame)
+        elif _is_foreign_object(owner):  # It may look at any attribute of what it is given.
+            self._reach.walk.reflect()
+            self._reach.settle()
+
+    def _fix_identified(self, frame: FrameType) -> None:
+        uses, variables = uses_of(frame.f_code), frame.f_locals
+        self.asks_identity |= not uses.identified  # `id` goes by another name.
+        for name in uses.identified:
+            if known := self._reach.objects.known.get(id(variables.get(name))):
+                known.fixed = True
 
     def _refuse(self, reason: Reason, name: str, frame: FrameType) -> None:
         self._refusals.refuse(reason, name, users_site(frame))
+
+
+def _is_foreign_object(owner: object) -> bool:
+    cls = type(owner)
+    return kind_of(owner) is Kind.OPAQUE and author_of_module(cls.__module__) is Author.USER
 
 
 def _prints(frame: FrameType, chain: Chain) -> bool:

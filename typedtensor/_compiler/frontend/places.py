@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import gc
 import io
 import random
 import weakref
@@ -10,7 +11,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import PurePath
 from types import BuiltinFunctionType, CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
@@ -53,7 +54,10 @@ class Kind(Enum):
     OPAQUE = auto()
 
 
-_ATOMS: Final = (int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype)
+CONTAINERS: Final = (Kind.TUPLE, Kind.LIST, Kind.DICT, Kind.SET)
+CACHED: Final = type(cache(print))
+
+_ATOMS: Final = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _KINDS: Final[list[tuple[Any, Kind]]] = [
     (Core, Kind.TENSOR),
     (Gradients, Kind.GRADIENTS),
@@ -70,10 +74,11 @@ _KINDS: Final[list[tuple[Any, Kind]]] = [
     (type, Kind.CLASS),
     (ModuleType, Kind.MODULE),
     (random.Random, Kind.GENERATOR),
-    ((io.IOBase, *weakref.ProxyTypes), Kind.OPAQUE),
+    ((io.IOBase, frozenset, *weakref.ProxyTypes), Kind.OPAQUE),
 ]
 _BASES: Final = (list, OrderedDict, dict, deque, tuple, set)
 _PLAIN_BASES: Final = {"object", "SimpleNamespace", "Generic", "_local"}
+_IN_C: Final = (type(list.append), type(list.__init__))
 _VALUE_MODULES: Final = {"datetime", "decimal", "fractions", "re", "uuid"}
 
 
@@ -83,6 +88,9 @@ def kind_of(value: object) -> Kind:
 
 @lru_cache(maxsize=512)
 def _kind_of_class(cls: type) -> Kind:
+    is_users = author_of_module(cls.__module__) is Author.USER and not issubclass(cls, Enum)
+    if is_users and issubclass(cls, _ATOMS) and cls.__dictoffset__:
+        return Kind.OPAQUE  # It has attributes too.
     for bases, kind in _KINDS:
         if issubclass(cls, bases):
             return kind
@@ -96,9 +104,24 @@ def _kind_of_class(cls: type) -> Kind:
         return Kind.LIBRARY
     if author_of_module(cls.__module__) is Author.QUIET:
         return Kind.QUIET
-    if all(is_changeable(base) or base.__name__ in _PLAIN_BASES for base in cls.__mro__):
+    if all(not is_native(base) or base.__name__ in _PLAIN_BASES for base in cls.__mro__):
         return Kind.OPAQUE if cls is object else Kind.OBJECT
     return Kind.ITERATOR if hasattr(cls, "__next__") else Kind.OPAQUE
+
+
+def cache_entries(function: Any) -> list[Any]:
+    """What `functools.cache` or `lru_cache` holds: a key, its result, the next key and so on."""
+    held = gc.get_referents(function)
+    end = max(at for at, x in enumerate(held) if type(x) is dict and x is not vars(function))
+    if function.cache_parameters()["maxsize"] is None:
+        return [x for pair in held[end].items() for x in pair]
+    return [x for x in held[:end] if type(x) is not type or x.__module__ != "functools"]
+
+
+def is_native(cls: type) -> bool:
+    """Whether its instances may hold more than their attributes show."""
+    is_own = (getattr(x, "__objclass__", 0) is cls for x in vars(cls).values() if type(x) in _IN_C)
+    return not is_changeable(cls) or any(is_own)
 
 
 def is_changeable(cls: type) -> bool:
@@ -182,6 +205,7 @@ INDEX: Final = Access(
 PART: Final = Access(getattr)
 OWN_DICT: Final = Access(lambda x, _: attributes(x))
 CURRENT: Final = Access(lambda variable, _: variable.get(MISSING))
+LEVEL: Final = Access(lambda logger, _: logger.getEffectiveLevel())
 TARGET: Final = Access(lambda x, _: x())
 BEHIND_PROXY: Final = Access(lambda proxy, _: proxy.__repr__.__self__)
 

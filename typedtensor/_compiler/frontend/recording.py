@@ -5,17 +5,19 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from traceback import walk_tb
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from ..._errors import GraphError
+from ..._errors import GraphError, TypedTensorError
 from ..._graph.node import Node, ancestors
 from ..._tensor.interrupts import Uninterrupted
 from ..._tensor.staging.recording import RECORDER, Recorder
-from .authors import is_users
+from .authors import Author, author_of, is_users
 from .changes import Assigned, Change, Changes
 from .effects import Effects
 from .guards import Guards
@@ -23,11 +25,16 @@ from .numbers import StandIn, plain
 from .objects import Habits
 from .observer import Observer
 from .places import ENTRY, INDEX, MEMBER, MISSING, Kind, Known, Site, kind_of, users_site
-from .reach import Reach
+from .reach import Reach, follows_arguments
 from .refusals import HIDDEN, HISTORY, MIXED_DRAWS, RANDOM, Refusals
 from .retained import retained
 from .sizes import SizedNumbers
+from .staged import need_apart, unchanged
 from .tensors import Tensors, array_of
+
+
+class Abandoned(Exception):
+    """The user's code raised an exception after it had changed something, which was taken back."""
 
 
 class Recording:
@@ -47,6 +54,23 @@ class Recording:
         self.observer: Observer = Observer(self._reach, self._refusals)
         self._changes: Changes | None = None
         self._site = _site_of(function)
+        self.recorder.watcher = self
+
+    def number(self, label: str, produce: Callable[[], Any]) -> Any:
+        return self._objects.number(label, produce)
+
+    def unchanged(self, op: str, *functions: object) -> AbstractContextManager[None]:
+        site = users_site(sys._getframe())
+        return unchanged(op, functions, self._objects, self._refusals, site)
+
+    def is_abandoned(self, error: Exception) -> bool:
+        """Whether the plain call would have raised the error too, and left changes behind."""
+        *_, (frame, _) = walk_tb(error.__traceback__)
+        is_users = author_of(frame.f_code.co_filename) in (Author.USER, Author.STANDARD)
+        is_refusal = self._refusals.first or self.observer.swallowed()
+        made = self._changes is not None and self._changes.made
+        has_changed = bool(made or self.recorder.written or self.recorder.live)
+        return is_users and has_changed and not (is_refusal or isinstance(error, TypedTensorError))
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:
@@ -79,13 +103,13 @@ class Recording:
         labels = [*parameters, *(f"args[{at}]" for at in range(len(parameters), len(args)))]
         places = [objects.place(positional, INDEX, at, labels[at]) for at in range(len(args))]
         places += [objects.place(keywords, ENTRY, key, key) for key in kwargs]
-        self._reach.escape(objects.enter(function, self.name))
-        is_followed = is_users(getattr(function, "__func__", function))
+        self._reach.walk.escape(objects.enter(function, self.name))
+        is_followed = follows_arguments(function)
         for place in places:
             known = objects.read(place)
             self._need_real(place.before)
-            if not (is_followed and place.label in parameters):
-                self._reach.escape(known)
+            if not is_followed:
+                self._reach.walk.escape(known)
         self._reach.settle()
         return given, named
 
@@ -104,11 +128,12 @@ class Recording:
             RECORDER.set(None)
             if self._changes is None:
                 self._rewritten = self.tensors.restore()
-                self._changes = Changes(self._objects, self._reach.stored)
+                self._changes = Changes(self._objects)
 
     def _close(self) -> None:
         RECORDER.set(None)
         self.numbers.close()
+        self.recorder.watcher = None
         self.recorder.scope.refusal = (
             "this tensor was made while a compiled function was recorded, and has no value; "
             "return it from the function, or `assign` it to a tensor made outside"
@@ -157,10 +182,10 @@ class Recording:
         for place in [place for known in objects.all() for place in known.places.values()]:
             if place.given is not place.before:
                 objects.read(place)
-            elif place in assigned or place.access.put is None:
+            elif place in assigned or place.access.put is None or place.access is INDEX:
                 continue
             elif place.before is MISSING:
-                if place.key in self._reach.probed or place.access is MEMBER:
+                if place.key in self._reach.walk.probed or place.access is MEMBER:
                     objects.read(place)
             elif kind_of(place.before) is Kind.ATOM or id(place.before) in objects.known:
                 objects.read(place)
@@ -171,7 +196,10 @@ class Recording:
         """What the plan's ops and hooks hold must be what a later call would give them."""
         recorder, known = self.recorder, self._objects.known
         results = [*self.tensors.outputs, *recorder.written.values(), *recorder.results]
-        for held in retained([node.op for node in ancestors([*results, *recorder.live])], known):
+        ops = [node.op for node in ancestors([*results, *recorder.live])]
+        assert self._changes is not None
+        need_apart(kept := list(retained(ops, known)), self._changes.made, self._refusals)
+        for held in kept:
             if isinstance(held, StandIn):
                 plain(held)
             elif id(held) in known:
@@ -197,6 +225,8 @@ def record(
             if not made.numbers.labels or (
                 isinstance(error, GraphError) and not made.numbers.sources
             ):
+                if made.is_abandoned(error):
+                    raise Abandoned(repr(error)) from None
                 raise
         else:
             if not (made.numbers.labels and made.observer.asks_type):
@@ -204,9 +234,7 @@ def record(
                     return made
                 habits.rigid |= made.numbers.rigid
                 continue
-        made = Recording(name, function, replace(habits, takes_stand_ins=False))
-        made.run(args, kwargs)
-        return made
+        habits = replace(habits, takes_stand_ins=False)
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:

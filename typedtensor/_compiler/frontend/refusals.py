@@ -5,13 +5,14 @@ from __future__ import annotations
 import datetime
 import io
 import random
+import sys
 from traceback import walk_tb
 from types import FrameType, ModuleType
 from typing import Any, Final, NamedTuple, NoReturn
 
 from ..._errors import GraphError
 from .authors import Author, author_of_code, author_of_module
-from .places import Kind, Site, is_changeable, kind_of
+from .places import Kind, Site, is_native, kind_of
 
 
 class Reason(NamedTuple):
@@ -33,11 +34,23 @@ ITERATOR: Final = Reason(
 THREAD: Final = Reason("hands work to another thread or process with `{}`", "do that outside it")
 HIDDEN: Final = Reason("uses `{}`, whose state cannot be seen", _PASS)
 KEPT: Final = Reason("makes {}", "make that outside the function")
+RECAST: Final = Reason("changes the class of `{}`", "do that before the call")
+NATIVE: Final = Reason("calls `{}`, which is native code whose effects cannot be seen", _PASS)
+CLEARED: Final = Reason("clears the cache of `{}`", "do that before the call")
+CACHED_DRAW: Final = Reason(
+    "draws for the cache of `{}` after other draws", "call that once before the function"
+)
+EARLY: Final = Reason(
+    "changes {}, a hook, schedule or op that runs apart from the function's own Python",
+    "change that outside the function",
+)
+STAGED: Final = Reason("changes {}", "keep that in a tensor, or change it outside")
 HISTORY: Final = Reason("gives `{}` a history in place", "write to a `.clone()`, or `.detach()`")
 
 _CLOCKS: Final = {"now", "today", "utcnow"}
 _HARMLESS: Final = {"fspath", "getpid", "getcwd", "cpu_count", "sleep", "_path_normpath"}
 _SYSTEM: Final = {"posix", "nt", "_socket", "select", "_posixsubprocess", "_uuid", "fcntl"}
+_PURE: Final = {"scipy", "pydantic_core"}
 _MEMORY: Final = {"mmap", "_ctypes"}
 _READERS: Final = ("__getitem__", "__iter__", "__float__", "__array__")
 _STATEFUL: Final = {"_socket", "_queue", "sqlite3", "mmap", "_hashlib", "_csv"}
@@ -46,6 +59,8 @@ _STATEFUL: Final = {"_socket", "_queue", "sqlite3", "mmap", "_hashlib", "_csv"}
 def reason_against(function: Any) -> Reason | None:
     """Why a call of this built-in function cannot be repeated, if that is so."""
     name, owner = function.__name__, function.__self__
+    if _is_foreign(function.__module__):
+        return NATIVE
     if isinstance(owner, ModuleType):
         module = owner.__name__
         if name in _HARMLESS or name.startswith("_path"):
@@ -70,10 +85,18 @@ def reason_against(function: Any) -> Reason | None:
     return None
 
 
+def _is_foreign(module: str | None) -> bool:
+    """Whether it is part of an installed package whose native code may draw, or keep state."""
+    is_loaded = module in sys.modules and str(module).partition(".")[0] not in _PURE
+    return is_loaded and author_of_module(module) is Author.USER
+
+
 def name_of(function: Any) -> str:
     owner = function.__self__
     if isinstance(owner, random.Random):
         return "random"
+    if _is_foreign(function.__module__):
+        return f"{function.__module__}.{function.__name__}"
     prefix = f"{owner.__name__}." if isinstance(owner, ModuleType) else ""
     return f"{prefix}{function.__qualname__}".removeprefix("builtins.").replace("posix.", "os.")
 
@@ -83,9 +106,15 @@ def hides_state(owner: object, method: str | None = None) -> bool:
     if kind_of(owner) is not Kind.OPAQUE:
         return False
     if isinstance(owner, io.IOBase):
+        is_log = isinstance(owner, io.TextIOWrapper) or owner in (sys.stdout, sys.stderr)
+        if method in ("write", "writelines", "truncate"):
+            return not is_log
         return method in ("getvalue", "getbuffer", "read", "readline", "readlines", "tell", "seek")
-    native = next(base for base in type(owner).__mro__ if not is_changeable(base))
-    if native.__module__ not in _MEMORY and author_of_module(native.__module__) is not Author.USER:
+    native = next(base for base in type(owner).__mro__ if is_native(base))
+    if native.__module__ in _MEMORY:
+        return True
+    is_pure = native.__module__.partition(".")[0] in _PURE
+    if is_pure or author_of_module(native.__module__) is not Author.USER:
         return False
     return method is not None or any(hasattr(type(owner), name) for name in _READERS)
 

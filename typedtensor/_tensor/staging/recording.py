@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any, Final, Protocol, cast
@@ -37,6 +37,16 @@ class Sizes(Protocol):
         """The sizes as the code in this frame is to have them."""
 
 
+class Watcher(Protocol):
+    """What a recording knows of the Python around the function."""
+
+    def number(self, label: str, produce: Callable[[], Any]) -> Any:
+        """What `produce()` gives before each call, as a number that Python can compute with."""
+
+    def unchanged(self, op: str, *functions: object) -> AbstractContextManager[None]:
+        """Refuse the function if the block changes any of that."""
+
+
 class Recorder:
     """What one recording has learnt of the world outside the function."""
 
@@ -60,6 +70,7 @@ class Recorder:
         """For callers that must remember something until the recording ends. A plan serves no
         other tensor in place of one whose cell is a key here."""
         self.sizes: Sizes | None = None
+        self.watcher: Watcher | None = None
 
     def read(self, cell: Cell) -> Node:
         if isinstance(cell.value, Node):
@@ -239,11 +250,40 @@ class Register:
         """The number as it is outside any recording."""
         return float(self._cell.concrete("reading a number").array)
 
+    def shown(self, label: str, kind: type = float) -> Any:
+        """`get` for the user's code, which may also branch on a number that no op has computed."""
+        if (recorder := RECORDER.get()) is None:
+            return kind(self.peek())
+        source = self._source(recorder)
+        if recorder.watcher is None or source is None:
+            return self.get() if kind is float else kind(self.get())
+        return (
+            recorder.watcher.number(label, lambda: kind(source())) if callable(source) else source
+        )
+
+    def _source(self, recorder: Recorder) -> Any:
+        """The number as Python has it, a function that gives it before a call, or `None`."""
+        if isinstance(self._cell.value, Node) or recorder.watcher is None:
+            return None
+        node = recorder.written.get(self._cell)
+        return self.peek if node is None else recorder.notes.get((self, node))
+
+    def count(self) -> None:
+        """Add one."""
+        recorder = RECORDER.get()
+        source = recorder and self._source(recorder)
+        self.set(self.get() + 1)
+        if recorder is not None and callable(source):
+            recorder.notes[self, recorder.written[self._cell]] = lambda: source() + 1
+
     def set(self, number: float | LiveFloat) -> None:
         if isinstance(number, LiveFloat):
             write(self._cell, number.value.to(CPU))
         else:
             write(self._cell, Concrete(FLOAT, np.array(number, np.float64), CPU))
+        recorder = RECORDER.get()
+        if recorder is not None and self._cell in recorder.written and isinstance(number, float):
+            recorder.notes[self, recorder.written[self._cell]] = number
 
     def __reduce__(self) -> tuple[type[Register], tuple[float]]:
         return Register, (self.peek(),)

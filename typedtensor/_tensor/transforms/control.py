@@ -7,6 +7,7 @@ under `vmap`, its functions are recorded, and it is one op.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from threading import get_ident
 from typing import Any, NamedTuple, TypeVar
 
@@ -140,7 +141,7 @@ def cond(
     if isinstance(mask, bool | np.bool_) or not _is_staged([_mask("cond", mask, [])]):
         return (if_true if mask else if_false)(*operands)
     body = Body("cond")
-    with body.active():
+    with _unchanged("cond", if_true, if_false), body.active():
         result = Tree(if_true(*operands), "the result")
         ours = [body.read(x._cell) for x in result.tensors]
         our_state, our_results, body.written, body.results = body.written, body.results, {}, []
@@ -158,6 +159,15 @@ def cond(
     op = Cond(branch(ours, our_state, our_results), branch(theirs, body.written, body.results))
     marks = [Mark.of(a).joined(Mark.of(b)) for a, b in zip(result.tensors, others, strict=True)]
     return result.rebuilt(body.apply(op, [mask._cell, *body.shared()], marks, state))  # type: ignore[no-any-return]
+
+
+def _unchanged(op: str, *functions: object) -> AbstractContextManager[None]:
+    """For recording functions whose Python may run another number of times in the plain call."""
+    recorder = RECORDER.get()
+    while isinstance(recorder, Body):
+        recorder = recorder.outer
+    watcher = recorder and recorder.watcher
+    return watcher.unchanged(op, *functions) if watcher else nullcontext()
 
 
 def _copies(carry: Sequence[Any]) -> list[Any]:
@@ -195,7 +205,9 @@ def _recorded(
     marks, before = list(map(Mark.of, carry)), None
     while True:
         body = Body(op)
-        with body.active(), _Transcript(body) as transcript:
+        # What the first step leaves behind is right if the later ones leave the same.
+        steady = nullcontext() if before is None else _unchanged(op, advance)
+        with steady, body.active(), _Transcript(body) as transcript:
             inner = [body.argument(x, x._spec, mark) for x, mark in zip(carry, marks, strict=True)]
             results = advance(inner, [body.argument(x, row_spec(x._spec)) for x in xs])
             outputs = [body.read(x._cell) for x in results]

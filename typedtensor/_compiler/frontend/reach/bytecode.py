@@ -7,30 +7,28 @@ An instruction that is not known here ends a chain, which only makes the answer 
 
 from __future__ import annotations
 
-import dis
 import inspect
 import re
-from collections import Counter
-from collections.abc import Iterator
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from enum import Enum, auto
 from types import CodeType
 from typing import Any, Final, NamedTuple
 
-_KINDS: Final = {
-    **dict.fromkeys(["LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"], "load"),
-    **dict.fromkeys(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"], "load"),
-    **dict.fromkeys(["STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"], "store"),
-    **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD"], "attribute"),
-    **dict.fromkeys(["STORE_ATTR", "DELETE_ATTR"], "store attribute"),
-    **dict.fromkeys(["LOAD_SUPER_ATTR", "IMPORT_FROM"], "name"),
-    **dict.fromkeys(["LOAD_CONST", "LOAD_SMALL_INT"], "constant"),
-    **dict.fromkeys(["STORE_SUBSCR", "DELETE_SUBSCR"], "store item"),
-    "BINARY_SUBSCR": "item",
-}
-_SKIPPED: Final = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "NOT_TAKEN"}
+from .instructions import Op, consumer, ops_of
+
 _BY_NAME: Final = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_NAME_METHODS: Final = {"__getattribute__", "__setattr__", "__delattr__"}
-_REFLECTION: Final = {"vars", "__dict__", "__reduce_ex__", "attrgetter", "methodcaller"}
+_REFLECTION: Final = {
+    "vars",
+    "__dict__",
+    "__reduce_ex__",
+    "attrgetter",
+    "methodcaller",
+    "dir",
+    "getmembers",
+}
 _CAUGHT: Final = {"BaseException", "Exception", "LookupError", "IndexError", "ValueError"} | {
     "RuntimeError",
     "TypedTensorError",
@@ -49,11 +47,13 @@ class End(Enum):
     LOOK = auto()  # only `is`
     SIZE = auto()  # only its length or its truth
     VALUE = auto()  # it is compared or made into text, which may read all its attributes
+    GROWN = auto()  # `+=`, which does not read a list
+    PASSED = auto()  # it is an argument of a function whose own chains are followed
     OPEN = auto()  # any of its attributes, by a computed name
 
 
 class Step(NamedTuple):
-    kind: str  # "attribute", "item", or "any" for an item under a computed key
+    kind: str  # "attribute", "item", "unpacked", or "any" for an item under a computed key
     key: Any
 
 
@@ -65,41 +65,12 @@ class Chain(NamedTuple):
     line: int
     argument: Any = None
     """The constant that the chain is called with, as in `table.get("key")`."""
+    callee: Chain | None = None
+    """The chain whose call has this one as an argument."""
 
 
-class _Op(NamedTuple):
-    kind: str
-    value: Any
-    source: dis.Instruction
-    joins: bool = False
-    """Whether a jump lands here, so that its operands need not come from the ops before it."""
-
-    @property
-    def start(self) -> tuple[int | None, int | None]:
-        at = self.source.positions
-        return (at.lineno, at.col_offset) if at else (None, None)
-
-
-def _ops(code: CodeType) -> Iterator[_Op]:
-    """The instructions, in terms that are the same in each version of Python."""
-    joins = False
-    for step in dis.get_instructions(code):
-        name, joins = step.opname, joins or step.is_jump_target
-        if name in _SKIPPED:
-            continue
-        if "_FAST" in name:  # Some load or store two variables at once.
-            verbs = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
-            names = step.argval if isinstance(step.argval, tuple) else [step.argval]
-            for verb, variable in zip(verbs, names, strict=True):
-                kind = "load" if verb == "LOAD" else "store"
-                if variable in code.co_cellvars + code.co_freevars and verb == "LOAD":
-                    kind = "closure"
-                yield _Op(kind, variable, step, joins)
-                joins = False
-        else:
-            is_item = name == "BINARY_OP" and step.argrepr == "[]"
-            yield _Op("item" if is_item else _KINDS.get(name, name), step.argval, step, joins)
-        joins = False
+def names_in(steps: Sequence[Step]) -> list[str]:
+    return [step.key for step in steps if step.kind == "attribute"]
 
 
 class Uses:
@@ -125,22 +96,28 @@ class Uses:
         self.asks_type = False
         self.typed: set[str] = set()
         """The parameters that it gives to `type`. For anything else, `asks_type` is set."""
+        self.asks_identity = False
+        self.identified: set[str] = set()
+        """The variables that it gives to `id`. For anything else, `asks_identity` is set."""
         self.printing: list[tuple[range, Chain]] = []
         """The offsets of the instructions that compute the arguments of what may print."""
-        self._ops = [*_ops(code)]
+        self._ops = [*ops_of(code)]
         self._explained: set[int] = set()  # the ops that a chain accounts for
         self._named: set[int] = set()  # those that load a `getattr` whose object is a chain
         self.rebound = Counter(op.value for op in self._ops if op.kind == "store")
         self.catches = next(filter(None, map(self._catching, range(len(self._ops)))), 0)
         """The line of a handler that could catch one of our errors, or zero."""
         self._aliases: dict[str, Chain] = {}
+        self._calls: dict[int, list[tuple[int, Op]]] = defaultdict(list)
         for at, op in enumerate(self._ops):
             if op.kind == "load":
                 self._read_chain(at)
+        for at, operands in self._calls.items():
+            self._read_call(self._ops[at], operands)
         for at, op in enumerate(self._ops):
             self._read_rest(at, op)
         self.chains = list(dict.fromkeys(map(self._unaliased, self.chains)))
-        del self._ops, self.code
+        del self._ops, self._calls, self.code
 
     def _are(self, at: int, *kinds: str) -> bool:
         ops = self._ops[at : at + len(kinds)]
@@ -163,7 +140,7 @@ class Uses:
                 return self._line(at)
         return 0
 
-    def _scope(self, op: _Op) -> str:
+    def _scope(self, op: Op) -> str:
         if "_FAST" in op.source.opname or "DEREF" in op.source.opname:
             return "free" if op.value in self.code.co_freevars else "local"
         return "global"
@@ -194,7 +171,8 @@ class Uses:
                 at += 1
             elif self._are(at, "COPY", "attribute"):  # `x.name += ...`
                 self._explained.add(at + 1)
-                return [*steps, Step("attribute", self._ops[at + 1].value)], End.USE, at
+                steps.append(Step("attribute", self._ops[at + 1].value))
+                return steps, End.USE, at + 2
             elif self._are(at, "constant") and type(key := self._ops[at].value) in (str, int):
                 augmented = self._are(at + 1, "COPY", "COPY", "item")
                 if augmented or self._are(at + 1, "store item"):
@@ -205,7 +183,7 @@ class Uses:
                     return steps, End.USE, at
                 steps.append(Step("item", key))
                 if augmented:
-                    return steps, End.USE, at
+                    return steps, End.USE, at + 4
                 at += 2
             elif (end := self._after_simple(at)) and self._are(end, "item"):
                 steps.append(Step("any", None))
@@ -221,11 +199,47 @@ class Uses:
         chain = Chain(self._scope(root), root.value, tuple(steps), end, self._line(first))
         if end is End.USE:
             chain = self._ended(chain, first, at)
+        if chain == chain._replace(steps=tuple(steps), end=End.USE):
+            chain = self._consumed(chain, first, at)
         self.chains.append(chain)
         if (steps[-1].key if steps else root.value) in _LOGGING:
             later = (op for op in self._ops[at:] if op.kind.startswith("CALL"))
             if call := next((op for op in later if op.start == root.start), None):
                 self.printing.append((range(root.source.offset, call.source.offset), chain))
+
+    def _consumed(self, chain: Chain, first: int, after: int) -> Chain:
+        """The chain, with what the op that takes its value says of its use."""
+        if (at := consumer(self._ops, first, after)) is None:
+            return chain
+        op, root = self._ops[at], self._ops[first]
+        if op.source.argrepr == "+=" and op.start == root.start:
+            return chain._replace(end=End.GROWN)
+        if op.kind in ("CALL", "CALL_KW"):
+            is_callee = op.start == root.start and chain.steps[-1:] == (_SET_DEFAULT,)
+            if is_callee and self._are(at + 1, "attribute") and self._ops[at + 1].value == "append":
+                self.loose.setdefault("setdefault", chain.line)
+                steps = *chain.steps[:-1], Step("any", None), Step("attribute", "append")
+                return chain._replace(steps=steps, argument=None)
+            self._calls[at].append((len(self.chains), root))
+        return chain
+
+    def _read_call(self, call: Op, operands: list[tuple[int, Op]]) -> None:
+        (first, root), *arguments = operands
+        if root.start == call.start and all(op.start != call.start for _, op in arguments):
+            callee = self._unaliased(self.chains[first])
+            for at, _ in arguments:
+                self.chains[at] = self.chains[at]._replace(callee=callee)
+
+    def _unpacked(self, chain: Chain, stores: list[Op]) -> Chain:
+        """For `a, b = chain`."""
+        loaded = {op.value for op in self._ops if op.kind == "load"}
+        for index, store in enumerate(stores):
+            item = chain._replace(steps=(*chain.steps, Step("unpacked", index)))
+            if self._is_alias(store):
+                self._aliases[store.value] = self._unaliased(item)
+            elif store.value in loaded or not self._is_plain(store):
+                self.chains.append(item)
+        return chain._replace(end=End.SIZE)
 
     def _ended(self, chain: Chain, first: int, at: int) -> Chain:
         """The chain, with what the ops around it say of its use."""
@@ -239,6 +253,11 @@ class Uses:
         elif builtin == "type" and called and self._is_parameter(chain):
             self._explained.add(first - 1)
             self.typed.add(chain.root)
+        elif builtin == "id" and called and chain.scope != "global" and not chain.steps:
+            self._explained.add(first - 1)
+            self.identified.add(chain.root)
+        elif after.kind == "UNPACK_SEQUENCE" and self._are(at + 1, *["store"] * after.value):
+            return self._unpacked(chain, self._ops[at + 1 : at + 1 + after.value])
         elif builtin == "len" and called:
             return chain._replace(end=End.SIZE)
         elif builtin == "vars" and called:
@@ -283,17 +302,21 @@ class Uses:
             self.stored.add(name)
         return chain._replace(steps=(*chain.steps, Step("attribute", name)))
 
-    def _is_alias(self, store: _Op) -> bool:
+    def _is_alias(self, store: Op) -> bool:
         """Whether this is the only assignment to a plain local variable."""
-        plain = "_FAST" in store.source.opname and store.value not in self.code.co_cellvars
-        return plain and self.rebound[store.value] == 1 and store.value not in self.parameters
+        is_only = self.rebound[store.value] == 1 and store.value not in self.parameters
+        return is_only and self._is_plain(store)
+
+    def _is_plain(self, store: Op) -> bool:
+        is_shared = store.value in self.code.co_cellvars or self.sees_variables
+        return "_FAST" in store.source.opname and not is_shared
 
     def _unaliased(self, chain: Chain) -> Chain:
         if chain.scope != "local" or (base := self._aliases.get(chain.root)) is None:
             return chain
         return chain._replace(scope=base.scope, root=base.root, steps=base.steps + chain.steps)
 
-    def _read_rest(self, at: int, op: _Op) -> None:
+    def _read_rest(self, at: int, op: Op) -> None:
         is_builtin = op.kind == "load" and self._scope(op) == "global"
         is_attribute = op.kind in ("attribute", "store attribute", "name")
         if is_attribute and at not in self._explained:
@@ -306,6 +329,8 @@ class Uses:
                 self.reflects |= unexplained or op.value not in ("vars", "__dict__")
             elif op.value == "type" and is_builtin:
                 self.asks_type |= unexplained
+            elif op.value == "id" and is_builtin:
+                self.asks_identity |= unexplained
         if op.kind == "store attribute" or (op.kind == "store" and "_FAST" not in op.source.opname):
             self.stored.add(op.value)
         if op.source.opname in ("DELETE_ATTR", "DELETE_GLOBAL", "DELETE_DEREF"):
@@ -316,3 +341,13 @@ class Uses:
             self.imports.append(op.value)
         elif op.kind == "MATCH_CLASS":
             self.reflects = True
+
+
+_SET_DEFAULT: Final = Step("attribute", "setdefault")
+_uses: Final[weakref.WeakKeyDictionary[CodeType, Uses]] = weakref.WeakKeyDictionary()
+
+
+def uses_of(code: CodeType) -> Uses:
+    if code not in _uses:
+        _uses[code] = Uses(code)
+    return _uses[code]
