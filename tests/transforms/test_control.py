@@ -326,9 +326,9 @@ def through_the_carry(x):
 @pytest.mark.parametrize(
     ("program", "kind", "message"),
     [
-        (counting, tt.GraphError, "something else at its second step"),
+        (counting, tt.GraphError, "changes `\\w+` in a function"),
         (late_tape, tt.GraphError, "tape_like"),
-        (leaking, tt.GraphError, "no value outside"),
+        (leaking, tt.GraphError, "changes `\\w+` in a function"),
         (through_the_carry, tt.GraphError, "cannot go back through"),
         (lambda x: tt.cond(x[0] > 0, lambda: x, lambda: x[1:]), tt.ShapeError, r"\[3\] or \[2\]"),
         (lambda x: tt.scan(lambda h, v: (h * v.item(), None), x, x), tt.GraphError, "tt.cond"),

@@ -44,7 +44,7 @@ EARLY: Final = Reason(
     "changes {}, a hook, schedule or op that runs apart from the function's own Python",
     "change that outside the function",
 )
-STAGED: Final = Reason("changes {}", "keep that in a tensor, or change it outside")
+STAGED: Final = Reason("changes {}", "keep that in a tensor, which the function returns")
 HISTORY: Final = Reason("gives `{}` a history in place", "write to a `.clone()`, or `.detach()`")
 
 _CLOCKS: Final = {"now", "today", "utcnow"}

@@ -6,7 +6,7 @@ the user's runs with the program, before the function's own changes are made.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -23,7 +23,7 @@ from .retained import retained
 
 @contextmanager
 def unchanged(
-    op: str, functions: Iterable[object], objects: Objects, refusals: Refusals, site: Site
+    op: str, functions: Sequence[object], objects: Objects, refusals: Refusals, site: Site
 ) -> Iterator[None]:
     """Refuse a change to what the call has found, or to what it has made and the functions hold."""
     made = [x for x in retained(functions, objects.known) if id(x) not in objects.known]
@@ -36,13 +36,23 @@ def unchanged(
         is_list = known.kind is Kind.LIST
         if is_list and len(_held(known.value)) != len(before.get(id(known.value), known.before)):
             changed.append(known.label)
-    changed = [f"`{label}`" for label in changed]
     for holder in made:
         now, then = _held(holder), before[id(holder)]
         if len(now) != len(then) or not all(map(_is, now, then)):
-            changed.append("a variable" if type(holder) is CellType else "a container")
+            changed.append(_variable(holder, [*functions, *made]))
     if changed:
-        refusals.refuse(STAGED, f"{changed[0]} in a function that it gives to `tt.{op}`", site)
+        refusals.refuse(STAGED, f"`{changed[0]}` in a function that it gives to `tt.{op}`", site)
+
+
+def _variable(holder: object, held: list[Any]) -> str:
+    """The name by which one of the functions knows a cell or a container."""
+    for function in filter(is_users, held):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            if cell is holder or member(cell, CONTENTS) is holder:
+                return str(name)
+    return type(holder).__name__
 
 
 def _places(objects: Objects) -> list[Place]:
