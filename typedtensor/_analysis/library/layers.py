@@ -157,7 +157,7 @@ def _joined(m: Interpreter, rule: partial[Value], *values: Value) -> Value:
             return ANY_TENSOR
 
     result = obliging(m, attempt, values, None)
-    return ANY_TENSOR if isinstance(result, Fault) else result
+    return ANY_TENSOR if isinstance(result, Fault | None) else result
 
 
 def _as_tensor(value: Value) -> Static:

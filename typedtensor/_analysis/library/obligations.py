@@ -168,6 +168,7 @@ def _contradiction(m: Interpreter, attempt: Attempt) -> Outcome | None:
     outcome = tried(lambda: attempt(lambda value: needed(m.under_facts(value))))
     is_about_a_number = any(_variable_and_number(*clash) for clash in outcome.clashes)
     is_chosen = bool(m.path) and all(as_symbol(x) for clash in outcome.clashes for x in clash)
+    is_chosen |= any(m.facts.has_tested_equal(*clash) for clash in outcome.clashes)
     return outcome if outcome.clashes and not is_about_a_number and not is_chosen else None
 
 
@@ -176,6 +177,8 @@ def _excusing(m: Interpreter, attempt: Attempt, x: Value, is_annotation: bool) -
     facts, is_lasting = m.facts, True
     for _ in range(_MOST_EXCUSES):
         outcome = tried(partial(attempt, under(facts.sizes)))
+        if any(facts.has_tested_equal(*pair) for pair in outcome.clashes):
+            return Outcome()
         excused = (pair for pair in outcome.clashes if _is_excused(m, *pair, x, is_annotation))
         if (pair := next(excused, None)) is None:
             if outcome.error is None and is_lasting:
@@ -209,7 +212,8 @@ def _is_excused(m: Interpreter, a: Dim, b: Dim, x: Value, is_annotation: bool) -
         number = a if isinstance(a, int) else b
         if isinstance(x, Static):
             return number not in x.shape and _may_be_fixed(m, name)  # Else axes are mixed up.
-        return (m.depth > 0 and not is_annotation) or (m.has_learnt and _may_be_fixed(m, name))
+        is_learnt = m.has_learnt or (not is_annotation and _is_of_a_weight(m, number))
+        return (m.depth > 0 and not is_annotation) or (is_learnt and _may_be_fixed(m, name))
     if name := _named_size(a - b):
         made_from = m.program.numbers.get(name, [UNKNOWN])
         gaps = (with_sizes(a - b, {name: size}) for size in made_from)
@@ -222,3 +226,10 @@ def _may_be_fixed(m: Interpreter, name: Symbol) -> bool:
     batches = [as_symbol(given.shape[0]) for given in m.inputs if len(given.shape) > 1]
     lasts = [as_symbol(given.shape[-1]) for given in m.inputs if given.shape]
     return name not in m.settings.variables and (name in lasts or name not in batches)
+
+
+def _is_of_a_weight(m: Interpreter, number: Dim) -> bool:
+    """Whether a tensor of `self` has this size, and no input: else axes are mixed up."""
+    held = m.frame.receiver.cells.values() if isinstance(m.frame.receiver, Instance) else ()
+    is_held = any(type(x) is Static and number in x.shape for x in held)
+    return is_held and not any(number in x.shape for x in m.inputs)

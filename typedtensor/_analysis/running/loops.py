@@ -7,8 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final, TypeAlias
 
-from ..._shapes.dims import UNKNOWN, Dim, Integer, symbols_in
-from ..values.conditions import with_sizes
+from ..._shapes.dims import UNKNOWN, Dim
 from ..values.joining import any_one, is_fixed, joined, same
 from ..values.objects import (
     ANYTHING,
@@ -24,7 +23,15 @@ from ..values.objects import (
     is_dim,
     is_float,
 )
-from ..values.sequences import ANY_ITEMS, LONGEST, Items, length, repeated, without_runs
+from ..values.sequences import (
+    ANY_ITEMS,
+    LONGEST,
+    Items,
+    length,
+    may_be_zero,
+    repeated,
+    without_runs,
+)
 from ..values.tensors import Static
 from . import assigning, expressions, statements
 from .machine import MOST_STEPS, Cell, Junction, PathEnds
@@ -65,7 +72,7 @@ def run_over(m: Interpreter, items: Items, step: Step) -> None:
             break
         work = m.layer_work
         step(item)
-    if _may_be_zero(length(items)):
+    if may_be_zero(length(items)):
         _allow_for_no_trip(m, mark, time)
 
 
@@ -74,12 +81,6 @@ def _is_plain(item: Value) -> bool:
     if (parts := inside(item)) is not None:
         return all(map(_is_plain, parts))
     return is_dim(item) or is_float(item) or isinstance(item, Static | str)
-
-
-def _may_be_zero(count: Dim) -> bool:
-    """An axis that has a size variable is taken not to be empty."""
-    least = with_sizes(count, {x: 0 if type(x.key) is Integer else 2 for x in symbols_in(count)})
-    return not isinstance(count, int) and (not isinstance(least, int) or least < 1)
 
 
 def _allow_for_no_trip(m: Interpreter, mark: int, time: int) -> None:

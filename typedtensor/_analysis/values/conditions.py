@@ -118,6 +118,13 @@ class Facts:
             facts = replace(self, sizes=_solved(self.sizes, self.size(truth.subject)))
         return replace(facts, tests={**facts.tests, truth: True})
 
+    def has_tested_equal(self, a: Dim, b: Dim) -> bool:
+        """`sizes` do not show that where the test cannot be solved for a symbol."""
+        tests = (x for x, holds in self.tests.items() if holds and isinstance(x, Test))
+        gaps = [a - b, b - a, *(x.subject for x in tests if x.relation == "zero")]
+        gap, opposite, *zeros = (with_sizes(self.size(x), self.needed) for x in gaps)
+        return isinstance(gap, Polynomial) and (gap in zeros or opposite in zeros)
+
     def needing(self, name: Symbol, size: Dim) -> Facts:
         gap = with_sizes(symbol(name.name, name.key) - size, self.needed)
         return replace(self, needed=_solved(self.needed, gap, (Integer,)))

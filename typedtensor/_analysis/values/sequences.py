@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final, TypeAlias
 
-from ..._shapes.dims import UNKNOWN, Dim
+from ..._shapes.dims import UNKNOWN, Dim, Integer, symbols_in
 from ..._shapes.indexing import Span
+from .conditions import with_sizes
 from .joining import any_one, is_fixed
 from .objects import ANYTHING, Repeat, Value, is_dim
 from .tensors import ANY_AXES, Run, Static
@@ -31,6 +32,12 @@ def length(items: Items) -> Dim:
     return total
 
 
+def may_be_zero(count: Dim) -> bool:
+    """An axis that has a size variable is taken not to be empty."""
+    least = with_sizes(count, {x: 0 if type(x.key) is Integer else 2 for x in symbols_in(count)})
+    return not isinstance(count, int) and (not isinstance(least, int) or least < 1)
+
+
 def repeated(items: Items, count: Dim) -> Items:
     if not items or (isinstance(count, int) and count * len(items) <= LONGEST):
         return items * count if isinstance(count, int) else ()
@@ -46,10 +53,13 @@ def backwards(items: Items) -> Items:
 
 
 def first_and_rest(items: Items) -> tuple[Value, Items]:
-    """A run of unknown length is taken not to be empty, as the program takes it."""
+    """It is taken to have an item, as the program takes it."""
     if not items:
         return ANYTHING, ()
     first = items[0]
+    if isinstance(first, Repeat) and items[1:] and may_be_zero(first.count):
+        either = any_one([first_and_rest(first.items)[0], first_and_rest(items[1:])[0]])
+        return either, (Repeat((any_one(items),), length(items) - 1),)
     if isinstance(first, Repeat):
         return first_and_rest(first.items + repeated(first.items, first.count - 1) + items[1:])
     return (UNKNOWN, (ANY_AXES, *items[1:])) if isinstance(first, Run) else (first, items[1:])
@@ -87,10 +97,24 @@ def sliced(items: Items, span: Span) -> Items:
             return items[span.slice]
         if span == Span(step=-1):
             return backwards(items)
+        if step is None and start is None and isinstance(stop, int) and stop > 0:
+            return _at_most(items, stop)
+        if step is None and stop is None and isinstance(start, int) and start < 0:
+            return backwards(_at_most(backwards(items), -start))
         if step is None and not (isinstance(start, int) and isinstance(stop, int) and start < 0):
             items = cut(items, stop)[0] if isinstance(stop, int) else items
             return cut(items, start)[1] if isinstance(start, int) else items
     return (Repeat((any_one(items),)),) if items else ()
+
+
+def _at_most(items: Items, count: int) -> Items:
+    """`items[:count]`, of a list that may be shorter. A shape is taken to have those axes."""
+    taken = cut(items, count)[0]
+    sure = sum(not isinstance(x, Repeat) or not may_be_zero(x.count) for x in items)
+    is_long = any(isinstance(x, Run) or type(getattr(x, "count", None)) is int for x in items)
+    if is_long or count <= max(sure, 1):
+        return taken
+    return (*taken[:sure], Repeat((any_one(taken[sure:]),)))
 
 
 def mapped(items: Items, change: Callable[[Value], Value]) -> Items:
