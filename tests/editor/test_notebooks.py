@@ -63,6 +63,26 @@ def test_check_passes_over_other_languages_and_unchecked_cells(check):
     assert check(*cells) == (0, ["Success: no issues found in 1 notebook"])
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "pip install numpy\n",
+        "cd /content/drive",
+        "x[0]?",
+        "names['here'] = %pwd",
+        "files = !ls *.py \\\n    data",
+        "if x.ndim:\n    !echo it's (",
+        "%time for _ in range(3): y = x.T",
+        "await x.ready()\nasync with x:\n    pass",
+        "    y = x.T\n    if y.ndim:\n        y @ x",
+        ">>> for row in x:\n...     x @ row",
+    ],
+)
+def test_check_takes_what_ipython_takes(check, cell):
+    _, lines = check(f"{START}\nx = tt.zeros(4, 3)", cell, "x @ x")
+    assert len(lines) == 2 and lines[0].startswith("n.ipynb:cell 4:1: error: cannot matmul")
+
+
 def test_check_reports_a_broken_cell_and_goes_on(check):
     status, lines = check(START, "x = (", "tt.zeros(2) + tt.zeros(3)")
     assert status == 1 and lines[0] == "n.ipynb:cell 3: error: invalid syntax  [syntax]"

@@ -149,6 +149,12 @@ def test_imports_within_a_package(editor, folder, module):
     assert editor.hinted(f"{folder}/train.py")[0].endswith("«[32, 10]»")
 
 
+def test_a_script_finds_a_package_in_src(editor):
+    editor.save("src/pkg/net.py", NET)
+    editor.open("scripts/train.py", TRAIN.replace("from net", "from pkg.net"))
+    assert editor.hinted("scripts/train.py")[0].endswith("«[32, 10]»")
+
+
 @pytest.mark.parametrize(
     ("wrong", "right"),
     [
@@ -202,6 +208,13 @@ def test_an_error_in_a_cell_links_to_the_cell_that_made_the_layer(editor):
     assert "made at line 2 of another cell" in note.message
     made = link.location
     assert (made.uri, made.range.start.line) == (editor.uri("n.ipynb#1"), 1)
+
+
+def test_a_cell_that_was_pasted_with_its_indentation(editor):
+    editor.open_notebook("n.ipynb", START, "    x = tt.zeros(4, 3)\n    y = x @ x")
+    assert editor.marked("n.ipynb#1") == ["x @ x"]
+    editor.apply(editor.fixes("n.ipynb#1")[0])
+    assert editor.hinted("n.ipynb#1")[1] == "y = x @ x.T «[4, 4]»"
 
 
 def test_a_broken_cell_costs_only_its_own_names(editor):

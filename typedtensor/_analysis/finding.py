@@ -7,7 +7,7 @@ import os
 import sys
 import sysconfig
 import tokenize
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -21,8 +21,14 @@ def root_of(module: str, path: str) -> str:
     return str(file.parents[min(levels, len(file.parents) - 1)])
 
 
+@cache
 def is_installed(path: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+
+
+def project_folders(root: str) -> list[str]:
+    """Where a project keeps its packages, also when it is not installed."""
+    return [root, os.path.join(root, "src")]
 
 
 def import_folders() -> list[str]:
@@ -37,6 +43,22 @@ def _is_built_on_tensors(package: str) -> bool:
     """Other installed packages say nothing of shapes, and are not read."""
     files = [Path(f"{package}.py"), *Path(package).glob("*.py")]
     return any(file.is_file() and LIBRARY.encode() in file.read_bytes() for file in files)
+
+
+def resolve(
+    module: str, folders: Sequence[str], is_file: Callable[[str], bool] = os.path.isfile
+) -> str | None:
+    """The module's file if it is worth reading, or the folder of a package that has none."""
+    parts = module.split(".")
+    if not all(map(str.isidentifier, parts)):
+        return None
+    for folder in folders:
+        stem = os.path.join(folder, *parts)
+        if path := next(filter(is_file, [os.path.join(stem, "__init__.py"), f"{stem}.py"]), None):
+            top = os.path.join(folder, parts[0])
+            return path if not is_installed(folder) or _is_built_on_tensors(top) else None
+    own = (os.path.join(folder, *parts) for folder in folders if not is_installed(folder))
+    return None if parts[0] in sys.stdlib_module_names else next(filter(os.path.isdir, own), None)
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -78,21 +100,10 @@ class Disk:
 
     def find(self, folders: Sequence[str], module: str) -> Source | None:
         """A folder without `__init__.py` is a module without text."""
-        parts = module.split(".")
-        if not all(map(str.isidentifier, parts)):
-            return None
-        for folder in folders:
-            stem = os.path.join(folder, *parts)
-            for path in os.path.join(stem, "__init__.py"), f"{stem}.py":
-                if os.path.isfile(path):
-                    top = os.path.join(folder, parts[0])
-                    is_read = not is_installed(folder) or _is_built_on_tensors(top)
-                    return self.read(module, path) if is_read else None
-        own = (os.path.join(folder, *parts) for folder in folders if not is_installed(folder))
-        stem = next(filter(os.path.isdir, own), "")
-        if not stem or parts[0] in sys.stdlib_module_names:
-            return None
-        return self._sources.setdefault((module, stem), Source(module, stem, ""))
+        path = resolve(module, folders)
+        if path is None or not os.path.isdir(path):
+            return None if path is None else self.read(module, path)
+        return self._sources.setdefault((module, path), Source(module, path, ""))
 
 
 def fingerprint(sources: Iterable[Source]) -> str:

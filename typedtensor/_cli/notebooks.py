@@ -82,7 +82,9 @@ def _cells(path: str) -> list[str]:
     """Each cell's code. A cell of text counts too, so that a number is a place in the file."""
     try:
         notebook = json.loads(Path(path).read_bytes())
-        language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
+        said = notebook.get("metadata") or {}
+        kernel, info = said.get("kernelspec") or {}, said.get("language_info") or {}
+        language = kernel.get("language") or info.get("name") or "python"
         cells = ["".join(x["source"]) * (x["cell_type"] == "code") for x in notebook["cells"]]
     except OSError as error:
         raise _Unreadable(f"cannot read it: {error.strerror}") from None
@@ -90,6 +92,6 @@ def _cells(path: str) -> list[str]:
         raise _Unreadable(f"it is not a notebook, since it is not JSON: {error}") from None
     except (AttributeError, KeyError, TypeError):
         raise _Unreadable("it is not a notebook in format 4, with a list of `cells`") from None
-    if str(language).lower() != "python":
+    if "python" not in str(language).lower():
         raise _Unreadable(f"its language is {language}, not Python")
     return cells

@@ -1,4 +1,4 @@
-"""A notebook's cells as one Python script, in which all code keeps its line and column."""
+"""A notebook's cells as one Python script, in which all code keeps its line and its layout."""
 
 from __future__ import annotations
 
@@ -17,8 +17,16 @@ UNCHECKED: Final = "%%unchecked"
 
 _CELL_MAGIC: Final = re.compile(r"\A\s*(%%\w+).*")
 _RUN_THEIR_BODY: Final = ("%%time", "%%capture", "%%prun", UNCHECKED)
-_LINE_MAGIC: Final = re.compile(r"(?P<indent>\s*)(?P<target>[\w\s,.]+=\s*)?(?P<magic>[%!?].*)")
-_HELP: Final = re.compile(r"(\s*)[\w.*]+\?+\s*")
+_LINE_MAGIC: Final = re.compile(
+    r"(?P<indent>\s*)(?P<target>[\w\s,.\[\]'\"]+=\s*)?(?P<magic>[%!?].*)"
+)
+_HELP: Final = re.compile(r"(\s*)[\w.*\[\]]+\?+\s*")
+_WITHOUT_ITS_SIGN: Final = re.compile(
+    r"\s*(pip|conda|uv|cd|ls|pwd|cat|cp|mv|rm|mkdir|env|run|load_ext|matplotlib|timeit)"
+    r" +[^\s=(].*\s*"
+)
+"""IPython takes a cell of one such line for a magic."""
+_PROMPT: Final = ">>> "
 _LEAVES_NAMES_ALONE: Final = re.compile(
     r"[!?]|%(matplotlib|(re)?load_ext|autoreload|pip|conda|env|config|timeit|whos?|pwd|ls)\b"
 )
@@ -36,11 +44,19 @@ def without_magic(cell: str) -> str:
     return _CELL_MAGIC.sub(lambda found: "\n" * found[0].count("\n"), cell)
 
 
+def margin_of(cell: str) -> int:
+    """The width of the indentation or the prompt of a pasted cell, which IPython takes off."""
+    lines = [x for x in without_magic(normalised(cell)).split("\n") if x.lstrip()[:1] not in "#"]
+    indent = min((len(x) - len(x.lstrip(" \t")) for x in lines), default=0)
+    return indent + len(_PROMPT) * any(x.startswith(_PROMPT, indent) for x in lines[:1])
+
+
 def python_of(cell: str) -> str | None:
     """The cell without IPython's syntax. `None` if it is in another language, or does not parse."""
     if magic_of(cell) not in (None, *_RUN_THEIR_BODY):
         return None
-    lines = without_magic(normalised(cell)).split("\n")
+    text, margin = without_magic(normalised(cell)), margin_of(cell)
+    lines = [x[margin:] if not x[:margin].strip(" \t>.") else x for x in text.split("\n")]
     while True:  # Only the parser can tell a magic from a `%` inside brackets or a string.
         try:
             parse(code := "\n".join(lines))
@@ -48,7 +64,7 @@ def python_of(cell: str) -> str | None:
         except SyntaxError as error:
             index = min(error.lineno or 1, len(lines)) - 1
             if (line := _python_line(lines[index])) is None:
-                return None
+                return "\n" * text.count("\n") if _WITHOUT_ITS_SIGN.fullmatch(text) else None
             goes_on, lines[index] = lines[index].endswith("\\"), line
             while goes_on and (index := index + 1) < len(lines):
                 goes_on, lines[index] = lines[index].endswith("\\"), ""
@@ -60,7 +76,7 @@ def _python_line(line: str) -> str | None:
     if (found := _LINE_MAGIC.fullmatch(line)) is None:
         return None
     start, magic = found["indent"] + (found["target"] or ""), found["magic"]
-    if magic.startswith("%time "):
+    if magic.startswith("%time ") and not re.match(r"%time\s+(for|while|with|if)\b", magic):
         return start + magic.replace("%time", "     " if found["target"] else "pass;", 1)
     is_harmless = _LEAVES_NAMES_ALONE.match(magic) and not found["target"]
     return start + ("pass" if is_harmless else MAGIC)
@@ -84,6 +100,7 @@ class Script:
         ]
         self.text = "\n".join(parts)
         self.starts = [0, *accumulate(part.count("\n") + 1 for part in parts)]
+        self.margins = [margin_of(cell) for cell in cells]
         self.broken = [
             index
             for index, cell in enumerate(cells)

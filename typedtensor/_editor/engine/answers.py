@@ -13,6 +13,7 @@ from functools import partial
 from typing import Final
 
 from ..._analysis import Project, Source, Survey
+from ..._analysis.finding import resolve
 from ..live import Live
 from ..records import LARGEST_FILE, Fix, Hover, Place, Problem, Question, Report, Span
 from ..text import Text
@@ -105,7 +106,7 @@ class Answers:
         return all(self._find(module, folders) is old for module, old in result.found.items())
 
     def _find(self, module: str, folders: list[str]) -> Source | None:
-        path = imports.resolve(module, folders, self._files.exists)
+        path = resolve(module, folders, self._files.exists)
         return None if path is None else self._files.source(module, path)
 
     def _check(self, source: Source, folders: list[str]) -> Result:

@@ -1,14 +1,12 @@
-"""Under which name a file is imported, and which file an import means."""
+"""Under which name a file is imported, and where its own imports are looked for."""
 
 from __future__ import annotations
 
-import os
 import re
-import sys
-import sysconfig
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
+
+from ..._analysis.finding import import_folders, project_folders
 
 
 def locate(path: str, text: str, folders: Sequence[str]) -> tuple[str, list[str]]:
@@ -22,7 +20,8 @@ def locate(path: str, text: str, folders: Sequence[str]) -> tuple[str, list[str]
         parts = file.with_suffix("").relative_to(base).parts
         if all(part.isidentifier() for part in parts):
             name = ".".join(parts).removesuffix(".__init__")
-    return name, list(dict.fromkeys([str(base), *folders, *own_folders(sys.path)]))
+    own = [folder for root in folders for folder in project_folders(root)]
+    return name, list(dict.fromkeys([str(base), *own, *import_folders()]))
 
 
 def _namespace_base(base: Path, text: str, folders: Sequence[str]) -> Path | None:
@@ -30,24 +29,3 @@ def _namespace_base(base: Path, text: str, folders: Sequence[str]) -> Path | Non
     if re.search(r"^\s*from\s+\.", text, re.MULTILINE):
         return next((Path(x) for x in folders if Path(x) in base.parents), None)
     return None
-
-
-def resolve(module: str, folders: Sequence[str], exists: Callable[[str], bool]) -> str | None:
-    """The module's file, or the folder of a package that has none."""
-    stems = [os.path.join(folder, *module.split(".")) for folder in folders]
-    files = [path for x in stems for path in (os.path.join(x, "__init__.py"), f"{x}.py")]
-    if (file := next(filter(exists, files), None)) or module in sys.stdlib_module_names:
-        return file
-    return next(filter(os.path.isdir, stems), None)
-
-
-def own_folders(folders: Iterable[str]) -> list[str]:
-    """Those that hold the user's own code. Other libraries say nothing of shapes."""
-    return [folder for folder in map(os.path.abspath, folders) if _is_own(folder)]
-
-
-@cache
-def _is_own(folder: str) -> bool:
-    path = Path(folder)
-    is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-    return not is_installed and not path.is_relative_to(sysconfig.get_path("stdlib"))

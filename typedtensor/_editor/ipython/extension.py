@@ -11,11 +11,11 @@ from typing import Any, Final
 from IPython.core.error import InputRejected
 
 from ..cells import UNCHECKED, magic_of, python_of, without_magic
-from ..engine.imports import own_folders
 from ..listing import THIS_CELL, annotated, described
 from ..process import Engine
 from ..records import Question, Report
 from ..text import parse
+from .folders import own_folders
 from .functions import names_in
 from .snapshot import snapshot
 

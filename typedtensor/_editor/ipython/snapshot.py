@@ -22,9 +22,9 @@ from ..._tensor.tensor import Tensor
 from ...data._batches import Batches
 from ...nn._combinators import Numbered
 from .. import live
-from ..engine.imports import own_folders
 from ..live import Named, Thing, Unread
 from . import functions, hidden, layers
+from .folders import own_folders
 
 _MOST_VALUES: Final = 20_000
 _MOST_ITEMS: Final = 256

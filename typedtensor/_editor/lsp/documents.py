@@ -81,21 +81,27 @@ class Document:
 
     def position(self, place: Place) -> types.Position:
         """In the buffer that holds the place."""
-        first = self.script.starts[self.script.cell_at(place.line)] if self.script else 0
-        before = self._lines[place.line][: place.column]
+        first, margin = self._corner(self.script.cell_at(place.line) if self.script else 0)
+        before = self._lines[place.line][: margin + place.column]
         return types.Position(place.line - first, self._codec.client_num_units(before))
+
+    def _corner(self, index: int) -> Place:
+        """The engine's line at which this buffer starts, and the columns that it is not shown."""
+        script = self.script
+        return Place(script.starts[index], script.margins[index]) if script else Place(0, 0)
 
     def range(self, span: Span) -> types.Range:
         return types.Range(self.position(span.start), self.position(span.end))
 
     def location(self, line: int) -> types.Location:
-        span = code_on(self._lines, min(line, len(self._lines) - 1))
+        span = code_on(self.text.split("\n"), min(line, len(self._lines) - 1))
         return types.Location(self.buffer_at(span.start.line).uri, self.range(span))
 
     def place(self, uri: str, position: types.Position) -> Place:
         index = [buffer.uri for buffer in self.buffers].index(uri)
         line, column = _place(self.buffers[index].text.split("\n"), position, self._codec)
-        return Place(line + (self.script.starts[index] if self.script else 0), column)
+        first, margin = self._corner(index)
+        return Place(first + line, max(column - margin, 0))
 
     def span(self, uri: str, given: types.Range) -> Span:
         return Span(self.place(uri, given.start), self.place(uri, given.end))
