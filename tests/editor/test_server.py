@@ -86,6 +86,23 @@ def test_hover_gives_a_tensor_or_a_layer_as_plain_text(editor, before, shown):
     assert found.kind == types.MarkupKind.PlainText and found.value.startswith(shown)
 
 
+@pytest.mark.parametrize(
+    "line", ["scores = q @ k.mT", "for row in q.unbind(0):", "if q.shape[0] > 1:", "print('a', q)"]
+)
+def test_the_other_lines_keep_their_hints_while_one_is_typed(editor, line):
+    editor.open("model.py", ATTENTION.replace("scores = q @ k.mT", "scores = v\n        TYPED"))
+    before, start = editor.hinted("model.py")[:2], editor.texts["model.py"].index("TYPED")
+    editor.replace("model.py", "TYPED", "")
+    for at, character in enumerate(line, start):
+        editor.splice("model.py", at, at, character)
+        assert editor.hinted("model.py")[:2] == before, line[: at + 1 - start]
+
+
+def test_what_a_half_typed_line_assigns_is_unknown(editor):
+    editor.open("a.py", f"{START}x = tt.zeros(4, 3)\nx = x.reshape(3,\ny = x.T\nz = tt.ones(2)\n")
+    assert editor.hinted("a.py") == ["x = tt.zeros(4, 3) «[4, 3]»", "z = tt.ones(2) «[2]»"]
+
+
 def test_other_things_have_no_hover(editor):
     editor.open("model.py", ATTENTION)
     assert editor.hover("model.py", "from dataclasses import ") is None

@@ -25,7 +25,8 @@ def check(arguments: Sequence[str]) -> int:
 
 
 def _is_notebook(argument: str, previous: str) -> bool:
-    return argument.endswith(".ipynb") and not argument.startswith("-") and previous != "--exclude"
+    is_file = not argument.startswith("-") and previous != "--exclude"
+    return is_file and argument.lower().endswith(".ipynb")
 
 
 def _names_sources(argument: str) -> bool:

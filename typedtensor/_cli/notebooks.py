@@ -7,12 +7,15 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Final
 
 from .._editor.cells import Script
 from .._editor.engine.answers import Answers
 from .._editor.listing import annotated, renumbered
 from .._editor.records import Problem, Question
 from .terminal import printable
+
+_IS_CODE: Final = {"code": True, "markdown": False, "raw": False}
 
 
 class _Unreadable(Exception):
@@ -85,7 +88,7 @@ def _cells(path: str) -> list[str]:
         said = notebook.get("metadata") or {}
         kernel, info = said.get("kernelspec") or {}, said.get("language_info") or {}
         language = kernel.get("language") or info.get("name") or "python"
-        cells = ["".join(x["source"]) * (x["cell_type"] == "code") for x in notebook["cells"]]
+        cells = ["".join(x["source"]) * _IS_CODE[x["cell_type"]] for x in notebook["cells"]]
     except OSError as error:
         raise _Unreadable(f"cannot read it: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

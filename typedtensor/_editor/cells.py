@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Final
 
+from .mending import mended
 from .text import normalised, parse
 
 MAGIC: Final = "get_ipython()"
@@ -84,6 +85,8 @@ def _python_line(line: str) -> str | None:
 
 def _left_out(cell: str) -> str:
     """What a broken cell seems to assign becomes unknown, lest later cells meet older values."""
+    if magic_of(cell) is None and not margin_of(cell) and (code := mended(normalised(cell))):
+        return code
     groups = [] if magic_of(cell) else _BOUND.findall(cell)
     names = {name.strip() for group in groups for name in ",".join(group).split(",")}
     assignments = [f"{name} = {MAGIC}" for name in sorted(names) if name.isidentifier()]
@@ -107,6 +110,7 @@ class Script:
             if codes[index] is None and magic_of(cell) in (None, *_RUN_THEIR_BODY)
         ]
         self.unchecked = {index for index, x in enumerate(cells) if magic_of(x) == UNCHECKED}
+        self.unchecked.update(self.broken)
 
     def cell_at(self, line: int) -> int:
         return bisect_right(self.starts, line) - 1

@@ -15,6 +15,7 @@ from typing import Final
 from ..._analysis import Project, Source, Survey
 from ..._analysis.finding import resolve
 from ..live import Live
+from ..mending import mended
 from ..records import LARGEST_FILE, Fix, Hover, Place, Problem, Question, Report, Span
 from ..text import Text
 from . import fixes, hints, imports, verdicts
@@ -34,6 +35,7 @@ class Result:
     report: Report = field(default_factory=Report)
     survey: Survey | None = None  # It is large, so only an open file keeps it.
     fixes: dict[Span, list[Fix]] = field(default_factory=dict)
+    is_mended: bool = False
 
 
 class Answers:
@@ -89,13 +91,27 @@ class Answers:
         text = files.text(path)
         name, folders = imports.locate(path, text or "", question.folders)
         if (source := files.source(name, path)) is None or source.text != text:
-            notice = _TOO_LARGE if files.is_too_large(path) else None
-            return Result(None, folders, report=Report(text or "", notice=notice))
+            if files.is_too_large(path):
+                return Result(None, folders, report=Report(text or "", notice=_TOO_LARGE))
+            return self._half_typed(name, question, folders)
         for other in self._results.keys() - question.buffers.keys():
             self._results[other].survey = None
         result = self._results.get(path)
         if result is None or not self._holds(result, source, folders, path in question.buffers):
             result = self._results[path] = self._check(source, folders)
+        return result
+
+    def _half_typed(self, name: str, question: Question, folders: list[str]) -> Result:
+        """Hints, but no problems: the missing line might have been their cure."""
+        path, text = question.path, self._files.text(question.path) or ""
+        if path not in question.buffers or (code := mended(text)) is None:
+            return Result(None, folders, report=Report(text))
+        result = self._results.get(path)
+        old = result.source if result and result.is_mended else None
+        source = old if old and (old.module, old.text) == (name, code) else Source(name, path, code)
+        if result is None or not self._holds(result, source, folders, is_open=True):
+            result = self._results[path] = self._check(source, folders)
+        result.is_mended, result.report = True, result.report._replace(text=text, problems=())
         return result
 
     def _holds(self, result: Result, source: Source, folders: list[str], is_open: bool) -> bool:
