@@ -184,7 +184,7 @@ def eigvalsh(x: AnyTensor, UPLO: Literal["L", "U"] = "L") -> Any:
 
 
 def _tolerance(op: str, x: AnyTensor, rtol: float | None) -> list[Core | Value]:
-    rules.pinv(need_tensor(op, x)._spec)
+    (rules.pinv if op == "pinv" else rules.matrix_rank)(need_tensor(op, x)._spec)
     if rtol is None:
         return []
     require(f"{op} needs `rtol` of zero or more", lambda rtol: rtol >= 0, rtol)

@@ -65,6 +65,8 @@ def test_a_type_checker_still_reports_them_with_the_cure():
         ("grads['0.weight']", tt.DTypeError, "`grads.of(model)['0.weight']`"),
         ("grads.items()", AttributeError, "`grads.of(model)`"),
         ("tt.randint(0, 9, (3,))", TypeError, "write `tt.randint(3, 4, low=0, high=10)`"),
+        ("x.max(dim=1)[0]", TypeError, "write `axis=`, and no `[0]`"),
+        ("x.std(dim=1)", TypeError, "`correction=1`"),
         ("x.max(x)", tt.ShapeError, "gets a tensor; `tt.maximum(a, b)`"),
         ("model((x, x))", tt.DTypeError, "gets tuple; it holds tensors"),
         ("np.ones(2) * x", tt.DTypeError, "convert one with `.astype(f32)`"),

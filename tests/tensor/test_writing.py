@@ -139,6 +139,12 @@ def test_a_cache_fills_across_calls(wrap):
     assert cache.tolist() == [[0, 1, 2, 3]] * 2 and given.tolist() == [1] * 4
 
 
+def test_a_compiled_slice_with_a_tensor_for_a_bound_gets_its_cure():
+    x = tt.zeros(4)
+    with pytest.raises(tt.GraphError, match=r"x\[start \+ tt.arange\(n\)\]"):
+        tt.compile(lambda start: x[start : start + 2])(tt.tensor(1))
+
+
 def test_a_compiled_mask_needs_as_many_values_as_it_has_true_elements():
     @tt.compile
     def merged(x, values):

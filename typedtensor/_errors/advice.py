@@ -39,6 +39,15 @@ _DTYPES: Final = {
 KEYWORDS: Final = for_each_name(
     {
         "dim dims axes": "write `axis=`",
+        **{
+            f"{name}.dim": f"write `axis=`, and no `[0]`: it gives the values alone{more}"
+            for name, more in [
+                ("max", ", and `argmax` the indices"),
+                ("min", ", and `argmin` the indices"),
+                ("median", ""),
+            ]
+        },
+        "var.dim std.dim": "write `axis=`, and `correction=1` to divide by n - 1 as PyTorch does",
         "keepdim": "write `keepdims=`",
         "start_dim end_dim": "write `start=` and `end=`",
         "unbiased ddof": "write `correction=1` to divide by n - 1",
@@ -50,7 +59,7 @@ KEYWORDS: Final = for_each_name(
         "generator key": "pass `rng=numpy.random.default_rng(seed)`",
         "requires_grad": _TRACE,
         "retain_graph": "write `keep=True`",
-        "create_graph": "`tt.grad(y, x)` gives a gradient that can be differentiated again",
+        "create_graph": "`tt.grad(y, x)`, with no `[0]`, can be differentiated again",
         "gradient grad_outputs": "multiply the result by those weights and `.sum()` it first",
         "size shape": "each size is an argument, as in `tt.zeros(3, 4)`",
         "fill_value": "write `value=`",
@@ -218,6 +227,11 @@ GRADIENTS: Final = for_each_name(
         "clip_value clamp clip": "use `grads.map(lambda g: g.clamp(-limit, limit))`",
     }
 )
+
+
+def for_keyword(table: Advice, function: str, keyword: str) -> str | None:
+    """An entry `function.keyword` comes before the one for that keyword in any function."""
+    return table.get(f"{function}.{keyword}") or table.get(keyword)
 
 
 def for_function(name: str, is_method: bool) -> str | None:

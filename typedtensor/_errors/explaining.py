@@ -12,7 +12,7 @@ from inspect import Parameter, Signature, signature
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from . import brief
-from .advice import Advice
+from .advice import Advice, for_keyword
 from .tracebacks import Brief, shorten
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,14 +48,15 @@ class Calls(NamedTuple):
     def refusal(self, name: str, function: Callable[..., Any], error: TypeError) -> TypeError:
         key = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         if key and key[1] in self.keywords:
-            return brief(TypeError, f"{name} has no `{key[1]}=`; {self.keywords[key[1]]}")
+            advice = for_keyword(self.keywords, name, key[1])
+            return brief(TypeError, f"{name} has no `{key[1]}=`; {advice}")
         fault = str(error).partition("() ")[2]
         if fault.startswith("missing"):
             fault = f"needs {fault.partition(': ')[2]}".replace("'", "`")
         elif fault.startswith("takes"):  # Python's count includes `self`.
             fault = "gets too many arguments by position"
-        advice = self.usage.get(name) or f"its arguments are `{_arguments(function)}`"
-        return brief(TypeError, f"{name} {fault}; {advice}")
+        usage = self.usage.get(name) or f"its arguments are `{_arguments(function)}`"
+        return brief(TypeError, f"{name} {fault}; {usage}")
 
 
 def is_unfit_call(error: TypeError) -> bool:

@@ -3,7 +3,7 @@
 from .._errors import ConfigError, ShapeError
 from . import dtypes
 from .dims import Dim, Shape, product
-from .normalisation import batch_norm, batch_sizes, group_norm, with_channels
+from .normalisation import batch_norm, batch_sizes, with_channels, with_variables
 from .settings import layer_of
 from .spec import Spec, rule, rule_family
 from .windows import LAYOUTS, of_each_rank, rank_of
@@ -56,4 +56,4 @@ def instance_norm(
         return batch_norm(input, running_mean, running_var, weight, bias)
     if use_input_stats is False:
         raise ConfigError(f"{op} needs running statistics, or `use_input_stats=True`")
-    return group_norm(input, 1, weight, bias)
+    return with_variables(op, input, input.shape[1:2], weight=weight, bias=bias)

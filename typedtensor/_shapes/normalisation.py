@@ -9,7 +9,7 @@ from .spec import Spec, rule, rule_family
 from .windows import LAYOUTS, PerAxis, of_each_rank, rank_of
 
 
-def _with_variables(layer: str, x: Spec, shape: Shape, **variables: Spec | None) -> Spec:
+def with_variables(layer: str, x: Spec, shape: Shape, **variables: Spec | None) -> Spec:
     given = {name: spec for name, spec in variables.items() if spec is not None}
     for name, spec in given.items():
         need_same(layer, f"a {name}", spec.shape, shape)
@@ -58,7 +58,7 @@ def layer_norm(
 ) -> Spec:
     shape = normalised_shape(op, normalized_shape)
     result = layer_normalised(op, shape, input)
-    return _with_variables(_label(op, shape), result, shape, weight=weight, bias=bias)
+    return with_variables(_label(op, shape), result, shape, weight=weight, bias=bias)
 
 
 def with_channels(layer: str, x: Spec, channels: Dim) -> Spec:
@@ -98,7 +98,7 @@ def group_norm(
     op, channels = "group_norm", input.shape[1:2]
     _own_channels(op, input)
     need_multiple(op, channels[0], "channels", need_size(op, "num_groups", num_groups), "groups")
-    return _with_variables(op, input, channels, weight=weight, bias=bias)
+    return with_variables(op, input, channels, weight=weight, bias=bias)
 
 
 @rule_family(*of_each_rank("BatchNorm{}d.__init__"))
@@ -143,4 +143,4 @@ def batch_norm(
     statistics = {"running_mean": running_mean, "running_var": running_var}
     if input.dtype in dtypes.HALVES and all(x and x.dtype == "f32" for x in statistics.values()):
         statistics = {name: x and Spec(x.shape, input.dtype) for name, x in statistics.items()}
-    return _with_variables(op, input, input.shape[1:2], weight=weight, bias=bias, **statistics)
+    return with_variables(op, input, input.shape[1:2], weight=weight, bias=bias, **statistics)

@@ -58,7 +58,8 @@ def _for_call(checker: Checker, call: CallExpr) -> str | None:
         return None
     keywords, usage = _CALLS[home]
     if foreign := foreign_keywords(checker, call):
-        return next(filter(None, map(keywords.get, foreign)), None)
+        name = getattr(call.callee, "name", "")
+        return next(filter(None, (advice.for_keyword(keywords, name, x) for x in foreign)), None)
     if not isinstance(signature := callee, CallableType):
         return None
     filled = zip(signature.arg_kinds, actuals_by_formal(call, signature), strict=True)

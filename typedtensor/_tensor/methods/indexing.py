@@ -274,6 +274,11 @@ def _bound(bound: Any) -> int | None:
         return bound
     if not hasattr(bound, "__index__"):
         raise DTypeError(f"a slice needs integer bounds but gets {bound!r}; `//` keeps integers")
+    if isinstance(bound, Core) and isinstance(read(bound._cell), Node):
+        raise GraphError(
+            "a slice's bound cannot be a tensor in a compiled step or a graph, since the size "
+            "would depend on it; for `x[start : start + n]` write `x[start + tt.arange(n)]`"
+        )
     return as_integer(bound)
 
 
