@@ -435,7 +435,8 @@ REFUSALS = [
         "x.requires_grad = True",
         AttributeError,
         "a tensor has no `requires_grad`; `x = x.trace()` asks for a gradient, and "
-        "`nn.parameter(x)` makes a parameter; `layer.freeze()` stops a layer's training",
+        "`nn.parameter(x)` makes a parameter; `layer.freeze()` stops a layer's training, and "
+        "`nn.VarStore.of(model).trainable_variables()` lists what is not frozen",
     ),
     ("x.long()", AttributeError, "a tensor has no `long`; use `.astype(tt.i64)`"),
 ]
