@@ -1,5 +1,7 @@
 """Every correct program checks and runs, and each faulty twin gets its one pinned error."""
 
+import re
+
 import pytest
 from support.plugin import CASES, Mypy, programs, run
 from support.plugin_programs import disagreements, generate
@@ -29,7 +31,7 @@ def test_a_correct_program_checks_and_runs(program, said):
 
 @each([program for program in PROGRAMS if program.error is not None])
 def test_a_mistake_gets_one_error(program, said):
-    errors = [text for _, text in said[program.name] if text.endswith("]")]
+    errors = [text for _, text in said[program.name] if re.search(r"  \[[\w-]+]$", text)]
     assert errors == [program.error]
 
 

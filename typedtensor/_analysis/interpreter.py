@@ -41,13 +41,18 @@ class Interpreter(Machine):
         """Keep a value that the node has had, to show it."""
         if self.frame.scope.source is not self.records.source:
             return
-        if type(value) is ListValue:
-            value = ListValue(self.contents(value))
         records = self.records
         in_calls = records.called if self.program.is_at_any_time else records.ran
         values = (in_calls if self.depth else records.seen).setdefault(node, [])
+        if values and values[-1] is value:
+            return
+        is_full = len(values) >= _MOST_SEEN
+        if is_full and self.depth and type(value) is type(values[-1]) in (Instance, ListValue):
+            return  # Merging whole models would cost more than running them.
+        if type(value) is ListValue:
+            value = ListValue(self.contents(value))
         if not any(same(value, old) for old in values):
-            values.append(joined(values.pop(), value) if len(values) >= _MOST_SEEN else value)
+            values.append(joined(values.pop(), value) if is_full else value)
 
     def vouch(self, *nodes: ast.AST) -> None:
         """These are of the right kinds, whatever a checker of types makes of them."""

@@ -118,8 +118,10 @@ def _as_written(node: ast.AST, records: Records) -> str:
     operands: list[ast.expr] = [node.left, node.right] if isinstance(node, ast.BinOp) else []
     if isinstance(node, ast.Call):
         operands = [getattr(node.func, "value", node.func), *node.args]
-    values = (records.seen.get(operand, [None])[0] for operand in operands)
+    values = [records.seen.get(operand, [None])[0] for operand in operands]
     shapes = [str(x) for x in values if type(x) is Static and not x.has_unknown_size]
+    if isinstance(node, ast.BinOp) and len(shapes) < 2:
+        shapes = []
     return f"`{written(node)}` {'gets ' + ' and '.join(shapes) if shapes else 'is'} here"
 
 

@@ -81,10 +81,13 @@ class Findings:
     def __init__(self, survey: Survey) -> None:
         self.survey, records = survey, survey.records
         self.wrong_lines = {problem.node.lineno for problem in survey.problems}
+        self.wrong_kinds = {x.places[0].node.lineno for x in records.faults if x.is_of_kind}
+        self.wrong_kinds &= self.wrong_lines
         lines = survey.source.text.split("\n")
         # mypy's two parsers count the columns of these differently.
         self._vague_lines = {at for at, line in enumerate(lines, 1) if not line.isascii()}
         self.vouched, self.found = self._spans(records.vouched), self._spans(records.found)
+        self.maybe_found = self._spans(records.maybe_found)
         self.layer_calls = self._spans(records.layer_calls)
         self.asserted = self._spans(records.asserted)
 

@@ -12,13 +12,13 @@ from typing import Final
 
 from mypy import errorcodes as codes
 from mypy import nodes
-from mypy.types import Instance
+from mypy.types import Instance, NoneType
 
 from . import _advice
 from ._compat import Checker, ErrorInfo
 from ._findings import Findings
 from ._places import Place
-from ._types import MODULE, holds_tensors, is_erased, is_ours, is_tensor
+from ._types import MODULE, holds_tensors, is_erased, is_ours, is_tensor, members
 
 _ABOUT_A_VALUE: Final = (
     codes.ARG_TYPE,
@@ -31,6 +31,7 @@ _ABOUT_A_VALUE: Final = (
     codes.TYPEDDICT_ITEM,
 )
 _ABOUT_A_USE: Final = (codes.ATTR_DEFINED, codes.UNION_ATTR, codes.INDEX, codes.OPERATOR)
+_ABOUT_A_KIND: Final = (*_ABOUT_A_USE, codes.CALL_ARG, codes.CALL_OVERLOAD)
 _ABOUT_OVERLOADS: Final = (codes.OVERLOAD_OVERLAP, codes.OVERLOAD_CANNOT_MATCH)
 _REVEALED: Final = "Revealed type is "
 
@@ -54,6 +55,7 @@ class Rewording:
         if info.code is not None and not info.code.default_enabled:
             return False  # These are about style, and come even when they are switched off.
         is_needless = (findings is not None and _is_answered(findings, info)) or _is_erasure(place)
+        is_needless = is_needless or (findings is not None and _is_on_a_sum(findings, place))
         is_reworded = False
         if not is_needless and findings is not None:
             with _types_at(place):
@@ -66,12 +68,28 @@ def _is_answered(findings: Findings, info: ErrorInfo) -> bool:
     span = findings.span_of(info)
     if info.code == codes.ASSERT_TYPE:  # mypy knows only where this call starts.
         return any(x[:2] == span[:2] for x in findings.asserted)
+    if info.code in _ABOUT_A_KIND and info.line in findings.wrong_kinds:
+        return True
     if info.code in _ABOUT_A_USE:
         return span in findings.found or (
             info.code == codes.OPERATOR and span in findings.layer_calls
         )
     is_told = info.line in findings.wrong_lines
     return info.code in _ABOUT_A_VALUE and (span in findings.vouched or is_told)
+
+
+def _is_on_a_sum(findings: Findings, place: Place) -> bool:
+    """A sum that starts as a number and adds what is not known may well be a tensor."""
+    if findings.span_of(place.info) not in findings.maybe_found:
+        return False
+    if place.info.code not in _ABOUT_A_USE or (use := place.marked(nodes.MemberExpr)) is None:
+        return False
+    with _types_at(place):
+        kinds = members(place.checker.type_of(use.expr))
+    numbers = "builtins.int", "builtins.float"
+    return all(
+        not isinstance(x, Instance) or is_tensor(x) or x.type.fullname in numbers for x in kinds
+    ) and not any(isinstance(x, NoneType) for x in kinds)
 
 
 def _is_erasure(place: Place) -> bool:

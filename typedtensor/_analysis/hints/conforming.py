@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN
+from ..library.kinds import refuses
 from ..library.obligations import holds
 from ..running.records import MISTAKES
 from ..values.joining import any_one, is_fixed, same
@@ -135,6 +136,8 @@ def _match(m: Interpreter, value: Value, hint: Hint, variables: Matcher, where: 
     match hint.kind:
         case "tensor" if type(value) is Static:
             _check(m, variables, Matcher.tensor, hint.detail, value, where)
+        case "tensor":
+            refuses(m, value, where)
         case "size" if is_dim(value) or is_vague(value):
             _check(m, variables, Matcher.size, hint.detail, size_of(value), where)
         case "dtype" if isinstance(value, DTypeValue | Class):
@@ -185,7 +188,13 @@ def _match_union(m: Interpreter, value: Value, hint: Hint, variables: Matcher, w
     if any(part.kind == "any" for part in hint.parts):
         return
     members = [part for part in hint.parts if accepts(value, part)]
-    members = members or [part for part in hint.parts if part.kind != "literal"][:1]
+    others = [part for part in hint.parts if part.kind != "literal"]
+    if not members and (
+        len(others) == 1
+        or type(value) is Static
+        or others[:1] != [x for x in others if x.kind == "tensor"][:1]
+    ):
+        members = others[:1]
     for member in members if len(members) > 1 else ():
         with m.quietly():
             if need(m, value, member, variables.copy(), where):

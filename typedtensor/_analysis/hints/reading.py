@@ -196,6 +196,8 @@ class Reader:
             return Hint("marker", cls.name if is_exact else None)
         if "typing.TypedDict" in cls.ancestors:
             return Hint("dict", cls, (ANY, ANY))
+        if given is None and cls.is_library and "Distribution" in cls.ancestors:
+            return Hint("instance", cls, (ANY,) * len(cls.parameters))  # As a bare `Tensor` is.
         if not any(variable.is_variadic for variable in cls.parameters):
             for variable in cls.parameters[len(parts) :]:
                 earlier = dict(zip(cls.parameters, parts, strict=False))

@@ -24,6 +24,7 @@ from ..values.objects import (
     inside,
 )
 from ..values.tensors import Static
+from .kinds import refuses
 from .ops import apply_named, frozen
 from .rules import by_rule_names, parameters
 
@@ -110,6 +111,13 @@ def by_rule(m: Interpreter, name: str, call: LibraryCall) -> Value:
         layer, leading = receiver, (m.sizes_of(receiver, name.partition(".")[0]),)
         m.records.layers.pop(layer, None)
     given = by_rule_names(name, leading, call.given, call.names)
+    for p in parameters(name):
+        if (
+            p.takes_one_tensor
+            and p.name in given
+            and refuses(m, given[p.name], name.partition(".")[0])
+        ):
+            return ANYTHING
     for p in () if m.depth else parameters(name):
         if p.name in given and Spec in p.classes and _has_only_tensors(frozen(m, given[p.name])):
             m.frame.accepted.append(given[p.name])

@@ -7,7 +7,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Final
 
 from ..._shapes import dtypes
-from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, symbol, symbols_in
+from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Unknown, symbol, symbols_in
 from ..._shapes.dims import product as count_of
 from ..._shapes.indexing import WHOLE, Span, length
 from ..values import sequences
@@ -15,12 +15,14 @@ from ..values.conditions import with_sizes
 from ..values.joining import any_one, is_fixed
 from ..values.objects import ListValue, Value, is_dim, is_number, options
 from ..values.tensors import NO_TAPE, OWNS_TAPE, Run, Static, joint_tape
-from .ops import apply, for_each_option, frozen
+from .ops import WINDOW, apply, for_each_option, frozen
 from .probing import Either
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
+ANY_START: Final = "the start of a slice"
+"""The identity of `i` in `x[i : i + n]`, where it stands for many numbers."""
 _TRIAL_SIZES: Final = (1, 1009)
 
 
@@ -55,6 +57,8 @@ def _index(m: Interpreter, x: Static, key: tuple[Value, ...], written: str) -> V
     if not is_fixed(key) or not is_followed:
         return Static(tape=OWNS_TAPE if x.tape == OWNS_TAPE else None, dtype=x.dtype)
     x, key = _clamped(m.under_facts(x), m.under_facts(key))
+    if any(_starts_anywhere(item) for item in key):
+        key = tuple(Span(UNKNOWN, UNKNOWN, k.step) if _starts_anywhere(k) else k for k in key)
     result = apply(m, "index", x, tuple(map(_item, key)))
     masks = [item for item in key if isinstance(item, Static) and item.dtype == dtypes.BOOL]
     if len(masks) != 1 or not isinstance(result, Static) or UNKNOWN in x.shape or m.summarising:
@@ -65,6 +69,11 @@ def _index(m: Interpreter, x: Static, key: tuple[Value, ...], written: str) -> V
         return result
     count = symbol(f"count({written})", Integer((written, whole), unlike=whole))
     return replace(result, shape=tuple(count if n is UNKNOWN else n for n in result.shape))
+
+
+def _starts_anywhere(item: Value) -> bool:
+    start = item.start if isinstance(item, Span) else None
+    return start is not None and any(x.key == Integer(ANY_START) for x in symbols_in(start))
 
 
 def _item(item: Value) -> Value:
@@ -99,6 +108,8 @@ def _clamped(x: Static, key: tuple[Value, ...]) -> tuple[Static, tuple[Value, ..
 def _taken(span: Span, size: Dim) -> Dim | None:
     """The slice's length, as the lesser of two, unless it is sure which that is."""
     bounds = (size, span.start, span.stop)
+    if (window := _window(span, size)) is not None:
+        return window
     if not any(type(x) is Polynomial for x in bounds) or not isinstance(span.step, int | None):
         return None
     if UNKNOWN in bounds or (span.step or 1) < 0 or span.step == 0:
@@ -118,6 +129,26 @@ def _taken(span: Span, size: Dim) -> Dim | None:
     if symbols_in(symbol("the whole axis"))[0] in symbols_in(asked):
         return UNKNOWN
     return symbol(f"min({asked}, {whole})", Integer("min", (asked, whole)))
+
+
+def _window(span: Span, size: Dim) -> Dim | None:
+    """The length of `x[i : i + n]` for an `i` that the data decides. It is taken to be `n`, but
+    the last window may be shorter, so it is not said to be."""
+    if span.start is None or span.stop is None:
+        return None
+    keys = [name.key for name in symbols_in(span.start)]
+    asked, is_any = span.stop - span.start, Integer(ANY_START) in keys
+    is_by_data = any(type(key) is Integer for key in keys) and type(asked) is type(size) is int
+    if not is_any and not is_by_data:
+        return None
+    if span.step is not None or isinstance(asked, Unknown) or not _always(asked - 1):
+        return UNKNOWN if is_any else None
+    if not is_any and not _always(span.start):
+        return None
+    lengths = (asked,) if type(size) is not int or type(asked) is not int else (min(asked, size),)
+    if type(asked) is not int or type(size) is Polynomial:
+        lengths = (asked, symbol("the rest", Integer(ANY_START)))
+    return symbol(f"min({asked}, ...)", Integer(WINDOW, lengths))
 
 
 def _always(dim: Dim) -> bool:

@@ -20,7 +20,7 @@ from ..._shapes.dims import (
     symbol,
     symbols_in,
 )
-from ..._shapes.indexing import Span
+from ..._shapes.indexing import WHOLE, Span
 from ..hints.reading import DTYPE_NAMES
 from ..running.records import Fault
 from ..sources import written
@@ -41,7 +41,7 @@ from ..values.objects import (
     size_of,
 )
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
-from .obligations import Known, obliging, under
+from .obligations import Known, obliging, sizes_in, under
 from .rules import ask, by_rule_names, fallback
 
 if TYPE_CHECKING:
@@ -55,6 +55,11 @@ _ALONG_AN_AXIS: Final = {
 }
 _MIX_THE_LAST_AXIS: Final = ("matmul", "linear")
 _COUNTED_AT_RUN_TIME: Final = ("nonzero", "unique")
+WINDOW: Final = "window"
+"""The identity of the length of `x[i : i + n]`."""
+_BROADCAST: Final = ("add", "subtract", "multiply", "divide")
+_LOOK_UP: Final = ("embedding", "Embedding.forward")
+_KEEP_ELEMENTS: Final = ("unsqueeze", "reshape", "broadcast_to", "tile", "flatten", "squeeze")
 _REORDER: Final = ("rearrange", "einsum")
 _HASHABLE: Final = (Static, Opaque, DTypeValue, bool, float, str, type(None), type(...))
 
@@ -144,6 +149,14 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
     elif isinstance(answer, Static):
         if name == "matmul" and not m.depth and _lacks_a_transpose(m, *operands):
             return ANY_TENSOR
+        if name in _BROADCAST and _lacks_an_axis(m, name, *operands):
+            return ANY_TENSOR
+        if name == "concat":
+            answer = _without_windows(answer, given["tensors"])
+        if name in _LOOK_UP:
+            _need_rows(m, given, layer)
+        if (largest := _largest(name, given, answer)) is not None:
+            answer = replace(answer, largest=largest)
         if name in _ALONG_AN_AXIS:
             _need_no_mixing(m, name, given)
         if name in ("reshape", "flatten", "Flatten.forward"):
@@ -151,7 +164,7 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
         else:
             answer = _with_order(name, operands, answer, operands[0] if layer else ())
     if name in _COUNTED_AT_RUN_TIME and not getattr(operands[0], "has_unknown_size", True):
-        answer = _counted(answer, m.fresh(f"len({written(m.frame.node)})"))
+        answer = _counted(answer, m.fresh(f"count({written(m.frame.node)})"))
     if isinstance(answer, Static) and tape.starts_afresh(name):
         return replace(answer, tape=NO_TAPE)
     return _value(answer)
@@ -188,11 +201,11 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
     shape = _fixed(m.under_facts(x))
     old, new = order.factors_of(shape, x.merged), _fixed(result)
     moved: Dim | None = None
-    if name == "reshape" and not _is_a_skew(m.frame.node):
+    if name == "reshape":
         moved = order.carried(shape, new) or order.carried(old, new)
         if moved is None and len(old) > 2 and m.depth == 0 and _has_plain_arguments(m.frame.node):
             moved = order.permuted(old, new)
-    if moved is None:
+    if moved is None or _is_in_a_skew(m):
         return replace(result, merged=order.merges(old, new))
     sizes = (size if isinstance(size, Run) else size_of(size) for size in given["sizes"])
     origin = f", which was merged from {show(old)}," if len(old) > len(shape) else ""
@@ -206,9 +219,18 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
     return result
 
 
-def _is_a_skew(call: ast.AST) -> bool:
+def _is_in_a_skew(m: Interpreter) -> bool:
+    """Whether the reshape is one, or gives the rows their length again just after one."""
+    line = m.frame.node.lineno
+    calls = (x for x in ast.walk(m.frame.scope.node) if isinstance(x, ast.Call))
+    return any(0 <= line - x.lineno <= 2 and _is_a_skew(x) for x in calls)
+
+
+def _is_a_skew(call: ast.Call) -> bool:
     """Attention shifts relative positions by padding each row, and cutting the rows anew."""
     *_, rows, columns = None, None, *getattr(call, "args", ())
+    if getattr(call.func, "attr", None) != "reshape":
+        return False
     is_padded = isinstance(rows, ast.BinOp) and written(rows).endswith(" + 1")
     return is_padded and len(getattr(call, "args", ())) > 2 and not isinstance(columns, ast.BinOp)
 
@@ -252,6 +274,60 @@ def _lacks_a_transpose(m: Interpreter, a: Value, b: Value) -> bool:
         )
     )
     return True
+
+
+def _lacks_an_axis(m: Interpreter, name: str, *operands: Value) -> bool:
+    """`[n] * [n, 4]` would fit only for data that happens to select four rows."""
+    if len(operands) != 2 or not all(type(x) is Static for x in operands):
+        return False
+    short, long = sorted((x.shape for x in operands), key=len)
+    if not 0 < len(short) < len(long) or long[: len(short)] != short or short[-1] == long[-1]:
+        return False
+    count = as_symbol(short[-1])
+    if count is None or not count.name.startswith("count(") or long[-1] in (1, UNKNOWN):
+        return False
+    message = f"cannot {name} {operands[0]} with {operands[1]}: {count} is not {long[-1]}"
+    m.fail(ShapeError(f"{message}; give {Static(short)} a last axis, with `.unsqueeze(-1)`"))
+    return True
+
+
+def holds_a_window(size: Value) -> bool:
+    return any(getattr(name.key, "identity", None) == WINDOW for name in symbols_in(size))
+
+
+def _without_windows(result: Static, parts: Value) -> Static:
+    """The lengths of several `x[i : i + n]` have no known sum, since the last may be short."""
+    if not any(map(holds_a_window, result.shape)):
+        return result
+    own = set(sizes_in(parts))
+    sizes = (UNKNOWN if holds_a_window(n) and n not in own else n for n in result.shape)
+    return replace(result, shape=tuple(sizes))
+
+
+def _largest(name: str, given: dict[str, Value], result: Static) -> int | None:
+    """A number that the result surely holds, where it is a range of positions."""
+    if name == "arange":
+        start, stop, step = given["start"], given.get("stop"), given.get("step", 1)
+        start, stop = (0, start) if stop is None else (start, stop)
+        is_known = type(start) is type(stop) is type(step) is int and step > 0 and stop > start
+        return range(start, stop, step)[-1] if is_known else None
+    x, *rest = given.values() or [None]
+    if (largest := getattr(x, "largest", None)) is None or 0 in result.shape:
+        return None
+    if name == "add" and type(rest[0]) is int:
+        return int(largest + rest[0])
+    is_whole = name == "index" and all(k in (None, ..., WHOLE) for k in rest[0])
+    return largest if is_whole or name in _KEEP_ELEMENTS else None
+
+
+def _need_rows(m: Interpreter, given: dict[str, Value], layer: Instance | None) -> None:
+    first, second = given.values()
+    ids, sizes = (second, first) if layer else (first, getattr(second, "shape", ()))
+    largest, rows = getattr(ids, "largest", None), sizes[0] if sizes else None
+    if largest is not None and type(rows) is int and largest >= rows:
+        error = f"embedding: id {largest} is out of range for size {rows}; use 0 to {rows - 1}"
+        fault = m.fail(IndexError(error))
+        fault.layer, fault.operands = layer, (ids,)
 
 
 def _need_no_mixing(m: Interpreter, name: str, given: dict[str, Value]) -> None:

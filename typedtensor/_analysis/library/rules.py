@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from types import EllipsisType
 from typing import Any, Final, get_args, get_origin, get_type_hints
 
@@ -32,6 +32,11 @@ class Parameter:
     default: object
     classes: frozenset[object]
     takes_tuple_only: bool
+
+    @cached_property
+    def takes_one_tensor(self) -> bool:
+        is_one = self.kind is not _Kind.VAR_POSITIONAL and not self.admits(tuple)
+        return is_one and Spec in self.classes
 
     def admits(self, cls: type) -> bool:
         return not self.classes.isdisjoint((cls, object, Any))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, symbol
 from ..library import tensors
-from ..library.ops import apply
+from ..library.ops import apply, holds_a_window
 from ..running import assigning, attributes, expressions, loops, unsettling
 from ..running.machine import PathEnds
 from ..values.conditions import all_of, any_of, is_positive
@@ -205,7 +205,7 @@ def _total(sizes: Items) -> Dim:
     total: Dim = 0
     for size in without_runs(sizes):
         total += _total(size.items) * size.count if type(size) is Repeat else size_of(size)
-    return total
+    return UNKNOWN if holds_a_window(total) else total
 
 
 @native("sum")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..._errors import ShapeError
 from ..._shapes.dims import UNKNOWN, Dim
 from ..._shapes.indexing import Span
 from ..hints.conforming import need_result, refine
@@ -128,6 +129,17 @@ def item(m: Interpreter, holder: Value, key: Value) -> Value:
     return value
 
 
+def need_item(m: Interpreter, holder: Value, key: Value, name: str) -> None:
+    """An empty list is let be, since a hook or a callback may have filled it."""
+    items = m.resolved(holder.cells[ITEMS]) if type(holder) is ListValue else holder
+    if type(key) is not int or not is_fixed(items) or -len(items) <= key < len(items):
+        return
+    is_followed = items or getattr(holder, "is_drained", False)
+    if is_followed and m.is_certain and not m.program.is_at_any_time:
+        why = f"has no item {key}, since its length is {len(items)}" if items else "is empty here"
+        m.fail(ShapeError(f"`{name}` {why}"))
+
+
 def _item(m: Interpreter, holder: Value, key: Value) -> Value:
     kind = type(holder)
     if kind is DictValue:
@@ -161,6 +173,8 @@ def change(m: Interpreter, holder: Mutable, work: Callable[[Items], Items]) -> N
 def extend(m: Interpreter, holder: Mutable, more: Items) -> None:
     def longer(items: Items) -> Items:
         both = items + more
+        if getattr(holder, "is_queue", False) and both:
+            return (Repeat((any_one(both),)),)
         return both if len(both) <= 8 * LONGEST else (Repeat((any_one(both),), length(both)),)
 
     change(m, holder, longer)

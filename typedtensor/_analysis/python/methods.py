@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from ..._shapes.dims import UNKNOWN
 from ..running import unsettling
+from ..sources import written
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -57,6 +58,8 @@ def method_of(holder: Value, name: str) -> Value:
         return Native(partial(_formatted, holder))
     if type(holder) in (tuple, ListValue) and name == "index":
         return Native(partial(_position, holder))
+    if type(holder) is ListValue and name in ("add", "appendleft", "extendleft"):
+        return Native(partial(_add_anywhere, holder, name))
     if type(holder) is ListValue and name != "count":
         return Native(partial(_OF_LISTS.get(name, _shuffle), holder))
     if type(holder) is DictValue:
@@ -109,6 +112,11 @@ def _shuffle(holder: ListValue | DictValue, m: Interpreter, given: Arguments) ->
     return ANYTHING
 
 
+def _add_anywhere(holder: ListValue, name: str, m: Interpreter, given: Arguments) -> None:
+    more = m.items(given.get(0)) if name == "extendleft" else (given.get(0),)
+    containers.change(m, holder, lambda items: (Repeat((any_one(items + more),)),))
+
+
 def _adding(items: Items, given: Arguments, holder: ListValue, m: Interpreter, name: str) -> None:
     if containers.add(m, holder, items, f"{name}: argument 1"):
         m.frame.accepted = list(given.positional)
@@ -128,6 +136,9 @@ def _insert(holder: ListValue, m: Interpreter, given: Arguments) -> None:
 
 def _pop(holder: ListValue, m: Interpreter, given: Arguments) -> Value:
     key = given.get(0, default=-1)
+    name = written(getattr(getattr(m.frame.node, "func", None), "value", m.frame.node))
+    containers.need_item(m, holder, key, name)
+    holder.is_drained |= bool(m.contents(holder))
     value = containers.item(m, holder, key)
     containers.delete(m, holder, key)
     m.frame.picks += 1

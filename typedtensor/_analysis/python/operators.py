@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from ..._errors import ShapeError
 from ..._shapes.dims import UNKNOWN, Dim, product
 from ..hints.reading import UNION, is_type
+from ..library.kinds import refuses
 from ..library.ops import apply
 from ..running import attributes
 from ..sources import written
@@ -103,6 +104,8 @@ def _as_number(value: Value) -> Value:
 
 
 def of_tensors(m: Interpreter, rule: str | None, *operands: Value) -> Value:
+    if rule and rule != "compare" and any(refuses(m, x, rule) for x in operands):
+        return ANYTHING
     if rule and all(isinstance(x, Static) or is_number(x) or is_vague(x) for x in operands):
         return apply(m, rule, *operands)
     return ANYTHING

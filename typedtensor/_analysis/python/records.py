@@ -6,9 +6,22 @@ import ast
 from keyword import iskeyword
 from typing import TYPE_CHECKING
 
+from ..._shapes.dims import UNKNOWN
 from ..sources import Source
-from ..values.joining import is_fixed
-from ..values.objects import ANYTHING, Arguments, Class, DictValue, Scope, Value, foreign
+from ..values.joining import any_one, is_fixed
+from ..values.objects import (
+    ANYTHING,
+    Arguments,
+    Class,
+    DictValue,
+    ListValue,
+    Repeat,
+    Scope,
+    Value,
+    foreign,
+    size_of,
+)
+from ..values.sequences import repeated
 from . import dicts, methods
 from .natives import native
 
@@ -47,3 +60,32 @@ def with_default(m: Interpreter, given: Arguments) -> Value:
     result.cells[dicts.FACTORY] = given.get(0)
     methods.update(result, m, Arguments(given.positional[1:], given.named))
     return result
+
+
+@native("set", "frozenset")
+def distinct(m: Interpreter, given: Arguments) -> Value:
+    """Only the number of its members is followed, as that of a text's characters is a size."""
+    source = given.get(0, default=())
+    items = tuple(source) if type(source) is str else m.items(source)
+    if not items or not all(type(x) in (str, int) for x in items):
+        return ANYTHING
+    return ListValue((Repeat((any_one(set(items)),), len(set(items))),))
+
+
+@native("collections.deque")
+def queue(m: Interpreter, given: Arguments) -> Value:
+    """One with a greatest length drops items, so it holds any number of those that it is given."""
+    items = m.items(given.get(0, "iterable", ()))
+    result = ListValue((Repeat((any_one(items),)),) if items else ())
+    result.is_queue = True
+    return result
+
+
+@native("random.sample", "random.choices")
+def sampled(m: Interpreter, given: Arguments) -> Value:
+    count = given.named.get("k", given.get(1) if len(given.positional) == 2 else None)
+    return ListValue(repeated((any_one(m.items(given.get(0))),), size_of(count)))
+
+
+native("random.choice")(lambda m, given: any_one(m.items(given.get(0))))
+native("random.randint", "random.randrange")(lambda m, given: UNKNOWN)

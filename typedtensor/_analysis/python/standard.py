@@ -21,7 +21,6 @@ from ..values.objects import (
     MISSING,
     Applied,
     Arguments,
-    Choice,
     Class,
     DictValue,
     Field,
@@ -42,6 +41,7 @@ from ..values.objects import (
     size_of,
 )
 from ..values.sequences import LONGEST, repeated, sliced, zipped
+from ..values.trees import copied
 from . import arrays, operators
 from .builtins import folded, for_each_option, iterator
 from .natives import native
@@ -227,33 +227,9 @@ def namespace(m: Interpreter, given: Arguments) -> Value:
     return record
 
 
-def _copied(value: Value, copies: dict[Mutable, Mutable], is_deep: bool) -> Value:
-    if type(value) is tuple:
-        return tuple(_copied(item, copies, is_deep) for item in value)
-    if type(value) is Repeat:
-        return Repeat(_copied(value.items, copies, is_deep), value.count)
-    if type(value) is Choice:
-        return Choice(value.condition, *_copied((value.yes, value.no), copies, is_deep))
-    if not isinstance(value, Instance | ListValue | DictValue) or "enum.Enum" in getattr(
-        getattr(value, "cls", 0), "ancestors", ()
-    ):
-        return value
-    if value not in copies:
-        twin = (
-            Instance(value.cls, value.made, value.is_exact)
-            if isinstance(value, Instance)
-            else type(value)(())
-        )
-        copies[value] = twin
-        twin.cells = {
-            key: _copied(x, copies, True) if is_deep else x for key, x in value.cells.items()
-        }
-    return copies[value]
-
-
 def _copy(is_deep: bool, m: Interpreter, given: Arguments) -> Value:
     copies: dict[Mutable, Mutable] = {}
-    result = _copied(given.get(0, default=ANYTHING), copies, is_deep)
+    result = copied(given.get(0, default=ANYTHING), copies, is_deep)
     m.layers_made += bool(copies)
     for original in copies:
         for key in original.cells:

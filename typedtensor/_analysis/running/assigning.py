@@ -34,6 +34,7 @@ from ..values.objects import (
     Value,
     is_dim,
     is_float,
+    is_vague,
     options,
     size_of,
 )
@@ -114,7 +115,7 @@ def _may_follow(m: Interpreter, old: Value, new: Value) -> bool:
     """Without an annotation, a layer may follow any layer, and a tensor a number."""
     if is_dim(new) and is_dim(old):
         return True
-    is_number = any(is_dim(x) or is_float(x) for x in options(old))
+    is_number = any(is_dim(x) or is_float(x) or is_vague(x) for x in options(old))
     if not expressions.holds_ours(m, new):
         return False
     return is_number or old is MISSING or old is None or expressions.holds_ours(m, old)

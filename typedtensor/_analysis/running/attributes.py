@@ -10,6 +10,7 @@ from ..._shapes.dims import UNKNOWN
 from ..hints.examples import example
 from ..hints.reading import is_tensor_class
 from ..library import tensors
+from ..library.kinds import refuses
 from ..python import arrays, methods
 from ..python.natives import foreign_value
 from ..sources import written
@@ -52,7 +53,15 @@ def attribute(m: Interpreter, holder: Value, name: str) -> Value:
     m.has_learnt |= (
         type(value) is int and type(holder) in (Instance, Scope, Class) and not is_layer(holder)
     )
-    return _unknown(m, holder, name) if value is MISSING else value
+    if value is not MISSING:
+        return value
+    if _is_record(holder) and member_of(m, tensors.tensor_class().mro, name)[0] is not None:
+        refuses(m, holder, f"`.{name}`")
+    return _unknown(m, holder, name)
+
+
+def _is_record(value: Value) -> bool:
+    return type(value) is tuple or (type(value) is Instance and value.cls.is_named_tuple)
 
 
 def is_there(m: Interpreter, holder: Value, name: str) -> bool:
@@ -66,6 +75,12 @@ def is_there(m: Interpreter, holder: Value, name: str) -> bool:
         if name not in getattr(x, "cells", ()) and not any(name in cls.attributes for cls in mro):
             return False
     return True
+
+
+def may_be_there(m: Interpreter, holder: Value, name: str) -> bool:
+    """Whether it may be a tensor, and tensors have the attribute."""
+    is_unknown = any(map(is_vague, options(holder)))
+    return is_unknown and any(name in cls.attributes for cls in tensors.tensor_class().mro)
 
 
 def bound_attribute(m: Interpreter, holder: Instance, name: str) -> Value:
@@ -95,6 +110,8 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
         return _bound(m, member_of(m, tensors.tensor_class().mro, name)[1], holder)
     if kind is Scope:
         return names.resolved(m, Imported(holder.source.module, name))
+    if kind is Function and name == "__name__":
+        return holder.name
     if kind is Foreign:
         return foreign_value(f"{holder.name}.{name}")
     if kind is Array:

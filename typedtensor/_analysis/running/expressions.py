@@ -8,8 +8,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Final
 
 from ..._errors import ShapeError
+from ..._shapes.dims import UNKNOWN, Integer, symbol, symbols_in
 from ..._shapes.indexing import Span
+from ..library.indexing import ANY_START
 from ..python import containers, dicts, operators, truths
+from ..sources import written
 from ..values.conditions import Truth, all_of, any_of, negated
 from ..values.joining import is_fixed
 from ..values.objects import (
@@ -23,6 +26,7 @@ from ..values.objects import (
     inside,
     is_dim,
     is_layer,
+    is_vague,
     options,
     size_of,
 )
@@ -81,7 +85,25 @@ def _text(m: Interpreter, node: ast.JoinedStr) -> Value:
 
 def _slice(m: Interpreter, node: ast.Slice) -> Value:
     parts = [part and m.evaluate(part) for part in (node.lower, node.upper, node.step)]
+    if node.lower and node.upper and size_of(parts[0]) is size_of(parts[1]) is UNKNOWN:
+        parts[:2] = _related(m, node.lower, node.upper) or parts[:2]
     return m.each(parts, span_of)
+
+
+def _related(m: Interpreter, start: ast.expr, stop: ast.expr) -> list[Value] | None:
+    """The bounds of `i : i + n`, with a symbol for an `i` that has none, as in a long loop."""
+    used = [{x.id for x in ast.walk(part) if type(x) is ast.Name} for part in (start, stop)]
+    if any(isinstance(x, ast.Call) and x.args for part in (start, stop) for x in ast.walk(part)):
+        return None
+    scope = Scope(m.frame.scope.source, ast.Pass(), m.frame.scope)
+    for name in used[0] & used[1]:
+        value = names.look_up(m, name)
+        if value is UNKNOWN or is_vague(value) or (type(value) is Static and not value.shape):
+            scope.cells[name] = symbol(name, Integer(ANY_START))
+    with m.quietly(), m.in_place_of(replace(m.frame, scope=scope, picks=0)):
+        bounds = [size_of(m.evaluate(part)) for part in (start, stop)]
+    gap = symbols_in(bounds[1] - bounds[0])
+    return None if any(name.key == Integer(ANY_START) for name in gap) else bounds
 
 
 def span_of(*bounds: Value) -> Span:
@@ -102,6 +124,7 @@ def _attribute(m: Interpreter, node: ast.Attribute) -> Value:
     m.frame.node = node
     if not m.depth and m.frame.scope.source is m.records.source:
         m.records.found.update([node] * attributes.is_there(m, holder, node.attr))
+        m.records.maybe_found.update([node] * attributes.may_be_there(m, holder, node.attr))
     return attributes.attribute(m, holder, node.attr)
 
 
@@ -111,6 +134,8 @@ def _subscript(m: Interpreter, node: ast.Subscript) -> Value:
     is_shape = getattr(node.value, "attr", None) == "shape" and is_fixed(holder)
     if is_shape and type(key) is int and not -len(holder) <= key < len(holder):
         m.fail(ShapeError(f"`.shape` has no axis {key} in {Static(holder)}"))
+    elif not is_shape:
+        containers.need_item(m, holder, key, written(node.value))
     value = containers.item(m, holder, key)
     if not m.depth and holds_ours(m, value) and all(x is not None for x in options(holder)):
         m.records.found.add(node)
@@ -258,7 +283,7 @@ def _comprehension(m: Interpreter, node: _Comprehension) -> Value:
             add(at, clause.ifs)
 
         m.frame.node = clause.iter
-        loops.run_through(m, source, step)
+        loops.run_through(m, source, step, lambda target, _: target in (scope, result))
 
     scope = Scope(outer.scope.source, node, outer.scope)
     frame = Frame(scope, node, outer.function, outer.receiver)

@@ -32,7 +32,7 @@ from ..values.objects import (
 from ..values.sequences import ANY_ITEMS
 from . import checking, expressions, remembering, statements, unsettling
 from .machine import MOST_STEPS, Frame, Junction, PathEnds
-from .parameters import Parameter, bind, parameters_of
+from .parameters import Parameter, bind, parameters_of, refuse_call
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -263,6 +263,8 @@ def _leaves_sizes_open(hint: Hint) -> bool:
 def _follow(m: Interpreter, function: Function, arguments: Arguments) -> Value:
     count = len(m.records.faults)
     if (entry := _entry(m, function, arguments, follows=True)) is None:
+        if len(m.records.faults) == count:
+            refuse_call(m, function, arguments)
         return _after_a_refusal(m, function)
     try:
         result = run_body(m, entry, m.depth + 1, arguments.is_open)

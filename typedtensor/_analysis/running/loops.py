@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim
@@ -27,6 +28,7 @@ from ..values.sequences import (
     ANY_ITEMS,
     LONGEST,
     Items,
+    are_sizes,
     length,
     may_be_zero,
     repeated,
@@ -34,44 +36,62 @@ from ..values.sequences import (
 )
 from ..values.tensors import Static
 from . import assigning, expressions, statements
+from .liveness import carried_by
 from .machine import MOST_STEPS, Cell, Junction, PathEnds
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
 Step: TypeAlias = Callable[[Value], object]
+Unread: TypeAlias = Callable[[Mutable, Hashable], bool]
+"""Whether what a trip leaves in a cell is sure to make no difference to the next."""
 
 UNROLLED_STEPS: Final = 2_000
 """A loop over numbers or data is unrolled for this many expressions, unless it is about layers."""
 _MOST_ROUNDS: Final = 5
+_MANY_TRIPS: Final = 8
 
 
-def run_through(m: Interpreter, source: Value, step: Step) -> None:
+def _none_is_unread(target: Mutable, key: Hashable) -> bool:
+    return False
+
+
+def run_through(
+    m: Interpreter, source: Value, step: Step, unread: Unread = _none_is_unread
+) -> None:
     """`for item in source: step(item)`"""
 
     def over(option: Value) -> None:
         if isinstance(option, ListValue) and type(items := m.read(option, ITEMS, ())) is Choice:
-            m.each([items], lambda items: run_over(m, items, step))
+            m.each([items], lambda items: run_over(m, items, step, unread))
         else:
-            run_over(m, m.items(option), step)
+            run_over(m, m.items(option), step, unread)
 
     m.each([m.present(source)], over)
 
 
-def run_over(m: Interpreter, items: Items, step: Step) -> None:
+def run_over(m: Interpreter, items: Items, step: Step, unread: Unread = _none_is_unread) -> None:
     items = without_runs(items) if type(items) is tuple else ANY_ITEMS
     mark, time, first_step, work = len(m.trail), next(CLOCK), m.steps, None
+    is_steady = False  # The last trip has left nothing for the next to read.
     for at, item in enumerate(items):
         if type(item) is Repeat:
-            _summarise(m, item, step)
+            _summarise(m, item, step, unread)
             continue
         is_tired = m.steps - first_step > UNROLLED_STEPS and work == m.layer_work
         is_long = at > 1 and len(items) - at > 2 and (is_tired or m.steps > MOST_STEPS)
-        if is_long and all(map(_is_plain, items[at:])):
-            _summarise(m, Repeat((any_one(items[at:]),), length(items[at:])), step)
+        is_long |= is_steady and is_tired
+        are_alike = is_steady and all(same(item, other) for other in items[at:])
+        if are_alike or (is_long and all(map(_is_plain, items[at:]))):
+            _summarise(m, Repeat((any_one(items[at:]),), length(items[at:])), step, unread)
             break
         work = m.layer_work
-        step(item)
+        if len(items) - at <= _MANY_TRIPS:
+            is_steady = False
+            step(item)
+        else:
+            changes = _one_trip(m, partial(step, item), next(CLOCK))
+            is_steady = work == m.layer_work and all(unread(*cell) for cell in changes)
     if may_be_zero(length(items)):
         _allow_for_no_trip(m, mark, time)
 
@@ -95,19 +115,24 @@ def _allow_for_no_trip(m: Interpreter, mark: int, time: int) -> None:
                 m.write(target, key, joined(was, now))
 
 
-def _summarise(m: Interpreter, run: Repeat, step: Step) -> None:
+def _summarise(m: Interpreter, run: Repeat, step: Step, unread: Unread) -> None:
     def trip() -> None:
         for item in without_runs(run.items):
             if type(item) is Repeat:
-                _summarise(m, item, step)
+                _summarise(m, item, step, unread)
             else:
                 step(item)
 
     if run.count != 0:
-        settle(m, trip, run.count)
+        settle(m, trip, run.count, unread)
 
 
-def settle(m: Interpreter, trip: Callable[[], object], count: Dim = UNKNOWN) -> None:
+def settle(
+    m: Interpreter,
+    trip: Callable[[], object],
+    count: Dim = UNKNOWN,
+    unread: Unread = _none_is_unread,
+) -> None:
     """Run trips until the state after one is covered by the state before it."""
     m.summarising += 1
     try:
@@ -118,7 +143,10 @@ def settle(m: Interpreter, trip: Callable[[], object], count: Dim = UNKNOWN) -> 
             for (target, key), (was, now) in changes.items():
                 if key == ITEMS and target.born < began:
                     added.setdefault(target, []).append(_appended(was, now))
-            if _is_settled(m, changes, number):
+            are_alike = all(unread(*cell) for cell in changes) and all(
+                _each_trip_adds(runs) for runs in added.values()
+            )
+            if (are_alike and not number) or _is_settled(m, changes, number):
                 break
         before = m.before(start)
         for target, runs in added.items():
@@ -196,15 +224,23 @@ def _body(m: Interpreter, block: list[ast.stmt], after: Junction) -> None:
 
 def run_for(m: Interpreter, statement: ast.For) -> None:
     source, after = m.evaluate(statement.iter), Junction(m, keeps_choices=False)
+    if not carried_by(statement).uses_item and are_sizes(source) and len(source) > _MANY_TRIPS:
+        source = (UNKNOWN,) * len(source)
 
     def step(item: Value) -> None:
         if assigning.assign(m, statement.target, item):
             m.vouch(statement)
         _body(m, statement.body, after)
 
+    def unread(target: Mutable, key: Hashable) -> bool:
+        scope, names = m.frame.scope, carried_by(statement)
+        if target is scope:
+            return key not in names.read
+        return any(target is scope.cells.get(name) for name in names.appended)
+
     with suppress(PathEnds):
         m.frame.node = statement.iter
-        run_through(m, source, step)
+        run_through(m, source, step, unread)
         statements.run(m, statement.orelse)
         after.arrive()
     after.close()

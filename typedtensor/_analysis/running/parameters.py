@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ast
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from ..._errors import ShapeError
 from ..sources import per_node
 from ..values.joining import is_fixed
 from ..values.objects import ANYTHING, Arguments, Function, Value
 from ..values.sequences import first_and_rest
+
+if TYPE_CHECKING:
+    from ..interpreter import Interpreter
 
 
 class Parameter(NamedTuple):
@@ -60,3 +64,14 @@ def bind(declared: tuple[Parameter, ...], arguments: Arguments) -> dict[str, Val
         elif p.default is None:
             return None
     return None if named or (rest and is_fixed(rest)) else bound
+
+
+def refuse_call(m: Interpreter, function: Function, arguments: Arguments) -> None:
+    """For a `forward` that cannot take the arguments. mypy may know it only as a `Module`."""
+    if function.name != "forward" or m.path or not is_fixed(arguments.positional):
+        return
+    if not function.scope.source.is_library and not arguments.is_open:
+        given = [f"{len(arguments.positional) - 1} by position", *map(repr, arguments.named)]
+        names = ", ".join(p.name for p in parameters_of(function)[1:])
+        error = ShapeError(f"{function.title} takes ({names}) but gets {', '.join(given)}")
+        m.fail(error).is_of_kind = True

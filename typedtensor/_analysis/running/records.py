@@ -31,6 +31,7 @@ class Fault:
     clashes: Clashes = ()
     layer: Instance | None = None
     is_of_annotation: bool = False
+    is_of_kind: bool = False  # mypy may say the same in its own words.
     is_certain: bool = False  # It happens whenever the code that is being checked is run.
     is_caught: bool = False  # It is inside a `try`.
     is_by_default: bool = False  # It takes the defaults of the command line's options.
@@ -72,6 +73,7 @@ class Records:
     # What the checker answers for in the place of mypy, which does not know one layer from another:
     vouched: set[ast.AST] = field(default_factory=set)  # values that are of the kind needed
     found: set[ast.AST] = field(default_factory=set)  # attributes that exist
+    maybe_found: set[ast.AST] = field(default_factory=set)  # a tensor's, of an unknown value
     layer_calls: set[ast.AST] = field(default_factory=set)
     asserted: set[ast.AST] = field(default_factory=set)  # calls of `assert_type`
     # Where an unknown size is meant:

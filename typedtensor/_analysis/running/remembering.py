@@ -1,31 +1,45 @@
 """A call that changed nothing gives the same again, for as long as what it read stays the same.
 
-So the trips of a training loop do not each run the whole model.
+So the trips of a training loop do not each run the whole model. Arguments are compared by what
+they hold, so of a stack of like blocks only the first is run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Final, NamedTuple
 
+from ..._shapes.dims import Symbol
 from ..values.conditions import Facts
 from ..values.joining import same
 from ..values.objects import (
     CLOCK,
+    MISSING,
     Arguments,
+    Choice,
+    Class,
+    DictValue,
+    DTypeValue,
     Function,
     Instance,
+    ListValue,
     Mutable,
     Opaque,
+    Repeat,
     Value,
     inside,
     is_dim,
 )
-from ..values.tensors import Static
+from ..values.tensors import Run, Static
+from ..values.trees import copied
 from .machine import Read
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
+
+_MOST_OBJECTS: Final = 64
+"""Past this many, an instance is known by its identity and no longer by what it holds."""
+_PLAIN: Final = (Static, Opaque, DTypeValue, Run, Symbol, str, float, bool, type(None))
 
 
 class Memory(NamedTuple):
@@ -33,46 +47,89 @@ class Memory(NamedTuple):
     reads: list[Read]
     facts: Facts
     accepted: list[int]  # the places of the arguments that were of the declared kinds
+    time: int  # The objects that are younger are the call's own.
+    layers_made: int
 
     def holds(self, m: Interpreter) -> bool:
         cells = ((x.cells.get(name, absent), was) for x, name, was, absent in self.reads)
         return self.facts == m.facts and all(same(*pair) for pair in cells)
 
 
-def _key(value: Value) -> object:
-    """`None` for a value that is not worth telling apart."""
-    if type(value) is tuple:
-        parts = tuple(map(_key, value))
-        return None if None in parts else parts
-    if type(value) is Static:
-        return value, value.merged
-    is_plain = isinstance(value, Instance | Opaque | Function | str | float | bool | None)
-    return (type(value), value) if is_plain or is_dim(value) else None
+class _TooMany(Exception):
+    pass
 
 
-def _is_lasting(value: Value, time: int) -> bool:
-    """Whether it holds no object that the call has made."""
+class _Description:
+    """Equal keys for values with which any function does the same."""
+
+    def __init__(self, opens_instances: bool) -> None:
+        self._opens_instances = opens_instances
+        self.opened: dict[Mutable, int] = {}
+
+    def key(self, value: Value) -> Hashable:
+        kind = type(value)
+        if kind is tuple:
+            return tuple([self.key(item) for item in value])
+        if kind is Static:
+            return value, value.merged, value.largest
+        if kind is Repeat:
+            return kind, self.key(value.items), value.count
+        if kind is Choice:
+            return kind, value.condition, self.key(value.yes), self.key(value.no)
+        if kind not in (ListValue, DictValue) and not (kind is Instance and self._opens_instances):
+            return kind, value
+        if len(self.opened) > _MOST_OBJECTS:
+            raise _TooMany
+        if value in self.opened:
+            return Mutable, self.opened[value]
+        self.opened[value] = len(self.opened)
+        if kind is Instance:
+            traits = value.cls, value.is_exact
+        else:
+            traits = getattr(value, "is_iterator", None), value.declared and value.declared[0]
+        return kind, traits, *[(name, self.key(x)) for name, x in value.cells.items()]
+
+
+def _described(values: tuple[Value, ...]) -> tuple[Hashable, dict[Mutable, int]] | None:
+    for description in _Description(True), _Description(False):
+        try:
+            return description.key(values), description.opened
+        except _TooMany:
+            pass
+    return None
+
+
+def _is_lasting(value: Value, time: int, given: dict[Mutable, int], depth: int = 0) -> bool:
+    """Whether it holds no object of the arguments', and no closure that the call has made."""
+    if isinstance(value, Instance | ListValue | DictValue):
+        if value.born < time:
+            return not given
+        return depth < 8 and _is_lasting(tuple(value.cells.values()), time, given, depth + 1)
     if (parts := inside(value)) is not None:
-        return all(_is_lasting(part, time) for part in parts)
-    if isinstance(value, Function | Mutable):
-        return (value.scope if isinstance(value, Function) else value).born < time
-    return _key(value) is not None
+        return all(_is_lasting(part, time, given, depth) for part in parts)
+    if isinstance(value, Function | Class):
+        return value.scope.born < time
+    return is_dim(value) or isinstance(value, _PLAIN)
 
 
 def recalled(
     m: Interpreter, function: Function, arguments: Arguments, work: Callable[[], Value]
 ) -> Value:
     values = (*arguments.positional, *arguments.named.values())
-    if function.name == "__init__" or arguments.is_open or (known := _key(values)) is None:
+    if function.name == "__init__" or arguments.is_open or not (found := _described(values)):
         return work()
+    (known, given), memories, outer = found, m.records.memories, m.reads
     key = function, known, tuple(arguments.named)
-    memories, outer = m.records.memories, m.reads
+    if outer is not None:
+        outer += [(x, name, value, MISSING) for x in given for name, value in x.cells.items()]
     if (memory := memories.get(key)) is not None and memory.holds(m):
         m.frame.accepted += [values[at] for at in memory.accepted]
+        m.layers_made += memory.layers_made
         if outer is not None:
             outer += memory.reads
-        return memory.result
+        return copied(memory.result, {}, since=memory.time)
     mark, time, facts, count = len(m.trail), next(CLOCK), m.facts, len(m.records.faults)
+    made, unused = m.layers_made, len(m.records.layers)
     reads = m.reads = []
     try:
         result = work()
@@ -82,8 +139,11 @@ def recalled(
         if outer is not None:
             outer += reads
     is_pure = all(target.born > time for target, _, _ in m.trail[mark:]) and facts == m.facts
-    if is_pure and count == len(m.records.faults) and _is_lasting(result, time):
+    is_pure = is_pure and count == len(m.records.faults) and len(m.records.layers) <= unused
+    if is_pure and _is_lasting(result, time, given):
         accepted = [at for at, x in enumerate(values) if any(x is y for y in m.frame.accepted)]
-        memories[key] = Memory(result, reads, facts, accepted)
+        others = [read for read in reads if read[0] not in given]
+        kept = copied(result, {}, since=time)
+        memories[key] = Memory(kept, others, facts, accepted, time, m.layers_made - made)
         del m.trail[mark:]
     return result

@@ -114,6 +114,8 @@ class ListValue(Mutable):
     def __init__(self, items: Value, is_iterator: bool = False) -> None:
         super().__init__({ITEMS: items})
         self.is_iterator = is_iterator
+        self.is_queue = False  # a `deque`, whose length is not followed
+        self.is_drained = False  # It has been popped from.
         self.declared: tuple[Hint, Matcher] | None = None
 
 

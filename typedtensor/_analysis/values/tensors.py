@@ -39,6 +39,7 @@ class Static:
     tape: Marker = None
     dtype: Marker = None
     merged: Merged = field(default=(), compare=False)
+    largest: int | None = field(default=None, compare=False)  # a number that it surely holds
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.shape))}]"
@@ -116,7 +117,7 @@ def _known_start(sizes: list[Dim]) -> list[Dim]:
 def refined(x: Static, declared: Static) -> Static:
     """`x`, with what it leaves open taken from an annotation that it fits."""
     shape = _refined_shape(x.shape, declared.shape)
-    return Static(shape, x.tape or declared.tape, x.dtype or declared.dtype, x.merged)
+    return Static(shape, x.tape or declared.tape, x.dtype or declared.dtype, x.merged, x.largest)
 
 
 def _refined_shape(shape: Axes, declared: Axes) -> Axes:

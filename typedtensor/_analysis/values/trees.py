@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from typing import Final
 
 from .joining import is_fixed
-from .objects import ANYTHING, ITEMS, Choice, DictValue, Instance, ListValue, Value, is_vague
+from .objects import (
+    ANYTHING,
+    CLOCK,
+    ITEMS,
+    Choice,
+    DictValue,
+    Instance,
+    ListValue,
+    Mutable,
+    Repeat,
+    Value,
+    is_vague,
+)
 from .tensors import Static
 
 _DEEPEST: Final = 8
@@ -67,3 +80,26 @@ def _rebuilt(value: Value, parts: Sequence[Value]) -> Value:
 def _fields(record: Instance, parts: Iterator[Value]) -> Iterator[tuple[str, Value]]:
     """The class's variables are left out, since the sizes may have changed."""
     return ((name, next(parts)) for name in record.cells if isinstance(name, str))
+
+
+def copied(
+    value: Value, copies: dict[Mutable, Mutable], is_deep: bool = True, since: int = -1
+) -> Value:
+    """With a twin for each object that was made after the time `since`."""
+    if type(value) is tuple:
+        return tuple([copied(item, copies, is_deep, since) for item in value])
+    if type(value) is Repeat:
+        return Repeat(copied(value.items, copies, is_deep, since), value.count)
+    if type(value) is Choice:
+        return Choice(value.condition, *copied((value.yes, value.no), copies, is_deep, since))
+    if not isinstance(value, Instance | ListValue | DictValue) or value.born < since:
+        return value
+    if isinstance(value, Instance) and "enum.Enum" in value.cls.ancestors:
+        return value
+    if value not in copies:
+        twin = copies[value] = copy(value)
+        twin.born = next(CLOCK)
+        twin.cells = {
+            key: copied(x, copies, True, since) if is_deep else x for key, x in value.cells.items()
+        }
+    return copies[value]
