@@ -1,7 +1,7 @@
 /* Products of a few rows with a matrix. Their cost is that of reading the matrix, so it is read once,
  * where it lies, and widened in registers. */
 
-enum { FEW = 4, AHEAD = 12000 }; /* How many rows or lines are taken together, and bytes are fetched early. */
+enum { FEW = 4, AHEAD = 2048 }; /* How many rows or lines are taken together, and bytes are fetched early. */
 
 /* `out[r]` is `x[r]` times the matrix. The rows of `x` and `out` are `x_pitch` and `out_pitch` apart.
  * The matrix has `lines` runs of `length` neighbouring elements, which start at the offsets `line`. */
@@ -14,14 +14,13 @@ typedef struct {
     i64 lines, length;
 } Thin;
 
-/* Up to FEW rows from `top` on, with the FEW lines from `first` on. */
-INLINE void dots_of(const Thin *t, i64 top, i64 first, const int rows, const int kind) {
-    const i64 size = bytes_of(kind), length = t->length, count = least(FEW, t->lines - first);
-    const i64 later = t->line[least(first + FEW * blocks(AHEAD, FEW * length * size), t->lines - 1)] - t->line[first];
+/* Up to FEW rows from `top` on, with the FEW lines that are `apart` from `first` on. */
+INLINE void dots_of(const Thin *t, i64 top, i64 first, i64 apart, i64 later, const int rows, const int kind) {
+    const i64 size = bytes_of(kind), length = t->length, last = t->lines - 1;
     const char *line[FEW];
     const REAL *x[FEW];
     Vector sum[FEW][FEW];
-    UNROLLED for (int j = 0; j < FEW; j++) line[j] = t->matrix.start + t->line[first + least(j, count - 1)];
+    UNROLLED for (int j = 0; j < FEW; j++) line[j] = t->matrix.start + t->line[least(first + j * apart, last)];
     UNROLLED for (int r = 0; r < rows; r++) {
         x[r] = t->x + least(top + r, t->rows - 1) * t->x_pitch;
         UNROLLED for (int j = 0; j < FEW; j++) sum[r][j] = (Vector){0};
@@ -41,44 +40,50 @@ INLINE void dots_of(const Thin *t, i64 top, i64 first, const int rows, const int
             memcpy(totals[r] + j, &sums, GROUP * REAL_BYTES);
         }
     for (i64 r = 0; r < least(rows, t->rows - top); r++) {
-        REAL *out = t->out + (top + r) * t->out_pitch + first;
-        if (count == FEW && k == length) memcpy(out, totals[r], sizeof totals[r]);
-        else for (i64 j = 0; j < count; j++) {
-            out[j] = totals[r][j];
-            for (i64 i = k; i < length; i++) out[j] += x[r][i] * element(line[j] + i * size, kind, 0);
+        REAL *out = t->out + (top + r) * t->out_pitch;
+        for (i64 j = 0, at = first; at <= last; j++, at += apart) {
+            out[at] = totals[r][j];
+            for (i64 i = k; i < length; i++) out[at] += x[r][i] * element(line[j] + i * size, kind, 0);
         }
     }
+}
+
+/* Memory is read fastest in a few long streams, so the lines that are taken together lie far apart.
+ * The result is the distance from a line to the one that is fetched while it is read. */
+INLINE i64 fetched_early(const Thin *t) {
+    const i64 ahead = blocks(AHEAD, most(t->length, 1) * bytes_of(t->matrix.kind));
+    return t->lines ? t->line[least(ahead, t->lines - 1)] - t->line[0] : 0;
 }
 
 /* `out[r][j]` is the dot product of `x[r]` and line `j`. */
 SEPARATE void dots(const Thin *t) {
     const int kind = t->matrix.kind;
-    for (i64 first = 0; first < t->lines; first += FEW)
+    const i64 apart = blocks(t->lines, FEW), later = fetched_early(t);
+    for (i64 first = 0; first < apart; first++)
         for (i64 top = 0; top < t->rows; top += FEW)
-            if (t->rows - top > 1) dots_of(t, top, first, FEW, kind);
+            if (t->rows - top > 1) dots_of(t, top, first, apart, later, FEW, kind);
 #ifdef HALVES
-            else if (kind == BF16) dots_of(t, top, first, 1, BF16);
-            else if (kind == F16) dots_of(t, top, first, 1, F16);
+            else if (kind == BF16) dots_of(t, top, first, apart, later, 1, BF16);
+            else if (kind == F16) dots_of(t, top, first, apart, later, 1, F16);
 #endif
-            else dots_of(t, top, first, 1, PLAIN);
+            else dots_of(t, top, first, apart, later, 1, PLAIN);
 }
 
 /* Adds to `out[r]` each line `j`, times `x[r][j]`. */
 SEPARATE void add_lines(const Thin *thin) {
     const Thin t = *thin;
     const int kind = t.matrix.kind;
-    const i64 size = bytes_of(kind), ahead = FEW * blocks(AHEAD, FEW * most(t.length, 1) * size);
-    for (i64 first = 0; first < t.lines; first += FEW) {
-        const i64 count = least(FEW, t.lines - first);
-        const i64 later = t.line[least(first + ahead, t.lines - 1)] - t.line[first];
+    const i64 size = bytes_of(kind), apart = blocks(t.lines, FEW), later = fetched_early(&t);
+    for (i64 first = 0; first < apart; first++) {
+        const i64 count = blocks(t.lines - first, apart);
         for (i64 r = 0; r < t.rows; r++) {
             const REAL *x = t.x + r * t.x_pitch + first;
             REAL *out = t.out + r * t.out_pitch;
             const char *line[FEW];
             Vector share[FEW];
             UNROLLED for (int j = 0; j < FEW; j++) {
-                line[j] = t.matrix.start + t.line[first + least(j, count - 1)];
-                share[j] = repeated(x[least(j, count - 1)]);
+                line[j] = t.matrix.start + t.line[first + least(j, count - 1) * apart];
+                share[j] = repeated(x[least(j, count - 1) * apart]);
             }
             i64 k = 0;
             for (; k + LANES <= t.length; k += LANES) {
@@ -91,7 +96,7 @@ SEPARATE void add_lines(const Thin *thin) {
                 AT(out + k) = sum;
             }
             for (; k < t.length; k++)
-                for (i64 j = 0; j < count; j++) out[k] += x[j] * element(line[j] + k * size, kind, 0);
+                for (i64 j = 0; j < count; j++) out[k] += x[j * apart] * element(line[j] + k * size, kind, 0);
         }
     }
 }
