@@ -183,3 +183,18 @@ def test_with_nowhere_to_write_eager_code_runs_on_numpy(tmp_path):
     (file := tmp_path / "file").touch()
     program = f"import tempfile; tempfile.tempdir = {str(file)!r}{EAGER}work()"
     assert finish(start(file, program)).endswith("NumPy\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_process_that_limits_its_threads_starts_none_for_earlier_plans():
+    child = """
+import os, warnings
+from typedtensor._compiler.cpu import toolchain
+warnings.simplefilter("ignore")
+if (pid := os.fork()) == 0:
+    toolchain.limit_threads(1)
+    right = function(tt.ones(96, 96)).item() == 96**3
+    os._exit(not right or len(os.listdir("/proc/self/task")) > 1)
+assert os.waitpid(pid, 0)[1] == 0
+"""
+    finish(start(os.environ["TYPEDTENSOR_CACHE"], PROGRAM + child))

@@ -22,6 +22,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._compiler.cpu import toolchain
 from .._errors import ConfigError, WorkerError
 from .._tensor.interrupts import Uninterrupted
 from ._datasets import Reader, Task, listed, mention
@@ -135,6 +136,7 @@ def _work(reader: Reader, tasks: Sequence[Task], channel: socket.socket) -> None
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if (torch := sys.modules.get("torch")) is not None:
         torch.set_num_threads(1)  # Its thread pool does not survive a fork.
+    toolchain.limit_threads(1)
     ready: Queue[Message | None] = Queue(_AHEAD)
     sender = threading.Thread(target=_send, args=(ready, channel), daemon=True)
     sender.start()

@@ -17,7 +17,7 @@ from importlib import import_module
 from types import TracebackType
 from typing import Any, Final
 
-from .._compiler.cpu import blas
+from .._compiler.cpu import blas, toolchain
 from .._errors import ConfigError
 from ._group import Group, MpiGroup, Purpose
 
@@ -138,7 +138,7 @@ def _share_cores(group: MpiGroup) -> None:
     threads = fair_share(mine, group.gather_locally(mine))
     if os.environ.get("OMP_NUM_THREADS", "").strip():
         return
-    os.environ["OMP_NUM_THREADS"] = str(threads)  # Compiled plans read it when they are built.
+    toolchain.limit_threads(threads)
     found = blas.find()
     if found is not None and found.get_threads and found.set_threads:
         before = ctypes.CFUNCTYPE(ctypes.c_int)(found.get_threads)()

@@ -73,6 +73,13 @@ def thread_count() -> int:
     return min(int(asked) if asked.isdecimal() and int(asked) else 16, cores, 64)
 
 
+def limit_threads(threads: int) -> None:
+    """For a process that shares its cores with others. It holds for plans built earlier too."""
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    for library in [x for x in _lasting if hasattr(x, "tt_limit")]:
+        library.tt_limit(threads)
+
+
 @cache
 def _native(name: str) -> str:
     """A file of C, with those of ours that it includes."""

@@ -89,7 +89,9 @@ static unsigned long long next_job(unsigned long long last) {
 }
 
 static void *work(void *self) {
-    for (unsigned long long job = 0;;) take_parts((int)(intptr_t)self, job = next_job(job));
+    for (unsigned long long job = next_job(0); (intptr_t)self < pool.threads; job = next_job(job))
+        take_parts((int)(intptr_t)self, job);
+    return NULL;
 }
 
 static _Thread_local int owns_pool;
@@ -116,16 +118,6 @@ static void share(Kernel kernel, char *const *args, int64_t tasks) {
     for (unsigned spins = 0; atomic_load(&pool.finished) < pool.threads; spins++) relax(spins);
 }
 
-/* Also run in the child of a fork, which has none of the parent's threads. */
-static void reset_pool(void) {
-    int threads = pool.threads;
-    memset(&pool, 0, sizeof pool);
-    pool.threads = threads, pool.started = 1;
-    pthread_mutex_init(&pool.owner, NULL);
-    pthread_mutex_init(&pool.sleep_lock, NULL);
-    pthread_cond_init(&pool.wake, NULL);
-}
-
 /* While a plan's threads call BLAS, BLAS must not start threads of its own. */
 static struct {
     int (*get)(void);
@@ -142,6 +134,17 @@ static void hold_blas(int change) {
     pthread_mutex_unlock(&blas.lock);
 }
 
+/* Also run in the child of a fork, which has none of the parent's threads. */
+static void reset_pool(void) {
+    int threads = pool.threads;
+    memset(&pool, 0, sizeof pool);
+    pool.threads = threads, pool.started = 1;
+    pthread_mutex_init(&pool.owner, NULL);
+    pthread_mutex_init(&pool.sleep_lock, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+    pthread_mutex_init(&blas.lock, NULL);
+}
+
 /* ---- The interface ---- */
 
 Runtime tt_services = {.share = share, .scratch = scratch};
@@ -153,6 +156,13 @@ void tt_start(int threads, int (*get_blas_threads)(void), void (*set_blas_thread
     reset_pool();
     pthread_key_create(&scratch_key, free);
     pthread_atfork(NULL, NULL, reset_pool);
+}
+
+/* Threads beyond this many end at the next job. */
+void tt_limit(int threads) {
+    pthread_mutex_lock(&pool.owner);
+    pool.threads = tt_services.threads = (int)least(threads, pool.threads);
+    pthread_mutex_unlock(&pool.owner);
 }
 
 /* A program is the number of steps, whether any calls BLAS, and then for each step its kernel, its
