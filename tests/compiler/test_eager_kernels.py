@@ -67,6 +67,18 @@ def test_a_transformer_block(dtype):
     check(block, *(tt.randn(*shape, dtype=dtype) for shape in [(3, 5, 24), (40, 24), (24,)]))
 
 
+@pytest.mark.parametrize(("kind", "dtype"), [(nn.LSTM, tt.f32), (nn.GRU, tt.bf16)])
+def test_recurrent_layers(kind, dtype):
+    layer = kind(5, 16, bidirectional=kind is nn.GRU).to(dtype)
+    for shape in (6, 7, 5), (9, 3, 5), (6, 1, 5):
+        check(lambda x: layer(x)[0], tt.randn(*shape, dtype=dtype))
+    x, found = tt.randn(6, 7, 5, dtype=dtype), []
+    for elements in 1, 2**60:
+        with native_from(elements):
+            found.append(layer(x.trace())[0].sum().backward()[layer.weight_hh_l0])
+    assert_close(*found, scaled=True)
+
+
 def test_images_stay_channels_last_and_look_the_same():
     def net(x, first, second, gain):
         h = nn.batch_norm(nn.conv2d(x, first, padding=1), None, None, gain, training=True)

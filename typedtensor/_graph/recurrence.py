@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 from .._devices.device import Array, Backend
 from .._ops import along
 from .._ops.arithmetic import Where
-from .._ops.base import VJP, Value
+from .._ops.base import LARGE, VJP, Value
 from .._ops.functions import Relu, Sigmoid, Tanh
 from .._ops.layout import part
 from .._ops.products import Linear
@@ -37,6 +37,10 @@ class Sweep(MultiComposite):
     reverse: bool
     biased: bool
     masked: bool
+    native_from, native_whole = LARGE, True
+
+    def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
+        return inputs[1].shape
 
     def step(self, from_input: Value, from_state: Value, *state: Value) -> Sequence[Value]:
         """The next state, from the projections of the input and of `h`."""

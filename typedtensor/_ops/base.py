@@ -77,6 +77,9 @@ class Op:
     native_for_halves: ClassVar[bool] = False
     """Whether it does so only in half precision, since NumPy is as fast otherwise."""
 
+    native_whole: ClassVar[bool] = False
+    """Whether a large transparent op is one step of the tape, with one plan for its gradients."""
+
     shortcut: ClassVar[Any] = None
     """A host kernel for both directions, for the few ops in which dispatch is most of the cost.
 
@@ -157,7 +160,7 @@ class Op:
 
     def narrowed(self, result: Value, spec: Spec) -> Value:
         """A result that was computed in f32, in the dtype of `spec`."""
-        return result.astype(spec.dtype)
+        return _rounded(result, spec.dtype)
 
     def result_shape(self, *inputs: Value) -> tuple[int, ...]:
         """For an expansion, in which every size is known."""
@@ -424,7 +427,18 @@ def _scalar(number: float, zero_sign: str, dtype: str | None, device: Device) ->
 
 def widened(x: Value) -> Value:
     """`x` in f32, if it is in half precision."""
-    return x.astype("f32") if x.spec.dtype in HALVES else x
+    return _rounded(x, "f32") if x.spec.dtype in HALVES else x
+
+
+def _rounded(x: Value, dtype: str | None) -> Value:
+    """`astype` to or from half precision. For a small array, an op costs more than the work."""
+    if type(x) is not Concrete or x.device is not CPU or x.array.size >= LARGE or MONITORS:
+        return x.astype(dtype)
+    if dtype == "f32":
+        return Concrete(Spec(x.spec.shape, dtype), x.array.astype(np.float32), CPU)
+    if dtype not in HALVES or x.spec.dtype != "f32":
+        return x.astype(dtype)
+    return Concrete(Spec(x.spec.shape, dtype), CPU.run(x.array.astype, TO_NUMPY[dtype]), CPU)
 
 
 def fitted(grad: Value | None, x: Value) -> Value | None:

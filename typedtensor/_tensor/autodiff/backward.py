@@ -95,9 +95,10 @@ def propagate(totals: Totals, record: Record, wanted: Sequence[int], grad: Value
     elif type(op) is WithIndex and _is_plain(grad) and isinstance(totals, _Sums):
         shares = _unwritten(totals, record, wanted, grad)
     elif op.transparent:
-        shares = _through_expansion(record, wanted, grad)
+        found = _natively(op, wanted, grad, out, inputs) if op.native_whole else None
+        shares = found or _through_expansion(record, wanted, grad)
     else:
-        found = op.native_from and _natively(op, wanted, grad, out, inputs)
+        found = _natively(op, wanted, grad, out, inputs) if op.native_from else None
         shares = found or op.input_gradients(wanted, grad, out, inputs)
     for at, which in enumerate(wanted):
         share, parent = shares[at], parents[which]

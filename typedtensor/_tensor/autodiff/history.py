@@ -106,7 +106,7 @@ def run_recorded(
     op: Op, inputs: Sequence[Value], parents: Sequence[History | None], expand: bool = True
 ) -> tuple[Value, History | None]:
     """Apply `op`, and return the result with its history, if it has one."""
-    if expand and op.transparent:
+    if expand and op.transparent and not _runs_whole(op, inputs):
         value, history = untrack(op(*map(track, inputs, parents)))
         if history is None or history not in parents:
             return value, history
@@ -124,6 +124,10 @@ def run_recorded(
         inputs = [x if p is None else _hollow(x) for x, p in zip(inputs, parents, strict=True)]
     saved = out if op.reads_output else _hollow(out)
     return out, Step(Record(op, inputs, saved, parents), source)
+
+
+def _runs_whole(op: Op, inputs: Sequence[Value]) -> bool:
+    return op.native_whole and op.is_large(inputs) and not any(x.level for x in inputs)
 
 
 def _hollow(value: Value) -> Value:

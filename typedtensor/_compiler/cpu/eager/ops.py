@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ...._devices.device import CPU
+from ...._graph.derivatives import backpropagate
 from ...._ops.base import Concrete, Op, Value
 from ...._ops.tuples import TUPLE, Cotangents, Pack, unpack
 from ...._shapes.spec import Spec
@@ -29,6 +31,11 @@ def gradients(
 
     def function(values: list[Value]) -> Sequence[Value | None]:
         operands, grads, outs = values[:count], values[count:], values[count + len(positions) :]
+        if op.transparent:
+            results: Any = unpack(op(*operands))
+            nodes: Any = [operands[which] for which in wanted]
+            found = backpropagate([results[at] for at in positions], grads[: len(positions)], nodes)
+            return [found[x] if x in found else x.full_like(0) for x in nodes]
         if out.spec.dtype != TUPLE:
             result = outs[0] if outs else Value(grads[0].spec, CPU)
             return op.input_gradients(wanted, grads[0], result, operands)

@@ -13,13 +13,15 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import numpy as np
 
 from ...._devices.device import CPU, Array, Device
+from ...._graph.derivatives import SizedScope
 from ...._graph.node import Node, Placeholder, Scope
-from ...._ops.base import Concrete, Value
+from ...._ops.base import Concrete, Op, Value
 from ...._shapes.spec import Spec
 from ...._shapes.varying import Variables
 from ...ir.kernels import Definition
 from ...ir.views import Buffer
 from ...passes.lowering import Lowering
+from ...passes.whole import kept_whole
 from ...program import Program
 from ...workspace import Workspace
 from .. import toolchain
@@ -63,6 +65,13 @@ class _Input(NamedTuple):
         return _Input(self.dtype, tuple(map(change, self.shape)), layout)
 
 
+class _Scope(SizedScope):
+    """Its graph can be differentiated, up to the ops that have kernels of their own."""
+
+    def add(self, op: Op, spec: Spec, inputs: tuple[Node, ...]) -> Node:
+        return (Scope if kept_whole(op, inputs) else SizedScope).add(self, op, spec, inputs)
+
+
 class _Trial(Lowering):
     """Finds the order of axes in which each result is computed."""
 
@@ -82,7 +91,7 @@ class _Plan:
         """The `sizes` become variables. The first results overwrite as many inputs as `updates`."""
         self.variables = Variables()
         symbols = {size: self.variables.axis(size) for size in sizes}
-        scope, sources, values = Scope(), [], []
+        scope, sources, values = _Scope(), [], []
         for dtype, shape, layout in (x.resized(lambda n: symbols.get(n, n)) for x in inputs):
             if layout is None:
                 values.append(Value(Spec(shape, dtype), CPU))
