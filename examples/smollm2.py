@@ -34,19 +34,16 @@ class Config:
     num_hidden_layers: int
     num_attention_heads: int
     num_key_value_heads: int
+    head_dim: int
     max_position_embeddings: int
     rms_norm_eps: float
     rope_theta: float
     eos_token_id: int
 
-    @property
-    def head_size(self) -> int:
-        return self.hidden_size // self.num_attention_heads
-
 
 @dataclass
 class Cache:
-    """What one layer remembers of the earlier tokens, as `[batch, heads, tokens, head_size]`."""
+    """What one layer remembers of the earlier tokens, as `[batch, heads, tokens, head_dim]`."""
 
     keys: Tensor4D[Any, Any, Any, Any, NoTape, Any]
     values: Tensor4D[Any, Any, Any, Any, NoTape, Any]
@@ -57,8 +54,7 @@ def rotate(
 ) -> Tensor4D[B, H, T, D, NoTape, DT]:
     """The rotary embedding of tokens whose positions count from `start`."""
     _, _, length, size = x.shape
-    assert size % 2 == 0, "features are rotated in pairs"
-    rates = theta ** (-tt.arange(0, size, 2, dtype=tt.f32) / size)
+    rates = theta ** (-2 * tt.arange(size // 2, dtype=tt.f32) / size)
     angles = tt.outer(tt.arange(start, start + length, dtype=tt.f32), rates)
     cos, sin = angles.cos().astype(x.dtype), angles.sin().astype(x.dtype)
     low, high = x.chunk(2, axis=-1)
@@ -70,7 +66,7 @@ class Attention(nn.Module):
 
     def __init__(self, config: Config, dtype: type[tt.DType]) -> None:
         self.config = config
-        width, size = config.hidden_size, config.head_size
+        width, size = config.hidden_size, config.head_dim
         inner, shared = config.num_attention_heads * size, config.num_key_value_heads * size
         self.q_proj = nn.Linear(width, inner, bias=False, dtype=dtype)
         self.k_proj = nn.Linear(width, shared, bias=False, dtype=dtype)
@@ -81,7 +77,7 @@ class Attention(nn.Module):
         self, x: Tensor3D[B, T, D, NoTape, DT], cache: Cache
     ) -> Tensor3D[B, T, D, NoTape, DT]:
         batch, length, _ = x.shape
-        size, theta, past = self.config.head_size, self.config.rope_theta, cache.keys.shape[2]
+        size, theta, past = self.config.head_dim, self.config.rope_theta, cache.keys.shape[2]
         q = self.q_proj(x).reshape(batch, length, -1, size).swapaxes(1, 2)
         k = self.k_proj(x).reshape(batch, length, -1, size).swapaxes(1, 2)
         v = self.v_proj(x).reshape(batch, length, -1, size).swapaxes(1, 2)
@@ -126,7 +122,7 @@ class SmolLM2(nn.Module):
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps, dtype=dtype)
 
     def empty_caches(self, batch: int) -> list[Cache]:
-        heads, size = self.config.num_key_value_heads, self.config.head_size
+        heads, size = self.config.num_key_value_heads, self.config.head_dim
         nothing = tt.zeros(batch, heads, 0, size, dtype=self.embed_tokens.weight.dtype)
         return [Cache(nothing, nothing) for _ in self.layers]
 
@@ -143,6 +139,7 @@ class SmolLM2(nn.Module):
 def load(folder: Path, dtype: type[tt.DType] = tt.bf16) -> SmolLM2:
     """The model in a folder that transformers wrote."""
     entries = json.loads((folder / "config.json").read_bytes())
+    entries.setdefault("head_dim", entries["hidden_size"] // entries["num_attention_heads"])
     model = SmolLM2(Config(**{field.name: entries[field.name] for field in fields(Config)}), dtype)
     tensors = tt.load_tensors(folder)
     model.load_state_dict({name.removeprefix("model."): x for name, x in tensors.items()})
