@@ -111,6 +111,41 @@ def test_recurrent_and_transformer_layers():
     trained_alike(Tagger().to(tt.f64), batches)
 
 
+def test_a_skip_connection_that_is_padded_to_fit():
+    weight = tt.randn(2, 2, 2, 2)
+
+    def down_and_up(x):
+        up = nn.conv_transpose2d(nn.max_pool2d(x, 2), weight, stride=2)
+        rows, columns = x.shape[2] - up.shape[2], x.shape[3] - up.shape[3]
+        margins = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
+        return tt.concat([x, up.pad(margins)], axis=1)
+
+    sizes = [(6, 6), (8, 10), (7, 8), (8, 9), (11, 5)]
+    check(with_gradients(down_and_up), [[tt.randn(1, 2, *size)] for size in sizes])
+
+
+def test_windows_of_an_image():
+    def in_windows(x):
+        height, width = x.shape
+        windows = x.reshape(height // 2, 2, width // 3, 3).swapaxes(1, 2).reshape(-1, 6)
+        mixed = windows.softmax(-1).reshape(height // 2, width // 3, 2, 3)
+        patches = tt.rearrange(x, "(h p) (w q) -> (h w) (p q)", p=2, q=3)
+        return [mixed.swapaxes(1, 2).reshape(height, width), patches / x.numel() ** 0.5]
+
+    sizes = [(4, 6), (6, 9), (8, 6), (12, 12), (4, 30)]
+    compiled = check(with_gradients(in_windows), [[tt.randn(*size)] for size in sizes])
+    with pytest.raises(tt.ShapeError, match="reshape"):
+        compiled(tt.randn(5, 6))
+
+
+def test_a_tuple_of_sizes():
+    def resized(x, size):
+        return nn.interpolate(x, size=size, mode="bilinear")
+
+    with no_compiler():
+        check(resized, [(tt.randn(1, 1, 4, 4), (n, 2 * n)) for n in (3, 5, 4, 9)])
+
+
 def test_nodes_and_edges():
     def passing(x, sources, targets):
         index = targets[:, None].broadcast_to(targets.shape[0], x.shape[1])
@@ -203,7 +238,7 @@ class Rows:
         lambda x: (x.reshape(len(x), -1) + tt.zeros(len(x), 1))[tt.arange(len(x))] / len(x),
         lambda x: x[: len(Rows(x)) - 1] * len([x, x]) * len(x[0]),
         lambda x: x[: math.ceil(x.shape[0] / 2)].sum(0) + x[: round(len(x) * 0.7)].sum(0),
-        lambda x: x[: divmod(x.shape[0], 2)[0]],
+        lambda x: x[: divmod(x.shape[0], 2)[0]] / math.sqrt(len(x)),
         lambda x: tt.full(*x.shape, value=len(x)),
         lambda x: tt.linalg.matrix_exp(x @ x.T / 100),
     ],
@@ -225,7 +260,7 @@ def test_len_of_a_container_is_still_guarded():
 def test_a_plain_number_records_again_and_builds_nothing():
     def masked_mean(x):
         kept = int(x.shape[0] * 0.75)
-        total = x[tt.arange(kept)].sum(0) / math.sqrt(x.shape[0])
+        total = (x[tt.arange(kept)] * x[:kept]).sum(0) / float(x.shape[0])
         for step in range(x.shape[0]):
             total = (total @ x[step]).tanh()
         return total

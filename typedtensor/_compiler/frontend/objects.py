@@ -109,21 +109,21 @@ class Objects:
 
     def _substitute(self, place: Place) -> None:
         value = place.before
-        if self._is_live(place, value):
+        if self._is_live(place, value, place.label):
             place.given = self._numbers.source(value, place.label)
         elif self._is_len(place):
             place.given = length
         elif id(value) in MATH and self._habits.takes_stand_ins and (known := self.read(place)):
             place.given = MATH[id(value)]
             self.known[id(place.given)] = known
-        elif kind_of(value) is Kind.TUPLE and any(self._is_live(place, x) for x in value):
+        elif kind_of(value) is Kind.TUPLE and any(live := self._live_items(place)):
             if id(value) in self.known or not (type(value) is tuple or hasattr(value, "_make")):
                 return
             parts = self.read(place)
             assert parts is not None
             items = self.items(parts)
-            for item in items:
-                if self._is_live(place, item.before):
+            for item, is_live in zip(items, live, strict=False):
+                if is_live:
                     item.given = self._numbers.source(item.before, item.label)
             place.given = tuple.__new__(type(value), [x.given for x in items] or value)
             self.known[id(place.given)] = parts
@@ -144,17 +144,20 @@ class Objects:
             and author_of_module(place.holder.value.get("__name__")) is Author.USER
         )
 
-    def _is_live(self, place: Place, value: object) -> bool:
+    def _live_items(self, place: Place) -> list[bool]:
+        items = contents(place.before) if tuple.__len__(place.before) <= _BULK else []
+        return [self._is_live(place, x, f"{place.label}[{at}]") for at, x in enumerate(items)]
+
+    def _is_live(self, place: Place, value: object, label: str) -> bool:
         """Whether a number is worth a stand-in, or is better built into the plan."""
         habits, holder = self._habits, place.holder
-        if not habits.takes_stand_ins or place.label in habits.rigid:
+        if not habits.takes_stand_ins or label in habits.rigid:
             return False
-        is_number = type(value) in (int, *FLOATS) and value is place.before
-        if is_number and habits.seen.setdefault(place.label, value) != value:
-            habits.varying.add(place.label)
-        is_argument, varies = holder in self.arguments, place.label in habits.varying
-        if type(value) is int and value is place.before:
-            counts = type(place.key) is str and place.key in self.stored
+        if type(value) in (int, *FLOATS) and habits.seen.setdefault(label, value) != value:
+            habits.varying.add(label)
+        is_argument, varies = holder in self.arguments, label in habits.varying
+        if type(value) is int:
+            counts = value is place.before and type(place.key) is str and place.key in self.stored
             return (varies or (counts and not is_argument)) and _is_users(place)
         # A setting of zero tends to switch something off, which the plan can then leave out.
         return type(value) in FLOATS and (

@@ -44,6 +44,7 @@ class Facts:
         self.inputs: list[int] = []
         self.quotients: dict[int, tuple[Terms, Terms]] = {}
         self._numbers: dict[tuple[Terms, Terms], int] = {}
+        self._even: set[int] = set()
         self._least: list[float] = []
         self._typical: list[int] = []
 
@@ -162,8 +163,22 @@ class Facts:
             if (parts := algebra.linear_in(zero, number)) is not None and abs(parts[0]) == 1:
                 self._replace(number, plus((), parts[1], -parts[0]))
                 return
+        # Products agree when the divisions in them come out even, as in a split into windows.
+        for number in algebra.variables_in(zero):
+            if number in self.quotients and self._comes_out_even(number):
+                self.is_zero(self.normal(zero))
+                return
         for number in algebra.variables_in(zero):
             self.is_zero(plus(self.normal(variable(number)), constant(-self.values[number])))
+
+    def _comes_out_even(self, quotient: int) -> bool:
+        """Whether a division that was not known to be even is so here, and now always."""
+        numerator, divisor = self.quotients[quotient]
+        rest = self.normal(plus(numerator, algebra.times(variable(quotient), divisor), -1))
+        if not rest or quotient in self._even or as_constant(divisor) is None or self.value(rest):
+            return False
+        self._even.add(quotient)
+        return self.is_zero(rest)
 
     def _replace(self, number: int, terms: Terms) -> None:
         new = {number: terms}

@@ -74,7 +74,7 @@ class Access(Core):
         count = product(self._spec.shape)
         if not isinstance(count, int):
             raise GraphError("the size of a `-1` axis is not known until `eval`")
-        return cast(int, shown((count,))[0])
+        return cast(int, shown((count,), wrappers=1)[0])
 
     @property
     def device(self) -> str:

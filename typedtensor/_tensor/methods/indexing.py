@@ -27,10 +27,10 @@ from ..._shapes.indexing import WHOLE, Span
 from ..._shapes.varying import Size
 from ..cell import DATA, Row
 from ..conversion import to_array
-from ..core import Core, apply, as_integer, integers, need_operand, need_tensor, new
+from ..core import Core, apply, as_integer, as_size, integers, need_operand, need_tensor, new
 from ..creation import Rng
 from ..spellings import explains_keywords, methods_explain_keywords
-from ..staging.recording import read
+from ..staging.recording import RECORDER, read
 from .elementwise import noise_key
 from .numbers import need_fill
 from .updating import need_kept
@@ -253,7 +253,7 @@ def _item(item: Any, x: Core) -> Any:
     if isinstance(item, slice):
         if item.start is item.stop is item.step is None:
             return WHOLE
-        return Span(_bound(item.start), _bound(item.stop), _bound(item.step))
+        return Span(_bound(item.start), _bound(item.stop), _bound(item.step, as_integer))
     if isinstance(item, np.integer | LiveInt | Size):
         return as_integer(item)
     device = x._cell.value.device
@@ -269,8 +269,8 @@ def _item(item: Any, x: Core) -> Any:
     )
 
 
-def _bound(bound: Any) -> int | None:
-    if bound is None or type(bound) is int:
+def _bound(bound: Any, convert: Callable[[Any], int] = as_size) -> int | None:
+    if bound is None or (type(bound) is int and RECORDER.get() is None):
         return bound
     if not hasattr(bound, "__index__"):
         raise DTypeError(f"a slice needs integer bounds but gets {bound!r}; `//` keeps integers")
@@ -279,7 +279,7 @@ def _bound(bound: Any) -> int | None:
             "a slice's bound cannot be a tensor in a compiled step or a graph, since the size "
             "would depend on it; for `x[start : start + n]` write `x[start + tt.arange(n)]`"
         )
-    return as_integer(bound)
+    return convert(bound)
 
 
 def _without_masks(

@@ -188,12 +188,12 @@ def write(cell: Cell, value: Value) -> None:
         recorder.write(cell, value)
 
 
-def shown(sizes: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Sizes for whoever called the method that calls this."""
+def shown(sizes: tuple[Any, ...], wrappers: int = 0) -> tuple[Any, ...]:
+    """Sizes for whoever called the method that calls this, through so many wrappers."""
     recorder = RECORDER.get()
     if recorder is None or recorder.sizes is None or all(type(size) is int for size in sizes):
         return sizes
-    return recorder.sizes.shown_sizes(sizes, sys._getframe(2))
+    return recorder.sizes.shown_sizes(sizes, sys._getframe(2 + wrappers))
 
 
 def fresh(value: Value) -> Value:
