@@ -409,7 +409,6 @@ REFUSED = {
     "make an optimizer": lambda: optim.SGD(LAYER),
     "`weight_decay`": lambda: setattr(OPTIMIZER, "weight_decay", 0.1),
     "a parameter and keeps it in `KEPT`": lambda: KEPT.append(nn.parameter(full())),
-    "a buffer and keeps it in `KEPT`": lambda: KEPT.append(nn.buffer(full())),
     "a function and keeps it in `KEPT`": lambda: KEPT.append((lambda x: lambda: x)(full())),
 }
 

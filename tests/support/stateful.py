@@ -59,6 +59,11 @@ def half(h): return h / 2
 def shifted(h): return h + F
 def get_box(): return BOX
 def get_f(default=[0.75]): return default[0]
+def first(items): return items[0]
+def entry(table, key="f"): return table["f"] if key == "f" else table[key]
+def push(items, item): items.append(item)
+def put(table, h): table["t"] = h
+def packed(*tables): return tables[0]["f"]
 def each():
     yield from boxes
 
@@ -102,7 +107,8 @@ GRAMMAR = {
         "module.box", "get_box()", "table.get('b')", "next(each())", "batch['box']",
         "{box}.child", "{box}.child", "boxes[{int} % 2]", "same({box})", "getattr({box}, 'child')",
         "({box} if {flag} else {box})", "[*table.values()][1]",
-        "operator.attrgetter('child')({box})", "table['ab'[{int} % 2]]",
+        "operator.attrgetter('child')({box})", "table['ab'[{int} % 2]]", "first(boxes)",
+        "entry(table, key='a')", "boxes[1]", "getattr({box}, FIELDS[-1])",
     ],
     "float place": [
         "F", "cf", "space.f", "module.f", "Methods.shared", "batch['f']", "{box}.f", "{box}.f",
@@ -114,7 +120,8 @@ GRAMMAR = {
         "math.tanh({float})", "({float} * 0.5 + {float} / 4)", "max({float}, {float})",
         "({int} % 5 / 4)", "getattr({box}, FIELDS[0])", "getattr(space, 'extra', 0.5)",
         "sum(b.f for b in boxes) / 8", "round({float}, 1)", "float(array[0])",
-        "copy.copy({box}.pair).f", "float(np.tanh({float}))",
+        "copy.copy({box}.pair).f", "float(np.tanh({float}))", "entry({box}.d)", "entry(batch)",
+        "packed({box}.d)", "math.cos({int})",
     ],
     "int place": ["N", "cn", "counts['k']", "{box}.n", "{box}.n"],
     "int": [
@@ -134,7 +141,8 @@ GRAMMAR = {
     "tensor": [
         "x", "h", "h", "(h * array)", "{tensor place}", "{tensor place}", "{box}.pair.t",
         "({tensor} * {float}).tanh()", "({tensor} + {tensor}).tanh()", "({tensor} + {int}).sin()",
-        "{box}.scaled({tensor})", "ACT({tensor})", "tt.stack({box}.ts).mean(axis=0)",
+        "first({box}.ts)", "{box}.scaled({tensor})", "ACT({tensor})",
+        "tt.stack({box}.ts).mean(axis=0)",
         "functools.reduce(lambda a, b: a + b.t, boxes, {tensor}).tanh()", "tt.rand(2)",
         "functools.partial(Methods.scaled, {box})({tensor})", "tt.full(2, value={float})",
         "(lambda b: b(h) if callable(b) else b.t)({box})",
@@ -156,6 +164,10 @@ GRAMMAR = {
         "vars(space).pop('extra', None)", "log.append({tensor})", "log.append(({int}, {float}))",
         "log.clear()", "names.add('b')", "names.discard('b')", "array[0] = {float}",
         "ACT = shifted if {flag} else half", "a, b = {box}, {box}\na.t, b.t = b.t, a.t",
+        "push({box}.ts, {tensor})", "push(log, {float})", "put({box}.d, {tensor})",
+        "{box}.ts += [{tensor}]", "log.extend([{int}])", "setattr({box}, FIELDS[1], {int})",
+        "batch.setdefault('log', []).append({tensor})", "one, _ = boxes\nh = h * one.f",
+        "_, two = boxes\ntwo.t = {tensor}", "{box}.ts[0] += x",
         "if {flag}:\n    {statement}", "if {flag}:\n    {statement}\nelse:\n    {statement}",
         "for far in boxes[:]:\n    {statement}", "for _ in range({int} % 3):\n    {statement}",
         "with swapped({box}):\n    {statement}", "try:\n    {statement}\nfinally:\n    {statement}",
@@ -171,7 +183,7 @@ GRAMMAR = {
 }
 # fmt: on
 ENDINGS = {"box": 14, "float place": 6, "float": 4, "int place": 3, "int": 4, "flag": 4}
-ENDINGS |= {"tensor place": 3, "tensor": 4, "statement": 42}
+ENDINGS |= {"tensor place": 3, "tensor": 4, "statement": 52}
 
 
 def write(rng, kind, depth=0):

@@ -238,13 +238,11 @@ def test_a_failed_step_changes_nothing():
 
 def test_what_a_plan_could_not_repeat_is_refused():
     model = mlp()
-    model.count = nn.buffer(tt.zeros())
     state = model.state_dict()
     for action in (
         model.half,
         model.freeze,
         lambda: model.load_state_dict(state),
-        lambda: setattr(model, "count", model.count + 1),
     ):
         with pytest.raises(tt.GraphError, match="compiled function"):
             tt.compile(action)()

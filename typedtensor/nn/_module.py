@@ -14,7 +14,7 @@ from .._shapes.spec import RULES, Spec
 from .._state import copying, places
 from .._state.reach import is_ours
 from .._state.tags import is_variable, tag_of
-from .._state.variables import distinct, need_eager
+from .._state.variables import distinct
 from .._state.walk import contents, held_directly
 from .._tensor.cell import CUT, HISTORY
 from .._tensor.core import Core, need_tensor
@@ -273,7 +273,6 @@ def _successor(name: str, old: Core, new: Any) -> object:
         return new
     if old._cell.is_parameter:
         raise places.replaced_parameter(name)
-    need_eager(f"replace the buffer `{name}`, though it can `.assign` to it")
     if new._owns_tape or new._cell.role in (HISTORY, CUT):
         raise TapeError(f"`{name}` is a buffer and passes no gradient on; `.detach()` the value")
     return tagged(new, tag_of(old))

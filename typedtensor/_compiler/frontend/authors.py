@@ -37,7 +37,7 @@ class Author(Enum):
     LAYERS = auto()  # our code that reads the attributes of modules and distributions
     STREAMS = auto()  # our random streams
     LIBRARY = auto()  # the rest of ours, which tells the recorder itself what it relies on
-    BUILTIN = auto()  # our own `len`, which acts for whoever calls it
+    BUILTIN = auto()  # our own `len` and `getattr`, which act for whoever calls them
     ARRAYS = auto()  # NumPy, where only what comes from outside the process matters
     QUIET = auto()  # not watched, nor is anything that it calls for the user's code
     CARD = auto()  # our way to a GPU: not watched, nor is anything that it calls
@@ -46,7 +46,7 @@ class Author(Enum):
 _APART: Final = {
     ("_devices", "random.py"): Author.STREAMS,
     ("_devices", "cuda.py"): Author.CARD,
-    ("_compiler", "frontend", "length.py"): Author.BUILTIN,
+    ("_compiler", "frontend", "substitutes.py"): Author.BUILTIN,
 }
 
 

@@ -19,6 +19,7 @@ from ..._tensor.autodiff.gradients import Gradients
 from ..._tensor.cell import Cell
 from ..._tensor.core import Core, wrap
 from ..._tensor.staging.recording import Guard
+from ..._tensor.variables import TAGGED
 from .authors import is_layer
 from .changes import Assigned, Change, Extended, Refilled, overwrite
 from .numbers import Numbers, StandIn, plain
@@ -198,10 +199,13 @@ class Effects:
                 return source.call(wrap, self._cell(cell), "True")
             is_known = cell in self._tensors.conditions
             return source.call(wrap, self._cell(cell)) if is_known else source.constant(tensor)
-        if cell.is_parameter or cell in recorder.buffers:
-            self._refuse("a parameter" if cell.is_parameter else "a buffer")
+        if cell.is_parameter or (cell in recorder.buffers and cell not in TAGGED):
+            self._refuse("a parameter" if cell.is_parameter else "an optimizer's state")
         if id(cell) not in self._made:
             self._name(cell, self._new_cell(tensor, self._output(recorder.read(cell))))
+            if cell in TAGGED:
+                name, tag = self._made[id(cell)][0], source.constant(TAGGED[cell])
+                source.add(f"{source.constant(TAGGED)}[{name}] = {tag}")
         return source.call(wrap, self._made[id(cell)][0])
 
     def _new_cell(self, tensor: Core, value: str) -> str:

@@ -280,6 +280,8 @@ class StandIn:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__array") or not hasattr(self.numbers.values[self.index], name):
             raise AttributeError(f"a number has no attribute {name!r}")
+        if name == "item":  # of a NumPy float
+            return lambda: self.numbers.compute(float, self)
         return getattr(plain(self), name)
 
     def __float__(self) -> float:

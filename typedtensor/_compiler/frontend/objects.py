@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
 import sys
 import threading
@@ -14,7 +15,6 @@ import numpy as np
 
 from ..._tensor.core import Core
 from .authors import Author, author_of_module
-from .length import length
 from .numbers import FLOATS, MATH, Numbers
 from .places import (
     CONTAINERS,
@@ -33,6 +33,7 @@ from .places import (
     kind_of,
 )
 from .sizes import Shapes
+from .substitutes import BY_NAME, length
 
 _BULK: Final = 64
 
@@ -111,7 +112,9 @@ class Objects:
         value = place.before
         if self._is_live(place, value, place.label):
             place.given = self._numbers.source(value, place.label)
-        elif self._is_len(place):
+        elif (name := _builtin_at(place)) in BY_NAME:
+            place.given = BY_NAME[name]
+        elif name == "len" and self._sizes_vary():
             place.given = length
         elif id(value) in MATH and self._habits.takes_stand_ins and (known := self.read(place)):
             place.given = MATH[id(value)]
@@ -130,19 +133,9 @@ class Objects:
         if place.given is not value:
             place.put(place.given)
 
-    def _is_len(self, place: Place) -> bool:
-        """Whether the user's code looks there for the built-in `len`, while sizes vary."""
+    def _sizes_vary(self) -> bool:
         habits = self._habits
-        return (
-            place.before is MISSING
-            and place.access is ENTRY
-            and type(place.key) is str
-            and place.key == "len"
-            and "__builtins__" in place.holder.value
-            and habits.takes_stand_ins
-            and bool(habits.shapes.varied or habits.varying)
-            and author_of_module(place.holder.value.get("__name__")) is Author.USER
-        )
+        return habits.takes_stand_ins and bool(habits.shapes.varied or habits.varying)
 
     def _live_items(self, place: Place) -> list[bool]:
         items = contents(place.before) if tuple.__len__(place.before) <= _BULK else []
@@ -205,6 +198,17 @@ class Objects:
             known.fixed = True
         else:
             known.before = copy.copy(value)
+
+
+def _builtin_at(place: Place) -> str:
+    """The name of the built-in function that the user's code looks for there, if it does."""
+    if place.access is not ENTRY or type(place.key) is not str:
+        return ""
+    names = place.holder.value
+    is_free = place.before is MISSING or place.before is vars(builtins).get(place.key)
+    if not is_free or not dict.__contains__(names, "__builtins__"):
+        return ""
+    return place.key if author_of_module(names.get("__name__")) is Author.USER else ""
 
 
 def _is_users(place: Place) -> bool:

@@ -33,6 +33,7 @@ from .refusals import (
     name_of,
     reason_against,
 )
+from .substitutes import BY_NAME
 
 _CONCURRENT: Final = ("queue", "subprocess", "multiprocessing", "concurrent", "asyncio")
 _APPENDING: Final = frozenset(["a", "ab", "at"])
@@ -163,6 +164,8 @@ class Observer:
         elif author in (Author.ARRAYS, Author.BUILTIN):
             if for_user:
                 self._watched.add(frame)
+            if author is Author.BUILTIN and (verb := code.co_name[1:]) in BY_NAME:
+                self._reach.by_name(verb, frame.f_locals["instance"], frame.f_locals["name"])
         elif author is Author.LAYERS:
             self._enter_layers(frame)
         elif code in self._reach.cached:  # It runs once, so what it makes must be real.
@@ -195,7 +198,7 @@ class Observer:
     def _is_new(self, code: CodeType, given: Mapping[str, Any]) -> bool:
         """Whether the code has not yet run with these objects."""
         if code.co_name in ("__setattr__", "__delattr__") and code.co_argcount >= 2:
-            self._reach.assigning(given.get(code.co_varnames[0]), given.get(code.co_varnames[1]))
+            self._reach.by_name(code.co_name.strip("_"), *map(given.get, code.co_varnames[:2]))
         objects = map(self._reach.objects.known.get, map(id, given.values()))
         key = id(code), *[x if x and x.kind is not Kind.TENSOR else None for x in objects]
         return key not in self._seen and self._seen.setdefault(key, code) is code

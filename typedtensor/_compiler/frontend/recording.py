@@ -198,7 +198,8 @@ class Recording:
         results = [*self.tensors.outputs, *recorder.written.values(), *recorder.results]
         ops = [node.op for node in ancestors([*results, *recorder.live])]
         assert self._changes is not None
-        need_apart(kept := list(retained(ops, known)), self._changes.made, self._refusals)
+        kept = list(retained(ops, known))
+        need_apart(kept, self._changes.made, self._reach, self._refusals)
         for held in kept:
             if isinstance(held, StandIn):
                 plain(held)

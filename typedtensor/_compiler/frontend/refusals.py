@@ -11,8 +11,8 @@ from types import FrameType, ModuleType
 from typing import Any, Final, NamedTuple, NoReturn
 
 from ..._errors import GraphError
-from .authors import Author, author_of_code, author_of_module
-from .places import Kind, Site, is_native, kind_of
+from .authors import Author, author_of, author_of_code, author_of_module
+from .places import Kind, Site, is_native, kind_of, users_site
 
 
 class Reason(NamedTuple):
@@ -41,8 +41,8 @@ CACHED_DRAW: Final = Reason(
     "draws for the cache of `{}` after other draws", "call that once before the function"
 )
 EARLY: Final = Reason(
-    "changes {}, a hook, schedule or op that runs apart from the function's own Python",
-    "change that outside the function",
+    "shares the changing {}, a hook, schedule or op that runs at another point",
+    "let only one of them use that, or change it between calls",
 )
 STAGED: Final = Reason("changes {}", "keep that in a tensor, which the function returns")
 HISTORY: Final = Reason("gives `{}` a history in place", "write to a `.clone()`, or `.detach()`")
@@ -127,6 +127,8 @@ class Refusals:
         self.first: GraphError | None = None
 
     def refuse(self, reason: Reason, name: str, site: Site) -> NoReturn:
+        if author_of(site.file) is not Author.USER:
+            site = users_site(sys._getframe())
         self.first = self.first or GraphError(
             f"{self._function} {reason.does.format(name)} ({site}), which a compiled function "
             f"cannot repeat at each call; {reason.cure}"

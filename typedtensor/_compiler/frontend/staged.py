@@ -6,19 +6,23 @@ the user's runs with the program, before the function's own changes are made.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from types import CellType, CodeType, FunctionType
-from typing import Any
+from functools import partial
+from types import CellType, CodeType, MethodType
+from typing import Any, Final
 
 from .authors import is_users
 from .changes import Assigned, Change
 from .numbers import same
 from .objects import Objects
 from .places import CONTENTS, INDEX, MEMBER, Kind, Place, Site, contents, kind_of, member
-from .reach import uses_of
+from .reach import Chain, Reach, Uses, is_users_callable, names_in, uses_of
 from .refusals import EARLY, STAGED, Refusals
 from .retained import retained
+
+_CALLING: Final = (Kind.METHOD, Kind.PARTIAL, Kind.OBJECT)
 
 
 @contextmanager
@@ -72,16 +76,30 @@ def _is(a: object, b: object) -> bool:
     return a is b or (type(a) in (int, float, str) and same(a, b))
 
 
-def need_apart(held: Iterable[object], changes: list[Change], refusals: Refusals) -> None:
-    """Refuse a change to a name that one of the functions which the plan holds may read."""
-    places = [x.place if isinstance(x, Assigned) else x[0].origin for x in changes]
-    for function in filter(is_users, held) if places else ():
-        assert isinstance(function, FunctionType)
-        names = _names(function)
-        for place in places:
-            if place is not None and _name(place) in names:
-                what = f"`{place.label}`, which is used by `{function.__name__}`"
-                refusals.refuse(EARLY, what, place.site)
+def need_apart(
+    held: Iterable[object], changes: list[Change], reach: Reach, refusals: Refusals
+) -> None:
+    """Refuse what the function changes and a callback of the plan may read, or the reverse."""
+    changed = [x.place if isinstance(x, Assigned) else x[0].origin for x in changes]
+    for callback in filter(is_users_callable, held):
+        used = _uses(callback)
+        chains = [chain for uses in used for chain in uses.chains]
+        names = {x.root for x in chains if x.scope != "local"}
+        names |= {step.key for chain in chains for step in chain.steps}
+        names.update(*(uses.loose for uses in used))
+        stored = set[Any]().union(*(uses.stored for uses in used)) & reach.names_used()
+        grown = {x.steps[-2].key if x.steps[1:] else x.root for x in chains if _appends(x)}
+        shared = [place for place in changed if place and _name(place) in names]
+        for place in reach.objects.reads if stored or grown else ():
+            is_counted = place.target and place.target.sized and _name(place) in grown
+            shared += [place] * bool(is_counted or _name(place) in stored)
+        if shared:
+            name = getattr(callback, "__name__", type(callback).__name__)
+            refusals.refuse(EARLY, f"`{shared[0].label}` with `{name}`", shared[0].site)
+
+
+def _appends(chain: Chain) -> bool:
+    return bool(chain.steps) and chain.steps[-1].key in ("append", "extend", "add")
 
 
 def _name(place: Place) -> Any:
@@ -90,17 +108,30 @@ def _name(place: Place) -> Any:
     return place.key
 
 
-def _names(function: FunctionType) -> set[Any]:
-    """Those that it names, or the functions that it calls by a global name."""
-    names: set[Any] = set()
-    codes = {function.__code__: function.__globals__}
-    for code in (left := [function.__code__]):
-        uses, table = uses_of(code), codes[code]
-        roots = {chain.root for chain in uses.chains if chain.scope != "local"}
-        names |= {*roots, *uses.loose, *(x.key for chain in uses.chains for x in chain.steps)}
-        more = {x: table for x in code.co_consts if isinstance(x, CodeType)}
-        called = filter(is_users, map(table.get, roots))
-        more |= {x.__code__: x.__globals__ for x in called if isinstance(x, FunctionType)}
-        left += more.keys() - codes.keys()
-        codes |= more
-    return names
+def _uses(callback: object) -> list[Uses]:
+    """Those of the user's code that a call of it may run, as far as names tell."""
+    found: dict[CodeType, Uses] = {}
+    objects, names, size = {id(callback): callback}, {"__call__"}, 0
+    while size != (size := len(objects) + len(names)):
+        for value in list(objects.values()):
+            parts = _parts(value, names, found)
+            objects |= {id(x): x for x in parts if is_users(x) or kind_of(x) in _CALLING}
+        for uses in found.values():
+            names.update(uses.loose, *(names_in(chain.steps) for chain in uses.chains))
+    return list(found.values())
+
+
+def _parts(value: Any, names: set[str], found: dict[CodeType, Uses]) -> list[Any]:
+    if type(value) is MethodType:
+        return [value.__func__, value.__self__]
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if not is_users(value):
+        members = [inspect.getattr_static(value, name, None) for name in names]
+        return [x.fget if isinstance(x, property) else x for x in members]
+    parts = [member(cell, CONTENTS) for cell in value.__closure__ or ()]
+    for code in (codes := [value.__code__]):
+        codes += [x for x in code.co_consts if isinstance(x, CodeType)]
+        found[code] = uses_of(code)
+        parts += [value.__globals__.get(x.root) for x in found[code].chains if x.scope == "global"]
+    return parts

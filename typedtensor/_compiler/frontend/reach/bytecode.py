@@ -16,6 +16,7 @@ from enum import Enum, auto
 from types import CodeType
 from typing import Any, Final, NamedTuple
 
+from ..authors import GENERATED, Author, author_of
 from .instructions import Op, consumer, ops_of
 
 _BY_NAME: Final = {"getattr", "hasattr", "setattr", "delattr"}
@@ -88,6 +89,10 @@ class Uses:
         self.probed: set[Any] = set()
         """The attributes that it deletes, or asks for although they may be missing."""
         self.imports: list[str] = []
+        self._shows_names = (
+            code.co_filename != GENERATED and author_of(code.co_filename) is Author.USER
+        )
+        """Whether it will call our own `getattr`, which tells each name that it is given."""
         self.sees_variables = not _EVALUATING.isdisjoint(code.co_names)
         self.reflects = "format" in code.co_names and any(
             isinstance(x, str) and re.search(r"\{\w*[.\[]", x) for x in code.co_consts
@@ -220,6 +225,10 @@ class Uses:
                 self.loose.setdefault("setdefault", chain.line)
                 steps = *chain.steps[:-1], Step("any", None), Step("attribute", "append")
                 return chain._replace(steps=steps, argument=None)
+            key = self._ops[after]
+            is_key = key.kind == "constant" and consumer(self._ops, after, after + 1) == at
+            if op.start == root.start and is_key and isinstance(key.value, str):
+                chain = chain._replace(argument=key.value)
             self._calls[at].append((len(self.chains), root))
         return chain
 
@@ -235,6 +244,8 @@ class Uses:
         loaded = {op.value for op in self._ops if op.kind == "load"}
         for index, store in enumerate(stores):
             item = chain._replace(steps=(*chain.steps, Step("unpacked", index)))
+            if store.kind == "POP_TOP":
+                continue
             if self._is_alias(store):
                 self._aliases[store.value] = self._unaliased(item)
             elif store.value in loaded or not self._is_plain(store):
@@ -256,8 +267,10 @@ class Uses:
         elif builtin == "id" and called and chain.scope != "global" and not chain.steps:
             self._explained.add(first - 1)
             self.identified.add(chain.root)
-        elif after.kind == "UNPACK_SEQUENCE" and self._are(at + 1, *["store"] * after.value):
-            return self._unpacked(chain, self._ops[at + 1 : at + 1 + after.value])
+        elif after.kind == "UNPACK_SEQUENCE":
+            stores = self._ops[at + 1 : at + 1 + after.value]
+            if all(op.kind in ("store", "POP_TOP") and not op.joins for op in stores):
+                return self._unpacked(chain, stores)
         elif builtin == "len" and called:
             return chain._replace(end=End.SIZE)
         elif builtin == "vars" and called:
@@ -281,7 +294,10 @@ class Uses:
     def _takes_value(self, at: int) -> bool:
         is_text = self._ops[at].kind.startswith(("FORMAT_", "CONVERT_VALUE"))
         ends = (at, self._after_simple(at) or at)
-        return is_text or any(self._are(end, "COMPARE_OP") for end in ends)
+        is_text |= self._ops[at].source.argrepr == "%"
+        return is_text or any(
+            self._are(x, "COMPARE_OP") or self._are(x, "CONTAINS_OP") for x in ends
+        )
 
     def _is_parameter(self, chain: Chain) -> bool:
         is_variable = chain.scope == "local" and not chain.steps
@@ -295,7 +311,8 @@ class Uses:
             return chain
         self._named.add(first - 1)
         if (name := self._constant_argument(at, 1)) is None:
-            return chain._replace(end=End.OPEN)
+            is_shown = self._shows_names and self._ops[first - 1].kind == "load"
+            return chain if is_shown else chain._replace(end=End.OPEN)
         if "setattr" not in (function := self._ops[first - 1].value):
             self.probed.add(name)
         if "setattr" in function or "delattr" in function:
@@ -324,7 +341,7 @@ class Uses:
         if is_builtin or is_attribute:
             unexplained = at not in self._explained
             if op.value in (_BY_NAME if is_builtin else _BY_NAME_METHODS):
-                self.reflects |= at not in self._named
+                self.reflects |= at not in self._named and not (is_builtin and self._shows_names)
             elif op.value in _REFLECTION:
                 self.reflects |= unexplained or op.value not in ("vars", "__dict__")
             elif op.value == "type" and is_builtin:

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 from ..authors import Author, author_of_code, author_of_module, is_layer, is_users
 from ..numbers import Numbers
@@ -113,6 +113,13 @@ class Reach:
         """Whether the function's code ran, so that all that it holds was followed."""
         return function.__code__ in self._entered
 
+    def names_used(self) -> set[Any]:
+        """The globals, attributes and keys that the code which has run may have read."""
+        used = [uses_of(code) for code in self._entered]
+        chains = [chain for uses in used for chain in uses.chains if chain.end is not End.STORE]
+        roots = {chain.root for chain in chains if chain.scope == "global"}
+        return roots | {step.key for chain in chains for step in chain.steps}
+
     def has_found(self, code: CodeType) -> bool:
         """Whether some chain led to a function with this code, or a frame could have made one."""
         return code in self._nested or bool(self._functions.get(code))
@@ -123,12 +130,18 @@ class Reach:
             if type(known.value) is CACHED and known.escaped:
                 known.before = cache_entries(known.value)
 
-    def assigning(self, instance: object, name: object) -> None:
-        """`__setattr__` or `__delattr__` starts."""
-        if (known := self.objects.known.get(id(instance))) and isinstance(name, str):
+    def by_name(self, verb: str, instance: object = None, name: object = None) -> None:
+        """`getattr`, `hasattr`, `setattr` or `delattr` starts."""
+        if not isinstance(name, str):
+            return
+        if verb in ("setattr", "delattr"):
             self.walk.store([name])
-            self.walk.attribute(known, name, (), End.STORE)
-            self.settle()
+        if known := self.objects.known.get(id(instance)):
+            ends = {"setattr": End.STORE, "hasattr": End.LOOK, "delattr": End.LOOK}
+            self.walk.attribute(known, name, (), ends.get(verb, End.USE))
+        elif kind_of(instance) is not Kind.TENSOR:  # It may pass the name on, as `super()` does.
+            self.walk.loosen([name])
+        self.settle()
 
     def imported(self) -> None:
         """Let the modules escape that a function imports in its body."""
@@ -291,7 +304,7 @@ def follows_arguments(callee: object) -> bool:
     if is_layer(callee) and not is_users(type(callee).__call__):
         callee = inspect.getattr_static(callee, "forward", None)
     if type(callee) in (MethodType, staticmethod, classmethod):
-        callee = callee.__func__  # type: ignore[attr-defined]
+        callee = cast(MethodType, callee).__func__
     return is_users(callee)
 
 

@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from enum import Enum
-from types import MethodType, ModuleType
+from types import MethodType, MethodWrapperType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..authors import is_users
+from ..authors import Author, author_of, is_users
 from ..places import (
     BEHIND_PROXY,
     CACHED,
@@ -82,6 +82,9 @@ class Insides:
             walk.through(objects.place(known, BEHIND_PROXY, None, known.label), (), End.OPEN)
         elif isinstance(value, weakref.ref):
             walk.escape(objects.read(objects.place(known, TARGET, None, f"{known.label}()")))
+        elif isinstance(value, MethodWrapperType):
+            if author_of(known.site.file) is Author.USER:  # Python numbers its threads with one.
+                self._parts(known, "__self__")
         elif isinstance(value, memoryview):
             self._parts(known, "obj")
         elif isinstance(value, frozenset):

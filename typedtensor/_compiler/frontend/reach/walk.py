@@ -127,6 +127,9 @@ class Walk:
             self.open(known)
         elif end is not End.LOOK and not is_idle:
             self.escape(known)
+            for place in self.objects.items(known) if builtin and end is End.VALUE else ():
+                if isinstance(place.before, SimpleNamespace):
+                    self.through(place, (), end)
 
     def attribute(
         self,

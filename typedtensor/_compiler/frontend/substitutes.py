@@ -1,12 +1,13 @@
-"""What the user's code has for `len` while it is recorded with sizes that vary.
+"""What the user's code has in place of some built-in functions while it is recorded.
 
-The built-in function gives only a plain `int`, which would tie the plan to one size.
+`len` gives only a plain `int`, which would tie the plan to one size. And a profile hook is not told
+the arguments of a built-in `getattr`, so any attribute would have to be guarded.
 """
 
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, Final
 
 from ..._tensor.core import Core
 from .authors import is_users
@@ -25,3 +26,22 @@ def length(item: Any, /) -> int:
     if issubclass(type(item), Core) and item.ndim and type(item.shape[0]) is IntStandIn:
         return item.shape[0]  # type: ignore[no-any-return]
     return len(item)
+
+
+def _getattr(instance: object, name: str, /, *default: Any) -> Any:
+    return getattr(instance, name, *default)
+
+
+def _hasattr(instance: object, name: str, /) -> bool:
+    return hasattr(instance, name)
+
+
+def _setattr(instance: object, name: str, value: Any, /) -> None:
+    setattr(instance, name, value)
+
+
+def _delattr(instance: object, name: str, /) -> None:
+    delattr(instance, name)
+
+
+BY_NAME: Final = {x.__name__[1:]: x for x in (_getattr, _hasattr, _setattr, _delattr)}
