@@ -143,7 +143,8 @@ def _problem(fault: Fault, records_of: RecordsOf, is_certain: bool) -> Problem:
             note = _layer_note(fault, obligation.operands) or message
             message = f"{_call_text(subject)} needs {_equation(a, b)}, but {x} is not {y}"
     if fault.is_by_default:
-        message = f"with the default options, {message}"
+        what = "sizes" if isinstance(first.node, ast.ClassDef) else "options"
+        message = f"with the default {what}, {message}"
     notes = (Note(last.source, last.node, note),) if note else ()
     return Problem(node, _code(fault.error), message, notes, fault.made, is_certain)
 

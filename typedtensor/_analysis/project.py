@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from pkgutil import iter_modules
@@ -81,6 +82,9 @@ class Project:
         program, records = m.program, m.records
         if program.has_options:
             records.add_defaults(self._top_level(source, prepare, takes_defaults=True).records)
+        if prepare is None:
+            with m.recording(replace(records, ran={}, settled=set())):
+                checking.try_defaults(m)
         program.is_at_any_time = True
         for module in filter(None, list(program.modules.values())):
             unsettling.unsettle_module(m, module)

@@ -229,6 +229,16 @@ def is_generator(function: ast.AST) -> bool:
     return any(isinstance(value, ast.Yield | ast.YieldFrom) for value in values)
 
 
+def may_give_a_value(function: ast.AST) -> bool:
+    """A lambda that only calls a method such as `append` gives none."""
+    if isinstance(function, ast.Lambda):
+        callee = getattr(function.body, "func", None)
+        name = getattr(callee, "attr", None) or getattr(callee, "id", None)
+        return name not in (*_MUTATORS, "print", "setattr", "__setitem__")
+    results = (x.value for x in own_statements(function) if isinstance(x, ast.Return))
+    return any(x is not None and getattr(x, "value", x) is not None for x in results)
+
+
 @per_node
 def is_stub(function: ast.AST) -> bool:
     """Whether its body only stands in for one, as that of an abstract method does."""

@@ -23,3 +23,8 @@ def plugin(version: str) -> type[Plugin]:
     except (ImportError, AttributeError, TypeError) as fault:  # It does not fit this mypy.
         raise SystemExit(described(fault)) from None
     return TensorPlugin
+
+
+def lenient_plugin(version: str) -> type[Plugin]:
+    """That of `typedtensor check`, for code that was not written with mypy in mind."""
+    return type("LenientPlugin", (plugin(version),), {"is_lenient": True})

@@ -83,6 +83,8 @@ def _is_users(module: str, path: str) -> bool:
 
 
 class TensorPlugin(plugin.Plugin):
+    is_lenient = False
+
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._types = Types(self.lookup_fully_qualified)
@@ -207,7 +209,7 @@ class TensorPlugin(plugin.Plugin):
     def _rewording(self) -> Rewording:
         from ._rewording import Rewording  # A run without errors is spared its import.
 
-        return Rewording()
+        return Rewording(self.is_lenient and not self.options.disallow_untyped_defs)
 
     def _findings_at(self, api: plugin.CheckerPluginInterface) -> Findings | None:
         checker = Checker(api)

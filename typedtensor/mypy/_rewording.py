@@ -12,13 +12,13 @@ from typing import Final
 
 from mypy import errorcodes as codes
 from mypy import nodes
-from mypy.types import Instance, NoneType
+from mypy.types import FunctionLike, Instance, NoneType, Type, UnionType, get_proper_type
 
 from . import _advice
-from ._compat import Checker, ErrorInfo
+from ._compat import Checker, ErrorInfo, get_subexpressions
 from ._findings import Findings
 from ._places import Place
-from ._types import MODULE, holds_tensors, is_erased, is_ours, is_tensor, members
+from ._types import MODULE, holds_tensors, is_erased, is_ours, is_tensor, members, walk
 
 _ABOUT_A_VALUE: Final = (
     codes.ARG_TYPE,
@@ -32,6 +32,14 @@ _ABOUT_A_VALUE: Final = (
 )
 _ABOUT_A_USE: Final = (codes.ATTR_DEFINED, codes.UNION_ATTR, codes.INDEX, codes.OPERATOR)
 _ABOUT_A_KIND: Final = (*_ABOUT_A_USE, codes.CALL_ARG, codes.CALL_OVERLOAD)
+_ABOUT_ANNOTATIONS: Final = (
+    codes.VAR_ANNOTATED,
+    codes.HAS_TYPE,
+    codes.OVERRIDE,
+    codes.ASSIGNMENT,
+    codes.NO_REDEF,
+    codes.METHOD_ASSIGN,
+)
 _ABOUT_OVERLOADS: Final = (codes.OVERLOAD_OVERLAP, codes.OVERLOAD_CANNOT_MATCH)
 _REVEALED: Final = "Revealed type is "
 
@@ -39,7 +47,8 @@ _REVEALED: Final = "Revealed type is "
 class Rewording:
     """Sees each error last, just before it is recorded."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_lenient: bool) -> None:
+        self._is_lenient = is_lenient
         self._silenced: tuple[str, int] | None = None
 
     def drops(
@@ -55,7 +64,9 @@ class Rewording:
         if info.code is not None and not info.code.default_enabled:
             return False  # These are about style, and come even when they are switched off.
         is_needless = (findings is not None and _is_answered(findings, info)) or _is_erasure(place)
-        is_needless = is_needless or (findings is not None and _is_on_a_sum(findings, place))
+        if not is_needless and findings is not None:
+            is_needless = _is_on_a_sum(findings, place) or _is_on_layers(place)
+            is_needless = is_needless or (self._is_lenient and _is_a_guess(place))
         is_reworded = False
         if not is_needless and findings is not None:
             with _types_at(place):
@@ -92,6 +103,56 @@ def _is_on_a_sum(findings: Findings, place: Place) -> bool:
     ) and not any(isinstance(x, NoneType) for x in kinds)
 
 
+def _types_in(place: Place) -> list[Type]:
+    """Those of the expression that the error marks, and of its parts."""
+    with _types_at(place, always=True):
+        outer = next(filter(place.is_on, place.expressions), None)
+        parts = place.expressions if outer is None else get_subexpressions(outer)
+        is_written = nodes.NameExpr, nodes.MemberExpr, nodes.IndexExpr, nodes.CallExpr
+        named = (x for x in parts if isinstance(x, is_written) and getattr(x, "name", "") != "None")
+        return list(map(place.checker.type_of, named))
+
+
+def _is_on_layers(place: Place) -> bool:
+    """mypy takes a list of layers to hold only the kind of its first."""
+    if place.info.code not in (codes.ARG_TYPE, codes.RETURN_VALUE, codes.ASSIGNMENT):
+        return False
+    if (name := place.marked(nodes.NameExpr)) is None or not isinstance(name.node, nodes.Var):
+        return False
+    typ = get_proper_type(name.node.type)
+    if not name.node.is_inferred or not isinstance(typ, Instance) or not typ.args:
+        return False
+    item = get_proper_type(typ.args[-1])
+    is_container = typ.type.fullname in ("builtins.list", "builtins.dict")
+    is_wanted = place.info.code != codes.RETURN_VALUE or any(
+        isinstance(x, Instance) and x.type.fullname == typ.type.fullname
+        for x in members(place.checker.expected_result or typ)
+    )
+    return is_container and is_wanted and isinstance(item, Instance) and item.type.has_base(MODULE)
+
+
+def _is_a_guess(place: Place) -> bool:
+    """Whether mypy objects only for want of annotations, or to a value that may be of two kinds."""
+    if place.info.code in _ABOUT_ANNOTATIONS:
+        return True
+    if place.info.code not in (*_ABOUT_A_VALUE, *_ABOUT_A_USE, codes.CALL_OVERLOAD):
+        return False
+    if place.marked(nodes.LambdaExpr) is not None:
+        return True
+    types = _types_in(place)
+    if place.info.code == codes.OPERATOR and not any(map(is_tensor, types)):
+        return True  # mypy tries each member of a union in turn, and shows only that one here.
+    for typ in types:
+        parts = [] if isinstance(get_proper_type(typ), FunctionLike) else list(walk(typ))
+        if any(isinstance(x, NoneType | UnionType) or _is_object(x) for x in parts):
+            return True
+    return False
+
+
+def _is_object(typ: Type) -> bool:
+    return getattr(getattr(typ, "type", None), "fullname", None) == "builtins.object"
+
+
 def _is_erasure(place: Place) -> bool:
     """Whether mypy objects only because it does not see sizes, or to what the library means."""
     code = place.info.code
@@ -118,9 +179,9 @@ def _is_erasure(place: Place) -> bool:
     return statement.name == "forward" and all(is_ours(base.fullname) for base in definers)
 
 
-def _types_at(place: Place) -> AbstractContextManager[None]:
+def _types_at(place: Place, always: bool = False) -> AbstractContextManager[None]:
     """mypy reports errors in the value of a `return` or an assignment before it stores types."""
-    statement = place.statement if place.info.code in _advice.CODES else None
+    statement = place.statement if always or place.info.code in _advice.CODES else None
     is_return = isinstance(statement, nodes.ReturnStmt)
     value = getattr(statement, "expr" if is_return else "rvalue", None)
     if value is None or not place.is_inside(value):

@@ -22,7 +22,7 @@ from ._findings import Projects
 
 _SETTINGS: Final = """\
 [mypy]
-plugins = typedtensor.mypy
+plugins = typedtensor.mypy:lenient_plugin
 allow_redefinition = True
 check_untyped_defs = True
 disable_error_code = import-untyped

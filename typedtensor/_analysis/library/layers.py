@@ -14,12 +14,15 @@ from ..._shapes.spec import RULES
 from ..hints.generics import arguments_of
 from ..running import loops
 from ..running.records import Fault
+from ..sources import may_give_a_value
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
+    IS_HOOKED,
     ITEMS,
     SIZES,
     Arguments,
+    Function,
     Instance,
     Mutable,
     Value,
@@ -58,7 +61,20 @@ def convolution(m: Interpreter, call: LibraryCall) -> Value:
     if len(m.records.faults) == count and len(kernel) == rank and are_sizes((*sizes[:3], *kernel)):
         whole, split = channels if "Transpose" in name else channels[::-1]
         m.write(layer, "weight", Static((whole, split // (groups or 1), *kernel), NO_TAPE))
+        m.write(layer, "kernel_size", kernel)
+        for key in "stride", "dilation":
+            steps = frozen(m, given.get(key, 1))
+            if are_sizes(steps := steps if type(steps) is tuple else (steps,) * rank):
+                m.write(layer, key, steps)
     return None
+
+
+@handles("Module.register_forward_hook", "Module.register_forward_pre_hook")
+def hooked(m: Interpreter, call: LibraryCall) -> Value:
+    hook = getattr(call[0], "function", call[0])
+    if isinstance(hook, Function) and may_give_a_value(hook.node):
+        m.write(call.receiver, IS_HOOKED, True)
+    return m.call_declared(call.function, Arguments((call.receiver, call[0])))
 
 
 def _layers(m: Interpreter, owner: Instance) -> Items:

@@ -27,7 +27,7 @@ from ..values.objects import (
     is_vague,
 )
 from ..values.sequences import are_sizes, mapped, repeated, rows
-from ..values.tensors import ANY_TENSOR, NO_TAPE, OWNS_TAPE, Marker, Static, refined
+from ..values.tensors import ANY_TENSOR, NO_TAPE, OWNS_TAPE, Array, Marker, Static, refined
 from .calls import HANDLERS, LibraryCall, handles
 from .obligations import obliging
 from .ops import apply
@@ -171,6 +171,12 @@ def tolist(m: Interpreter, call: LibraryCall) -> Value:
     for size in reversed(x.shape):
         result = ListValue(repeated((result,), size))
     return result
+
+
+@handles("Tensor.numpy")
+def as_array(m: Interpreter, call: LibraryCall) -> Value:
+    x = call.receiver
+    return Array(x.shape, NO_TAPE, None if x.dtype == "bf16" else x.dtype) if x.shape else ANYTHING
 
 
 @handles("Tensor.numel")

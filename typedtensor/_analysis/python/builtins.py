@@ -35,6 +35,7 @@ from ..values.objects import (
     Repeat,
     Super,
     Value,
+    foreign,
     identity_of,
     is_dim,
     is_float,
@@ -106,6 +107,8 @@ def integer(m: Interpreter, given: Arguments) -> Value:
             tensors.need_scalar(m, "`int()`", x)
         return UNKNOWN
     if isinstance(x, int) or (type(x) is float and abs(x) < 2**62):
+        return int(x)
+    if type(x) is str and x.isdecimal() and len(x) < 18 and len(given.positional) == 1:
         return int(x)
     if type(x) is Ratio:
         return x.top // x.bottom
@@ -267,10 +270,14 @@ def numbered(m: Interpreter, given: Arguments) -> Value:
 @native("sorted")
 def in_order(m: Interpreter, given: Arguments) -> Value:
     items = m.items(given.get(0))
-    is_known = not given.named and set(map(type, items)) in ({int}, {str}, set())
-    return ListValue(
-        tuple(sorted(items)) if is_known else (Repeat((any_one(items),), length(items)),)
-    )
+    keys = [x[0] if type(x) is tuple and x else x for x in items]  # A dict's pairs go by key.
+    is_reversed = given.named.get("reverse", False)
+    is_known = set(map(type, keys)) in ({int}, {str}, set()) and "key" not in given.named
+    is_known = is_known and (keys == list(items) or len(set(keys)) == len(keys))
+    if not is_known or type(is_reversed) is not bool:
+        return ListValue((Repeat((any_one(items),), length(items)),))
+    places = sorted(range(len(items)), key=keys.__getitem__, reverse=is_reversed)
+    return ListValue(tuple(items[at] for at in places))
 
 
 @native("map")
@@ -318,6 +325,8 @@ def span(m: Interpreter, given: Arguments) -> Value:
 @native("type")
 def class_of(m: Interpreter, given: Arguments) -> Value:
     x = given.get(0)
+    if type(x) is tuple or (type(x) is ListValue and not x.is_iterator):
+        return foreign("builtins.tuple" if type(x) is tuple else "builtins.list")
     return x.cls if type(x) is Instance and x.is_exact else ANYTHING
 
 
@@ -372,6 +381,9 @@ def set_attribute(m: Interpreter, given: Arguments) -> None:
         assigning.set_attribute(m, holder, name, value)
     elif type(holder) is Instance and is_layer(value):
         m.write(holder, IS_OPEN, True)
+        is_new = holder is m.frame.receiver  # Otherwise it takes the place of one of its layers.
+        for key in [] if is_new else [x for x, old in holder.cells.items() if is_layer(old)]:
+            m.write(holder, key, ANYTHING)
     elif type(holder) is Instance:
         unsettling.open_up(m, holder)
 

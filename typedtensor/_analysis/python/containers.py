@@ -157,7 +157,14 @@ def _item(m: Interpreter, holder: Value, key: Value) -> Value:
         return sliced(items, key) if type(key) is Span else item_at(items, key)
     if is_vague(holder) and isinstance(key, str | int):
         return Opaque("anything", m.derived(written(m.frame.node), holder.size, "item", key))
-    return SOME_STR if kind is str else ANYTHING
+    return _of_text(holder, key) if kind is str else ANYTHING
+
+
+def _of_text(text: str, key: Value) -> Value:
+    if type(key) is Span and key.step != 0:
+        is_known = all(isinstance(x, int | None) for x in (key.start, key.stop, key.step))
+        return text[key.slice] if is_known else SOME_STR
+    return text[key] if type(key) is int and -len(text) <= key < len(text) else SOME_STR
 
 
 def _changed(items: Value, change: Callable[[Items], Items]) -> Value:
@@ -185,10 +192,7 @@ def _admitted(
 ) -> tuple[Value, bool]:
     """The value as the container's annotation has it, and whether that is sure to allow it."""
     if holder.declared is None:
-        held = m.contents(holder)
-        return value, not m.depth and expressions.holds_ours(m, value) and (
-            not held or expressions.holds_ours(m, held)
-        )
+        return value, not m.depth and expressions.holds_ours(m, value)
     (whole, variables), m.frame.accepted = holder.declared, []
     hint = whole.parts[-1]
     if isinstance(cls := whole.detail, Class):

@@ -35,25 +35,18 @@ Method = Callable[[Any, "Interpreter", Arguments], Value]
 
 _PLAIN_FORMAT: Final = re.compile(r"([^{}]|\{\w*(:0?\dd?)?\})*")
 _OF_TEXTS: Final = frozenset(
-    [
-        "lower",
-        "upper",
-        "strip",
-        "lstrip",
-        "rstrip",
-        "split",
-        "startswith",
-        "endswith",
-        "removeprefix",
-        "removesuffix",
-    ]
+    """lower upper title capitalize strip lstrip rstrip split rsplit partition rpartition replace
+    join count find startswith endswith removeprefix removesuffix isdigit isalpha""".split()  # noqa: SIM905
 )
+_LONGEST_TEXT: Final = 10_000
 
 
 def method_of(holder: Value, name: str) -> Value:
     """`MISSING` for one that is not followed and changes nothing."""
     if type(holder) is str and name in _OF_TEXTS:
         return Native(partial(_of_text, getattr(holder, name)))
+    if type(holder) is int and name == "bit_length":
+        return Native(lambda m, given: holder.bit_length())
     if type(holder) is str and name == "format":
         return Native(partial(_formatted, holder))
     if type(holder) in (tuple, ListValue) and name == "index":
@@ -79,16 +72,16 @@ def namespace_of(m: Interpreter, instance: Instance) -> Value:
 
 
 def _of_text(method: Callable[..., Any], m: Interpreter, given: Arguments) -> Value:
-    if (
-        given.named
-        or not all(type(x) is str and x for x in given.positional[:1])
-        or given.positional[1:]
-    ):
+    values = [m.items(x) if type(x) is ListValue else x for x in given.positional]
+    parts = [part for x in values for part in (x if type(x) is tuple else [x])]
+    if given.named or not all(type(x) in (str, int) for x in parts):
         return ANYTHING
     try:
-        result = method(*given.positional)
-    except TypeError:
+        result = method(*values)
+    except (TypeError, ValueError, OverflowError):
         return ANYTHING
+    if isinstance(result, str) and len(result) > _LONGEST_TEXT:
+        return SOME_STR
     return ListValue(tuple(result)) if isinstance(result, list) else result
 
 

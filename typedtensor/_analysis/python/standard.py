@@ -40,7 +40,7 @@ from ..values.objects import (
     is_vague,
     size_of,
 )
-from ..values.sequences import LONGEST, repeated, sliced, zipped
+from ..values.sequences import ANY_ITEMS, LONGEST, are_sizes, repeated, sliced, zipped
 from ..values.trees import copied
 from . import arrays, operators
 from .builtins import folded, for_each_option, iterator
@@ -276,6 +276,17 @@ def reduced(m: Interpreter, given: Arguments) -> Value:
 def pairs(m: Interpreter, given: Arguments) -> Value:
     items = m.items(given.get(0))
     return iterator(zipped([sliced(items, Span(stop=-1)), sliced(items, Span(1))]))
+
+
+@native("itertools.accumulate")
+def running_totals(m: Interpreter, given: Arguments) -> Value:
+    source = given.get(0)
+    items = m.items(source) if isinstance(source, tuple | ListValue) else ANY_ITEMS
+    if not are_sizes(items) or given.positional[1:] or set(given.named) - {"initial"}:
+        return ANYTHING
+    first = given.named.get("initial")
+    first = None if first is None else size_of(first)
+    return iterator(tuple(itertools.accumulate(items, initial=first)))
 
 
 @native("itertools.chain")

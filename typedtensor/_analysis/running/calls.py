@@ -9,6 +9,7 @@ from ..library import calls as library
 from ..python.natives import NATIVES
 from ..values.objects import (
     ANYTHING,
+    IS_HOOKED,
     MISSING,
     Applied,
     Arguments,
@@ -63,6 +64,8 @@ def _call_instance(m: Interpreter, callee: Instance, arguments: Arguments) -> Va
     owner, method = attributes.member_of(m, callee.cls.mro, "__call__")
     if is_layer(callee) and (owner is None or owner.is_library):
         m.records.layers.pop(callee, None)
+        if m.read(callee, IS_HOOKED, False):
+            return ANYTHING
         return call(m, attributes.bound_attribute(m, callee, "forward"), arguments)
     if method is MISSING:
         return call(m, ANYTHING, arguments)

@@ -91,6 +91,7 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
         instance.cells[cls] = values_of(hint, m.frame.scope.variables or Matcher())
     if is_layer(instance):
         m.layers_made += 1
+        m.program.made.update(cls.mro)
         if _is_top(m, cls):
             m.records.layers[instance] = m.place
     count = len(m.records.faults)

@@ -252,7 +252,12 @@ def _call(m: Interpreter, node: ast.Call) -> Value:
     result = m.call(callee, arguments)
     if not m.depth:
         for part, value in given:
-            if any(value is accepted for accepted in frame.accepted):
+            parts = [value]
+            if type(value) is DictValue and any(
+                x.value is part and not x.arg for x in node.keywords
+            ):
+                parts = list(dicts.as_named(m, value)[0].values()) or parts
+            if all(any(x is accepted for accepted in frame.accepted) for x in parts):
                 m.vouch(*parts_of(part))
         if all(map(is_layer, options(m.present(callee)))):
             m.records.layer_calls.add(node)

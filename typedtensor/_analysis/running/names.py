@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Final
 from ..._shapes.dims import Dim, Symbol
 from ..python.natives import foreign_value
 from ..sources import LIBRARY, Source, bindings, library_source, local_names
-from ..values.objects import ANYTHING, MISSING, Choice, Imported, Postponed, Scope, Value
+from ..values.objects import ANYTHING, MISSING, Choice, Class, Imported, Postponed, Scope, Value
 from .machine import Frame
 from .records import Records
 
@@ -32,6 +32,7 @@ class Program:
         self.derived: dict[Hashable, Dim] = {}
         self.numbers: dict[Symbol, list[Dim]] = {}  # what each named size has been made from
         self.is_at_any_time = False  # Otherwise it is at the point that the run has reached.
+        self.made: set[Class] = set()  # those of which the top level has made an instance
         self.has_options = False  # It reads the command line.
         self.takes_defaults = False  # Those options have their defaults.
 

@@ -10,9 +10,11 @@ from ..._errors import ShapeError
 from ..._shapes.dims import (
     UNKNOWN,
     Dim,
+    Floor,
     Integer,
     Polynomial,
     Symbol,
+    as_symbol,
     replaced,
     symbol,
     symbols_in,
@@ -84,6 +86,17 @@ class Facts:
     def size(self, dim: Dim) -> Dim:
         return with_sizes(dim, self.sizes)
 
+    def show_equal(self, a: Dim, b: Dim) -> bool:
+        """Whether the program's own tests settle it, as `assert d % 2 == 0` may."""
+        gap = self.size(a - b)
+        for test in (x for x, holds in self.tests.items() if holds and isinstance(x, Test)):
+            rest = self.size(test.subject) if test.relation == "zero" else 0
+            for part in (x for atoms, _ in getattr(rest, "terms", ()) for x in atoms):
+                if isinstance(part, Floor) and (name := as_symbol(part.numerator)):
+                    multiple = {name: part.divisor * symbol("a quotient", part)}
+                    gap = with_sizes(gap, multiple) if with_sizes(rest, multiple) == 0 else gap
+        return gap == 0 or self.has_tested_equal(a, b)
+
     def decide(self, truth: Truth) -> Truth:
         """A `bool` if these facts settle it. Otherwise it stays as it is."""
         if truth is None or isinstance(truth, bool):
@@ -133,7 +146,7 @@ class Facts:
 def with_sizes(dim: Dim, sizes: Mapping[Symbol, Dim]) -> Dim:
     try:
         return replaced(dim, sizes) if sizes else dim
-    except ShapeError:  # A divisor is zero on this path.
+    except (ShapeError, ZeroDivisionError):  # A divisor is zero on this path.
         return UNKNOWN
 
 

@@ -104,6 +104,8 @@ ITEMS: Final = ("items",)
 """The cell of a list's or a dict's items, and of the layers of a `Sequential` or the like."""
 SIZES: Final = ("sizes",)
 """The cell of what the rule of a layer's constructor gave."""
+IS_HOOKED: Final = ("hooked",)
+"""A cell that says that a hook may replace the layer's input or its result."""
 IS_OPEN: Final = ("open",)
 """A cell that says that attributes may have been set in a way that was not followed."""
 
