@@ -6,22 +6,38 @@ the user's runs with the program, before the function's own changes are made.
 
 from __future__ import annotations
 
+import gc
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from types import CellType, CodeType, MethodType
+from types import CodeType, MethodType
 from typing import Any, Final
+
+import numpy as np
 
 from .authors import is_users
 from .changes import Assigned, Change
 from .numbers import same
 from .objects import Objects
-from .places import CONTENTS, INDEX, MEMBER, Kind, Place, Site, contents, kind_of, member
+from .places import (
+    CONTENTS,
+    INDEX,
+    MEMBER,
+    Kind,
+    Known,
+    Place,
+    Site,
+    attributes,
+    contents,
+    kind_of,
+    member,
+)
 from .reach import Chain, Reach, Uses, is_users_callable, names_in, uses_of
 from .refusals import EARLY, STAGED, Refusals
 from .retained import retained
 
+_COPIED: Final = (Kind.LIST, Kind.SET, Kind.ARRAY)
 _CALLING: Final = (Kind.METHOD, Kind.PARTIAL, Kind.OBJECT)
 
 
@@ -31,19 +47,19 @@ def unchanged(
 ) -> Iterator[None]:
     """Refuse a change to what the call has found, or to what it has made and the functions hold."""
     made = [x for x in retained(functions, objects.known) if id(x) not in objects.known]
-    holders = [*made, *(known.value for known in objects.all())]
-    before = {id(holder): _held(holder) for holder in holders}
+    before = {id(holder): _held(holder) for holder in made}
+    copies = {known: _copy(known, known.value) for known in filter(_is_copied, objects.all())}
     values = {place: place.get() for place in _places(objects)}
     yield
     changed = [x.label for x in _places(objects) if not _is(x.get(), values.get(x, x.given))]
-    for known in objects.all():
-        is_list = known.kind is Kind.LIST
-        if is_list and len(_held(known.value)) != len(before.get(id(known.value), known.before)):
+    given = {id(x.given): x.before for known in objects.all() for x in known.places.values()}
+    for known in filter(_is_copied, objects.all()):
+        now, then = _copy(known, known.value), copies.get(known, _copy(known, known.before))
+        if not _are(*([given.get(id(x), x) for x in items] for items in (now, then))):
             changed.append(known.label)
-    for holder in made:
-        now, then = _held(holder), before[id(holder)]
-        if len(now) != len(then) or not all(map(_is, now, then)):
-            changed.append(_variable(holder, [*functions, *made]))
+    changed += [
+        _variable(x, [*functions, *made]) for x in made if not _are(_held(x), before[id(x)])
+    ]
     if changed:
         refusals.refuse(STAGED, f"`{changed[0]}` in a function that it gives to `tt.{op}`", site)
 
@@ -64,16 +80,39 @@ def _places(objects: Objects) -> list[Place]:
     return [place for place in places if place.access.put and place.access is not INDEX]
 
 
+def _is_copied(known: Known) -> bool:
+    """Whether it may change in a way that none of its places shows."""
+    is_listed = known.kind is Kind.DICT and known.sized and bool(known.label)
+    return known.before is not None and (is_listed or known.kind in _COPIED)
+
+
+def _copy(known: Known, value: Any) -> list[Any]:
+    return contents(value) if known.kind is Kind.DICT else _held(value)
+
+
 def _held(holder: Any) -> list[Any]:
-    if type(holder) is CellType:
-        return [member(holder, CONTENTS)]
-    if type(holder) is dict:
-        return list(holder.values())
-    return contents(holder) if kind_of(holder) is Kind.LIST else []
+    match kind_of(holder):
+        case Kind.CELL:
+            return [member(holder, CONTENTS)]
+        case Kind.DICT:
+            return [*holder, *dict.values(holder)]
+        case Kind.LIST | Kind.SET:
+            return contents(holder)
+        case Kind.ARRAY:
+            return [np.asarray(holder).tobytes()]
+        case Kind.OBJECT if type(holder).__dictoffset__:
+            return _held(attributes(holder))
+        case Kind.OBJECT:
+            return gc.get_referents(holder)
+    return []
+
+
+def _are(now: list[Any], then: list[Any]) -> bool:
+    return len(now) == len(then) and all(map(_is, now, then))
 
 
 def _is(a: object, b: object) -> bool:
-    return a is b or (type(a) in (int, float, str) and same(a, b))
+    return a is b or (type(a) in (int, float, str, bytes) and same(a, b))
 
 
 def need_apart(

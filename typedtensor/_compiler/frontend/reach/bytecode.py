@@ -200,6 +200,10 @@ class Uses:
 
     def _read_chain(self, first: int) -> None:
         root = self._ops[first]
+        if self._names_a_global(first):
+            (key, *steps), end, at = self._steps(first + 2)
+            self.chains.append(Chain("global", key.key, tuple(steps), end, self._line(first)))
+            return
         steps, end, at = self._steps(first + 1)
         chain = Chain(self._scope(root), root.value, tuple(steps), end, self._line(first))
         if end is End.USE:
@@ -211,6 +215,13 @@ class Uses:
             later = (op for op in self._ops[at:] if op.kind.startswith("CALL"))
             if call := next((op for op in later if op.start == root.start), None):
                 self.printing.append((range(root.source.offset, call.source.offset), chain))
+
+    def _names_a_global(self, at: int) -> bool:
+        """Whether `globals()["name"]` starts here."""
+        is_call = self._ops[at].value == "globals" and self._are(at + 1, "CALL", "constant")
+        is_item = self._are(at + 3, "item") or self._are(at + 3, "store item")
+        is_item = is_item or self._are(at + 3, "COPY", "COPY", "item")
+        return is_call and is_item and type(self._ops[at + 2].value) is str
 
     def _consumed(self, chain: Chain, first: int, after: int) -> Chain:
         """The chain, with what the op that takes its value says of its use."""
