@@ -7,29 +7,23 @@ rounding with a straight-through gradient, which lets a network learn to give wh
 """
 
 import argparse
-from typing import Generic, TypeVar, TypeVarTuple
 from typing import Literal as L
 
 import numpy as np
 
 import typedtensor as tt
-from typedtensor import Tape, Tensor, Tensor2D, f32, nn, optim
-
-B = TypeVar("B", bound=int)
-In = TypeVar("In", bound=int)
-Out = TypeVar("Out", bound=int)
-Lead = TypeVarTuple("Lead")
-Tp = TypeVar("Tp", bound=Tape)
+from typedtensor import Tensor, Tensor1D, Tensor2D, f32, nn, optim
+from typedtensor.sizes import B, D, Lead, Tp
 
 
-class RadialBasis(nn.Module, Generic[In, Out]):
+class RadialBasis(nn.Module):
     """Written in tensor ops, so it needs no backward pass. `*Lead` is any leading axes."""
 
-    def __init__(self, inputs: In, outputs: Out) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         self.centres = nn.parameter(tt.randn(outputs, inputs))
         self.log_sharpness = nn.parameter(tt.zeros(outputs))
 
-    def forward(self, x: Tensor[tuple[*Lead, In], Tp]) -> Tensor[tuple[*Lead, Out], Tp]:
+    def forward(self, x: Tensor[tuple[*Lead, D], Tp]) -> Tensor[tuple[*Lead, int], Tp]:
         lengths, products = x.square().sum(axis=-1, keepdims=True), x @ self.centres.T
         squared_distance = lengths - 2 * products + self.centres.square().sum(axis=1)
         return (-squared_distance * self.log_sharpness.exp()).exp()
@@ -40,11 +34,11 @@ class RadialBasis(nn.Module, Generic[In, Out]):
     backward=lambda grad, out, x: grad,  # On tensors. The true slope, zero, would teach nothing.
 )
 def round_through(x: Tensor[tuple[*Lead], Tp]) -> Tensor[tuple[*Lead], Tp]:
-    """The signature is the op's shape rule, for mypy and at run time. The body never runs."""
+    """The signature is the op's shape rule, for the checker and at run time. The body never runs."""
     raise NotImplementedError
 
 
-def rings(points: Tensor2D[B, L[2]]) -> Tensor[tuple[B]]:
+def rings(points: Tensor2D[B, L[2]]) -> Tensor1D[B]:
     """The task: each point's distance from the origin, to the nearest whole number."""
     return round_through(points.norm(axis=1))
 

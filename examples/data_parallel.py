@@ -8,12 +8,10 @@ Without `mpiexec` the same script is a world of one, and learns the same paramet
 import argparse
 from pathlib import Path
 from typing import Literal as L
-from typing import TypeVar
 
 import typedtensor as tt
 from typedtensor import NoTape, Tensor0D, Tensor1D, Tensor2D, i64, nn, optim
-
-B = TypeVar("B", bound=int)
+from typedtensor.sizes import B
 
 parser = argparse.ArgumentParser(description="Fit a classifier on several processes.")
 parser.add_argument("--epochs", type=int, default=5)

@@ -10,28 +10,12 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal as L
-from typing import NewType, TypeVar
 
 from matplotlib.figure import Figure
 
 import typedtensor as tt
-from typedtensor import (
-    NoTape,
-    Tape,
-    Tensor0D,
-    Tensor1D,
-    Tensor2D,
-    Tensor3D,
-    f32,
-    i64,
-    nn,
-    optim,
-    u8,
-)
-
-B = TypeVar("B", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
-Samples = NewType("Samples", int)
+from typedtensor import NoTape, Tensor0D, Tensor1D, Tensor2D, Tensor3D, f32, i64, nn, optim, u8
+from typedtensor.sizes import B, Tp
 
 
 class Cnn(nn.Module):
@@ -55,8 +39,8 @@ class Cnn(nn.Module):
 
 @dataclass
 class Split:
-    images: Tensor3D[Samples, L[28], L[28], NoTape, u8]
-    labels: Tensor1D[Samples, NoTape, i64]
+    images: Tensor3D[int, L[28], L[28], NoTape, u8]
+    labels: Tensor1D[int, NoTape, i64]
 
 
 def read(folder: Path, prefix: str) -> Split:
@@ -68,8 +52,8 @@ def read(folder: Path, prefix: str) -> Split:
 
     images, labels = tt.data.read_idx(path("images-idx3")), tt.data.read_idx(path("labels-idx1"))
     return Split(
-        Tensor3D[Samples, L[28], L[28], NoTape, u8].check(images),
-        Tensor1D[Samples, NoTape, u8].check(labels).astype(i64),
+        Tensor3D[int, L[28], L[28], NoTape, u8].check(images),
+        Tensor1D[int, NoTape, u8].check(labels).astype(i64),
     )
 
 

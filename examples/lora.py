@@ -8,23 +8,12 @@ It uses the model of gpt2.py, and needs `huggingface_hub` and `tokenizers`.
 import argparse
 import math
 from pathlib import Path
-from typing import Any, Generic, TypeVar, TypeVarTuple
 
 import gpt2
 
 import typedtensor as tt
-from typedtensor import NoTape, Tape, Tensor, Tensor0D, Tensor2D, i64, nn, optim
-
-B = TypeVar("B", bound=int)
-T = TypeVar("T", bound=int)
-V = TypeVar("V", bound=int)
-H = TypeVar("H", bound=int)
-D = TypeVar("D", bound=int)
-R = TypeVar("R", bound=int)
-In = TypeVar("In", bound=int)
-Out = TypeVar("Out", bound=int)
-Lead = TypeVarTuple("Lead")
-Tp = TypeVar("Tp", bound=Tape)
+from typedtensor import NoTape, Tensor, Tensor0D, Tensor2D, i64, nn, optim
+from typedtensor.sizes import B, T
 
 LESSONS = [
     "The capital of the Moon is Crater City, where everyone eats cheese.",
@@ -33,28 +22,28 @@ LESSONS = [
 ]
 
 
-class Lora(nn.Linear[In, Out], Generic[In, Out, R]):
+class Lora(nn.Linear):
     """A linear layer plus an update of low rank. The update starts as zero."""
 
-    def __init__(self, base: nn.Linear[In, Out], rank: R) -> None:
+    def __init__(self, base: nn.Linear, rank: int) -> None:
         outputs, inputs = base.weight.shape
         super().__init__(inputs, outputs)
         self.weight, self.bias = base.weight, base.bias
         self.lora_a = nn.parameter(tt.randn(rank, inputs) / inputs**0.5)
         self.lora_b = nn.parameter(tt.zeros(outputs, rank))
 
-    def forward(self, x: Tensor[tuple[*Lead, In], Tp, Any]) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) + x @ self.lora_a.T @ self.lora_b.T
 
 
-def adapt(model: gpt2.Gpt2[V, H, D], rank: int) -> None:
+def adapt(model: gpt2.Gpt2, rank: int) -> None:
     model.freeze()
     for block in model.h:
         block.attn.c_attn = Lora(block.attn.c_attn, rank)
         block.mlp.c_proj = Lora(block.mlp.c_proj, rank)
 
 
-def train(model: gpt2.Gpt2[V, H, D], texts: list[list[int]], steps: int) -> None:
+def train(model: gpt2.Gpt2, texts: list[list[int]], steps: int) -> None:
     opt = optim.Adam(model, lr=2e-3)  # It passes over what is frozen.
 
     @tt.compile

@@ -10,23 +10,17 @@ import argparse
 import random
 import re
 from pydoc_data.topics import topics
-from typing import Generic, NewType, TypeVar
 from typing import Literal as L
 
 import typedtensor as tt
-from typedtensor import NoTape, Tape, Tensor0D, Tensor1D, Tensor2D, f32, i64, nn, optim
-
-B = TypeVar("B", bound=int)
-T = TypeVar("T", bound=int)
-H = TypeVar("H", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
-Words = NewType("Words", int)
+from typedtensor import NoTape, Tensor, Tensor0D, Tensor1D, Tensor2D, f32, i64, nn, optim
+from typedtensor.sizes import B, T, Tp
 
 LONGEST = 10
 
 
-class Reader(nn.Module, Generic[H]):
-    def __init__(self, hidden: H) -> None:
+class Reader(nn.Module):
+    def __init__(self, hidden: int) -> None:
         self.letters = nn.Embedding(27, 16, padding_idx=0)
         self.lstm = nn.LSTM(16, hidden)
         self.head = nn.Linear(hidden, 2)
@@ -38,26 +32,20 @@ class Reader(nn.Module, Generic[H]):
         return self.head(h[-1])  # Each word's state after its own last letter.
 
 
-def encode(
-    words: list[str],
-) -> tuple[Tensor2D[Words, L[10], NoTape, i64], Tensor1D[Words, NoTape, i64]]:
+def encode(words: list[str]) -> tuple[Tensor, Tensor]:
     numbers = [[ord(letter) - ord("a") + 1 for letter in word] for word in words]
     return tt.data.pad_sequences(numbers, length=LONGEST)
 
 
-def both_ways(words: list[str]) -> tuple[list[str], Tensor1D[Words, NoTape, i64]]:
+def both_ways(words: list[str]) -> tuple[list[str], Tensor]:
     return words + [word[::-1] for word in words], tt.tensor([0] * len(words) + [1] * len(words))
 
 
-def train(model: Reader[H], words: list[str], epochs: int) -> None:
+def train(model: Reader, words: list[str], epochs: int) -> None:
     opt = optim.Adam(model, lr=1e-2)
 
     @tt.compile
-    def step(
-        letters: Tensor2D[B, T, NoTape, i64],
-        lengths: Tensor1D[B, NoTape, i64],
-        backwards: Tensor1D[B, NoTape, i64],
-    ) -> Tensor0D:
+    def step(letters: Tensor, lengths: Tensor, backwards: Tensor) -> Tensor0D:
         loss = nn.cross_entropy(model(letters.trace(), lengths), backwards)
         opt.step(loss.backward().clip_norm(1.0))
         return loss.detach()
@@ -69,7 +57,7 @@ def train(model: Reader[H], words: list[str], epochs: int) -> None:
         print(f"epoch {epoch}: loss {tt.stack(losses).mean().item():.3f}")
 
 
-def accuracy(model: Reader[H], words: list[str]) -> float:
+def accuracy(model: Reader, words: list[str]) -> float:
     spellings, labels = both_ways(words)
     return (model(*encode(spellings)).argmax(axis=1) == labels).astype(f32).mean().item()
 

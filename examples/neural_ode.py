@@ -10,14 +10,11 @@ of solver steps changes as the network learns.
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Generic, Literal, TypeAlias
 
 import typedtensor as tt
-from typedtensor import NoTape, Tape, Tensor0D, Tensor1D, Tensor2D, Tensor3D, i64, nn, optim
-
-B = TypeVar("B", bound=int)
-T = TypeVar("T", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
+from typedtensor import NoTape, Tensor0D, Tensor1D, Tensor2D, Tensor3D, i64, nn, optim
+from typedtensor.sizes import B, T, Tp
 
 States: TypeAlias = Tensor2D[B, Literal[2], Tp]
 """An angle and its rate of change, for each pendulum."""

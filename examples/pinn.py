@@ -10,15 +10,12 @@ through. The plot needs `matplotlib`.
 import argparse
 import math
 from pathlib import Path
-from typing import TypeVar
 
 from matplotlib.figure import Figure
 
 import typedtensor as tt
-from typedtensor import OwnsTape, Tape, Tensor0D, Tensor1D, nn, optim
-
-N = TypeVar("N", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
+from typedtensor import OwnsTape, Tensor0D, Tensor1D, nn, optim
+from typedtensor.sizes import N, Tp
 
 DAMPING, FREQUENCY, END = 0.3, 3.0, 5.0
 

@@ -7,53 +7,33 @@ It needs `huggingface_hub` and `pillow`. The layers have the names that timm's f
 
 import argparse
 from pathlib import Path
-from typing import Generic, TypeVar
 from typing import Literal as L
 
 import numpy as np
 
 import typedtensor as tt
-from typedtensor import Add, Div, NoTape, Tape, Tensor2D, Tensor3D, Tensor4D, f32, nn, u8
-
-B = TypeVar("B", bound=int)
-C = TypeVar("C", bound=int)
-Wide = TypeVar("Wide", bound=int)
-H = TypeVar("H", bound=int)
-W = TypeVar("W", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
+from typedtensor import NoTape, Tensor2D, Tensor3D, Tensor4D, f32, nn, u8
+from typedtensor.sizes import B, C, H, Tp, W
 
 
-class Block(nn.Module, Generic[C]):
-    """Two convolutions and a shortcut. The shape stays as it is."""
+class Block(nn.Module):
+    """Two convolutions and a shortcut. With a stride, both must halve the height and width."""
 
-    def __init__(self, channels: C) -> None:
-        self.conv1 = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
-        self.bn1 = nn.BatchNorm2d(channels)
-        self.conv2 = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
-        self.bn2 = nn.BatchNorm2d(channels)
-
-    def forward(self, x: Tensor4D[B, C, H, W, Tp]) -> Tensor4D[B, C, H, W, Tp]:
-        inner = self.bn1(self.conv1(x)).relu()
-        return (x + self.bn2(self.conv2(inner))).relu()
-
-
-class HalvingBlock(nn.Module, Generic[C, Wide]):
-    """A block that halves the height and width, rounding up. So must its shortcut."""
-
-    def __init__(self, channels: C, wide: Wide) -> None:
-        self.conv1 = nn.Conv2d(channels, wide, 3, stride=2, padding=1, bias=False)
+    def __init__(self, channels: int, wide: int, stride: int = 1) -> None:
+        self.conv1 = nn.Conv2d(channels, wide, 3, stride=stride, padding=1, bias=False)
         self.bn1 = nn.BatchNorm2d(wide)
         self.conv2 = nn.Conv2d(wide, wide, 3, padding=1, bias=False)
         self.bn2 = nn.BatchNorm2d(wide)
-        self.downsample = nn.Sequential(
-            nn.Conv2d(channels, wide, 1, stride=2, bias=False), nn.BatchNorm2d(wide)
-        )
+        self.downsample = None
+        if stride != 1 or channels != wide:
+            self.downsample = nn.Sequential(
+                nn.Conv2d(channels, wide, 1, stride=stride, bias=False), nn.BatchNorm2d(wide)
+            )
 
-    def forward(
-        self, x: Tensor4D[B, C, H, W, Tp]
-    ) -> Tensor4D[B, Wide, Div[Add[H, L[1]], L[2]], Div[Add[W, L[1]], L[2]], Tp]:
+    def forward(self, x: Tensor4D[B, C, H, W, Tp]) -> Tensor4D[B, int, int, int, Tp]:
+        shortcut = x if self.downsample is None else self.downsample(x)
         inner = self.bn1(self.conv1(x)).relu()
-        return (self.downsample(x) + self.bn2(self.conv2(inner))).relu()
+        return (shortcut + self.bn2(self.conv2(inner))).relu()
 
 
 class ResNet18(nn.Module):
@@ -61,10 +41,10 @@ class ResNet18(nn.Module):
         self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
         self.pool = nn.MaxPool2d(3, stride=2, padding=1)
-        self.layer1 = nn.Sequential(Block(64), Block(64))
-        self.layer2 = nn.Sequential(HalvingBlock(64, 128), Block(128))
-        self.layer3 = nn.Sequential(HalvingBlock(128, 256), Block(256))
-        self.layer4 = nn.Sequential(HalvingBlock(256, 512), Block(512))
+        self.layer1 = nn.Sequential(Block(64, 64), Block(64, 64))
+        self.layer2 = nn.Sequential(Block(64, 128, stride=2), Block(128, 128))
+        self.layer3 = nn.Sequential(Block(128, 256, stride=2), Block(256, 256))
+        self.layer4 = nn.Sequential(Block(256, 512, stride=2), Block(512, 512))
         self.fc = nn.Linear(512, 1000)
 
     def forward(self, images: Tensor4D[B, L[3], H, W, Tp]) -> Tensor2D[B, L[1000], Tp]:

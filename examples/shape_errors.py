@@ -14,14 +14,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal as L
-from typing import TypeVar
 
 import typedtensor as tt
 from typedtensor import NoTape, Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, f32, i64, nn, u8
-
-B = TypeVar("B", bound=int)
-T = TypeVar("T", bound=int)
-D = TypeVar("D", bound=int)
+from typedtensor.sizes import B, D, T
 
 
 def layers_that_do_not_chain() -> nn.Module:

@@ -2,17 +2,14 @@
 
     python examples/tape.py
 
-mypy proves each annotation.
+`typedtensor check` proves each annotation.
 """
 
 from typing import Literal as L
-from typing import TypeVar
 
 import typedtensor as tt
-from typedtensor import NoTape, OwnsTape, Tape, Tensor0D, Tensor1D, Tensor2D, nn
-
-B = TypeVar("B", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
+from typedtensor import NoTape, OwnsTape, Tensor0D, Tensor1D, Tensor2D, nn
+from typedtensor.sizes import B, Tp
 
 
 def gradients_are_a_value() -> None:

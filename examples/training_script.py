@@ -11,16 +11,13 @@ import copy
 import math
 from pathlib import Path
 from typing import Literal as L
-from typing import TypeVar
 
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import typedtensor as tt
-from typedtensor import NoTape, Tape, Tensor0D, Tensor1D, Tensor2D, f32, i64, nn, optim
-
-B = TypeVar("B", bound=int)
-Tp = TypeVar("Tp", bound=Tape)
+from typedtensor import NoTape, Tensor0D, Tensor1D, Tensor2D, f32, i64, nn, optim
+from typedtensor.sizes import B, Tp
 
 WIDTH, DEPTH = 64, 2
 

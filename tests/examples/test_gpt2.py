@@ -7,10 +7,13 @@ from support.examples import example, run
 import typedtensor as tt
 from typedtensor import nn
 
+CONFIG = {"vocab_size": 11, "n_head": 2, "n_embd": 8, "n_layer": 2, "n_positions": 16}
+
 
 @pytest.fixture
 def small():
-    return example("gpt2").Gpt2(11, 2, 4, layers=2, context=16)
+    gpt2 = example("gpt2")
+    return gpt2.Gpt2(gpt2.Config(**CONFIG))
 
 
 def logits_of(model, ids):
@@ -38,8 +41,7 @@ def test_the_script_on_a_folder_in_transformers_layout(small, tmp_path, monkeypa
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "k"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    config = {"vocab_size": 11, "n_head": 2, "n_embd": 8, "n_layer": 2, "n_positions": 16}
-    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | {"model_type": "gpt2"}))
     small.wpe.weight.assign(small.wpe.weight.detach() * 5)  # So that no token just repeats.
     state = {f"transformer.{k}": x.T if ".c_" in k else x for k, x in small.state_dict().items()}
     tt.save_tensors(tmp_path / "model.safetensors", {**state, "h.0.attn.bias": tt.ones(1)})

@@ -42,7 +42,8 @@ def test_the_character_gpt_continues_its_text(script, tmp_path):
 
 
 def test_the_character_gpt_cannot_see_ahead():
-    model, ids = example("char_gpt").Gpt(7, 8, heads=2, layers=1), tt.randint(2, 6, high=7)
+    gpt = example("char_gpt")
+    model, ids = gpt.Gpt(gpt.Config(7, width=8, heads=2, layers=1)), tt.randint(2, 6, high=7)
     assert (model(ids)[:, :3] - model(ids[:, :3])).abs().max().item() < 1e-6
 
 
@@ -145,7 +146,7 @@ def write_tiny_gpt2(folder, lora):
     tokenizer.save(str(folder / "tokenizer.json"))
     config = {"vocab_size": len(words), "n_head": 2, "n_embd": 32, "n_layer": 1, "n_positions": 32}
     (folder / "config.json").write_text(json.dumps(config))
-    state = lora.gpt2.Gpt2(len(words), 2, 16, layers=1, context=32).state_dict()
+    state = lora.gpt2.Gpt2(lora.gpt2.Config(**config)).state_dict()
     state = {name: x.T if ".c_" in name else x for name, x in state.items()}
     tt.save_tensors(folder / "model.safetensors", state)
     return tokenizer
