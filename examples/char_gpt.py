@@ -34,7 +34,7 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor3D[B, T, C, Tp]) -> Tensor3D[B, T, C, Tp]:
         b, t, c = x.shape
-        q, k, v = self.qkv(x).split(c, axis=2)
+        q, k, v = self.qkv(x).chunk(3, axis=2)
         q = q.reshape(b, t, self.heads, c // self.heads).swapaxes(1, 2)
         k = k.reshape(b, t, self.heads, c // self.heads).swapaxes(1, 2)
         v = v.reshape(b, t, self.heads, c // self.heads).swapaxes(1, 2)

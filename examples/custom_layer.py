@@ -34,7 +34,7 @@ class RadialBasis(nn.Module):
     backward=lambda grad, out, x: grad,  # On tensors. The true slope, zero, would teach nothing.
 )
 def round_through(x: Tensor[tuple[*Lead], Tp]) -> Tensor[tuple[*Lead], Tp]:
-    """The signature is the op's shape rule, for the checker and at run time. The body never runs."""
+    """The signature is the op's shape rule, before and at run time. The body never runs."""
     raise NotImplementedError
 
 

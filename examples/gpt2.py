@@ -46,10 +46,11 @@ class Attention(nn.Module):
         self, x: Tensor3D[B, T, W, Tp], past: Cache[B, H, P, D, Tp]
     ) -> tuple[Tensor3D[B, T, W, Tp], Cache[B, H, Add[P, T], D, Tp]]:
         b, t, width = x.shape
-        qkv = self.c_attn(x).reshape(b, t, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        keys = tt.concat([past.keys, qkv[1]], axis=2)
-        values = tt.concat([past.values, qkv[2]], axis=2)
-        mixed = nn.attention(qkv[0], keys, values, causal=True)
+        qkv = self.c_attn(x).reshape(b, t, 3, self.heads, width // self.heads)
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)
+        keys = tt.concat([past.keys, k], axis=2)
+        values = tt.concat([past.values, v], axis=2)
+        mixed = nn.attention(q, keys, values, causal=True)
         return self.c_proj(mixed.swapaxes(1, 2).reshape(b, t, width)), Cache(keys, values)
 
 

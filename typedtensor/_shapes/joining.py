@@ -122,8 +122,10 @@ def _exact_count(whole: Dim, size: Dim) -> Dim | None:
     if isinstance(whole, Unknown) or isinstance(size, Unknown):
         return None
     # Whoever splits D into pieces of D // 2 means two of them.
-    meant = (count for count in range(2, 17) if not differ(size * count, whole))
-    return exact_quotient(whole, size) or next(meant, None)
+    counts = [count for count in range(2, 17) if not differ(size * count, whole)]
+    if len(counts) > 1:  # They are unrelated, and only their numbers can tell.
+        counts = [count for count in counts if assume_exact(size * count) == assume_exact(whole)]
+    return exact_quotient(whole, size) or next(iter(counts), None)
 
 
 @rule()

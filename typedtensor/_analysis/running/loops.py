@@ -23,6 +23,7 @@ from ..values.objects import (
     inside,
     is_dim,
     is_float,
+    is_number,
 )
 from ..values.sequences import (
     ANY_ITEMS,
@@ -104,15 +105,25 @@ def _is_plain(item: Value) -> bool:
 
 
 def _allow_for_no_trip(m: Interpreter, mark: int, time: int) -> None:
-    """Sizes that the loop changes become unknown. It is still taken to have added its tape."""
+    """Sizes that the loop changes become unknown."""
     for (target, key), was in m.before(mark).items():
         now = target.cells.get(key, MISSING)
-        if target.born < time and key != ITEMS and not same(was, now):
-            is_resized = (
-                isinstance(was, Static) and isinstance(now, Static) and was.shape != now.shape
-            )
-            if is_resized or (is_dim(was) and is_dim(now)):
-                m.write(target, key, joined(was, now))
+        is_kept = _holds_for_no_trip(was, now) if key == ITEMS else _is_taken_to_be_set(was, now)
+        if target.born < time and not is_kept and not same(was, now):
+            m.write(target, key, joined(was, now))
+
+
+def _is_taken_to_be_set(was: Value, now: Value) -> bool:
+    """The loop is taken to have added its tape, and to have replaced `None` or a sum's zero."""
+    if isinstance(was, Static) and isinstance(now, Static):
+        return was.shape == now.shape
+    return was is MISSING or was is None or (is_number(was) and not is_number(now))
+
+
+def _holds_for_no_trip(was: Value, now: Value) -> bool:
+    """A list that starts empty is taken to be filled."""
+    added = _appended(was, now)
+    return was == () or (added is not None and all(type(item) is Repeat for item in added))
 
 
 def _summarise(m: Interpreter, run: Repeat, step: Step, unread: Unread) -> None:
