@@ -29,7 +29,11 @@ typedef i64 Integer;
 #define LANES (VECTOR_BYTES / REAL_BYTES)
 #define WIDTH (LANES * VECTORS) /* the columns of a tile */
 #define LANES_OF(Type) __attribute__((vector_size(LANES * sizeof(Type)), aligned(1), may_alias))
+#ifdef __clang__ /* Given a count, it unrolls before it inlines, and leaves the sums in memory. */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define SEPARATE static __attribute__((noinline, unused))
 
 typedef REAL Vector LANES_OF(REAL);
