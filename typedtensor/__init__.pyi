@@ -37,6 +37,7 @@ from ._errors import TapeError as TapeError
 from ._errors import TypedTensorError as TypedTensorError
 from ._errors import VarStoreError as VarStoreError
 from ._errors import WorkerError as WorkerError
+from ._onnx.export import export_onnx as export_onnx
 from ._tensor.autodiff.custom import custom_op as custom_op
 from ._tensor.autodiff.gradients import Gradients as Gradients
 from ._tensor.core import NoTape as NoTape

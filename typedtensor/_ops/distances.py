@@ -23,10 +23,14 @@ class Cdist(Composite):
         return rules.cdist(a, b)
 
     def expand(self, a: Value, b: Value) -> Value:
-        (*_, rows, width), columns = a.shape, b.shape[-2]
+        is_wide = self.order == 2 and a.shape[-1] > _NARROW
+        return self.distances(a, b, is_wide and max(a.shape[-2], b.shape[-2]) > _FEW_POINTS)
+
+    def distances(self, a: Value, b: Value, by_product: bool) -> Value:
+        width, columns = a.shape[-1], b.shape[-2]
         rank = max(len(a.shape), len(b.shape))
         a, b = (x.reshape(*[1] * (rank - len(x.shape)), *x.shape) for x in (a, b))
-        if self.order != 2 or width <= _NARROW or max(rows, columns) <= _FEW_POINTS:
+        if not by_product:
             gaps = a.reshape(*a.shape[:-1], 1, width) - b.reshape(*b.shape[:-2], 1, columns, width)
             return PNorm(-1, False, self.order)(gaps)
         # A product needs no memory for each pair's difference. In f64 it cancels little.

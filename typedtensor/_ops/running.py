@@ -46,13 +46,14 @@ class RunningPosition(Composite):
     def infer(self, x: Spec) -> Spec:
         return rules.running_extreme(self.name, x, self.axis)[1]
 
-    def expand(self, x: Value) -> Value:
-        def join(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
-            old, new = earlier[0], later[0]
-            wins = (new >= old if self.name == "cummax" else new <= old) | new.differs(new)
-            return [Where()(wins, b, a) for a, b in zip(earlier, later, strict=True)]
+    def join(self, earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+        """Of two pairs of an element and its position, the one that wins."""
+        old, new = earlier[0], later[0]
+        wins = (new >= old if self.name == "cummax" else new <= old) | new.differs(new)
+        return [Where()(wins, b, a) for a, b in zip(earlier, later, strict=True)]
 
-        return running(join, [x, numbered(x, self.axis).broadcast_to(*x.shape)], self.axis)[1]
+    def expand(self, x: Value) -> Value:
+        return running(self.join, [x, numbered(x, self.axis).broadcast_to(*x.shape)], self.axis)[1]
 
 
 class LogCumSumExp(Composite):

@@ -29,13 +29,16 @@ class SearchSorted(Composite):
         return rules.searchsorted(sequence, values, self.side)
 
     def expand(self, sequence: Value, values: Value) -> Value:
-        *batch, size = sequence.shape
-        wanted = values if batch else values.reshape(math.prod(values.shape))
+        return self.search(sequence, values, sequence.shape[-1], sequence.shape[-1])
+
+    def search(self, sequence: Value, values: Value, size: int, most: int) -> Value:
+        """Among the first `size` elements, in as many steps as `most` of them would take."""
+        wanted = values if sequence.shape[:-1] else values.reshape(math.prod(values.shape))
         count = scalar(0, "i64", values.device).broadcast_to(*wanted.shape)
         steps = [1]
-        while 2 * steps[-1] <= size:
+        while 2 * steps[-1] <= most:
             steps.append(2 * steps[-1])
-        for step in reversed(steps if size else []):
+        for step in reversed(steps if most else []):
             trial = Extremum("minimum")(count + step, count.like(size))
             last = Pick(-1)(sequence, trial - 1)
             is_before = _less(last, wanted) if self.side == "left" else ~_less(wanted, last)

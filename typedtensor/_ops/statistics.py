@@ -8,7 +8,7 @@ from .._shapes import reductions as rules
 from .._shapes.axes import Axes, resolve_axes
 from .._shapes.dtypes import FLOATS
 from .._shapes.spec import Spec
-from .._shapes.varying import span, varies
+from .._shapes.varying import clamped, span, varies
 from .arithmetic import StopGradient, Where
 from .base import LARGE, Composite, Value
 from .functions import Abs, Exp, Log, Sqrt
@@ -106,7 +106,7 @@ class Variance(Reduction, Composite):
 
     def expand(self, x: Value) -> Value:
         squares = Square()(centred(x, self.axes(x))).sum(self.axes(x), self.keepdims)
-        return squares / max(self.count(x) - self.correction, 0)
+        return squares / clamped(self.count(x) - self.correction)
 
 
 class Deviation(Variance):
@@ -115,7 +115,7 @@ class Deviation(Variance):
 
     def expand(self, x: Value) -> Value:
         length = Norm(self.axes(x), self.keepdims)(centred(x, self.axes(x)))
-        freedom = max(self.count(x) - self.correction, 0)
+        freedom = clamped(self.count(x) - self.correction)
         return length / (Sqrt()(length.like(freedom)) if varies(freedom) else math.sqrt(freedom))
 
 

@@ -5,6 +5,7 @@ from . import dtypes
 from .dims import UNKNOWN, Dim, Shape, better_known, differ, show
 from .elementwise import alike, broadcast
 from .spec import Spec, rule
+from .varying import clamped
 
 
 def _matrices(op: str, x: Spec) -> tuple[Shape, Dim, Dim]:
@@ -34,7 +35,7 @@ def same_squares(op: str, x: Spec) -> Spec:
 
 def _lesser(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
-        return min(a, b)
+        return a - clamped(a - b)
     return a if a == b else UNKNOWN
 
 
@@ -169,8 +170,8 @@ def diagonal(x: Spec, *, offset: int = 0) -> Spec:
     if not offset:
         return Spec((*batch, _lesser(rows, columns)), x.dtype)
     if isinstance(rows, int) and isinstance(columns, int):
-        length = min(rows + min(offset, 0), columns - max(offset, 0))
-        return Spec((*batch, max(length, 0)), x.dtype)
+        height, width = rows + min(offset, 0), columns - max(offset, 0)
+        return Spec((*batch, clamped(height - clamped(height - width))), x.dtype)
     return Spec((*batch, UNKNOWN), x.dtype)
 
 

@@ -9,6 +9,7 @@ from .dims import Shape
 from .joining import resized
 from .settings import need_size
 from .spec import Spec, rule, rule_family
+from .varying import clamped
 
 INTERPOLATIONS: Final = ("linear", "lower", "higher", "nearest", "midpoint")
 
@@ -143,7 +144,7 @@ def diff(x: Spec, n: int = 1, axis: int = -1) -> Spec:
     at = resolve_axis("diff", x.shape, axis)
     dtypes.need_number("diff", x.dtype)
     size = x.shape[at] - need_size("diff", "n", n, least=0)
-    return resized(x, at, 0 if isinstance(size, int) and size < 0 else size)
+    return resized(x, at, clamped(size) if isinstance(size, int) else size)
 
 
 @rule()

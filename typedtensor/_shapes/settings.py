@@ -18,7 +18,7 @@ def need_size(op: str, name: str, size: object, least: int = 1) -> Dim:
     """A setting that is a size."""
     if isinstance(size, Polynomial | Unknown):
         return size
-    if isinstance(size, int) and type(size) in (int, Size) and size >= least:
+    if isinstance(size, int) and (type(size) is int or isinstance(size, Size)) and size >= least:
         return size
     raise ConfigError(f"{op} needs `{name}` to be an integer of at least {least} but gets {size!r}")
 

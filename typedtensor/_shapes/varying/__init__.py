@@ -5,7 +5,7 @@ one recording: it answers each question as the recorded call would, and notes a 
 plan serves exactly the calls that would get the same answers.
 """
 
-from .ranges import Positions, Range, extent, sliced, span
+from .ranges import Positions, Range, clamped, extent, sliced, span
 from .size import Integer, Size, Variables
 from .using import Table, at_most, divided, factor, identical, now, sizes_in, typical, varies
 from .variables import Stage
@@ -19,6 +19,7 @@ __all__ = [
     "Table",
     "Variables",
     "at_most",
+    "clamped",
     "divided",
     "extent",
     "factor",

@@ -58,6 +58,13 @@ class Range:
         return f"span({self.start}, {self.stop}, {self.step})"
 
 
+def clamped(number: Integer) -> Integer:
+    """`max(number, 0)`. An export can leave that choice to its graph."""
+    if isinstance(size := cast(object, number), Size):
+        return size.clamped()
+    return max(number, 0)
+
+
 def span(start: Integer, stop: Integer | None = None, step: int = 1) -> Positions:
     """`range`, which pins nothing but the step."""
     if stop is None:
@@ -67,7 +74,7 @@ def span(start: Integer, stop: Integer | None = None, step: int = 1) -> Position
     step = int(step)
     distance = stop - start if step > 0 else start - stop
     count = (distance + abs(step) - 1) // abs(step)
-    return Range.of(start, count if count >= 0 else 0, step)
+    return Range.of(start, clamped(count), step)
 
 
 def extent(positions: Positions) -> Integer:
@@ -88,8 +95,8 @@ def sliced(positions: Positions, key: slice) -> Positions:
         if given is None:
             return default
         if given < 0:
-            return given + size if given + size >= lowest else lowest
-        return given if given <= highest else highest
+            return lowest + clamped(given + size - lowest)
+        return highest - clamped(highest - given)
 
     first, last = (lowest, highest) if step > 0 else (highest, lowest)
     chosen = span(bound(key.start, first), bound(key.stop, last), step)

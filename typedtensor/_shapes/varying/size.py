@@ -173,6 +173,9 @@ class Size:
     def __abs__(self) -> Any:
         return -self if self < 0 else self
 
+    def clamped(self) -> Integer:
+        return cast(int, +self if self >= 0 else 0)
+
     def __round__(self, digits: int | None = None) -> Any:
         return self if digits is None else round(int(self), digits)
 
