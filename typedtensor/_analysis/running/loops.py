@@ -36,7 +36,7 @@ from ..values.sequences import (
     without_runs,
 )
 from ..values.tensors import Static
-from . import assigning, expressions, statements
+from . import assigning, expressions, remembering, statements
 from .liveness import carried_by
 from .machine import MOST_STEPS, Cell, Junction, PathEnds
 
@@ -74,15 +74,19 @@ def run_through(
 def run_over(m: Interpreter, items: Items, step: Step, unread: Unread = _none_is_unread) -> None:
     items = without_runs(items) if type(items) is tuple else ANY_ITEMS
     mark, time, first_step, work = len(m.trail), next(CLOCK), m.steps, None
+    last_step = first_step
     is_steady = False  # The last trip has left nothing for the next to read.
     for at, item in enumerate(items):
         if type(item) is Repeat:
             _summarise(m, item, step, unread)
             continue
-        is_tired = m.steps - first_step > UNROLLED_STEPS and work == m.layer_work
+        # A loop that would tire before its end may as well stop after its third trip.
+        to_come = (m.steps - last_step) * max(len(items) - at - 3, 0) if at > 2 else 0
+        is_tired = m.steps - first_step + to_come > UNROLLED_STEPS and work == m.layer_work
+        last_step = m.steps
         is_long = at > 1 and len(items) - at > 2 and (is_tired or m.steps > MOST_STEPS)
         is_long |= is_steady and is_tired
-        are_alike = is_steady and all(same(item, other) for other in items[at:])
+        are_alike = is_steady and remembering.are_alike(items[at:])
         if are_alike or (is_long and all(map(_is_plain, items[at:]))):
             _summarise(m, Repeat((any_one(items[at:]),), length(items[at:])), step, unread)
             break

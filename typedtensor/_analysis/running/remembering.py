@@ -99,6 +99,17 @@ def _described(values: tuple[Value, ...]) -> tuple[Hashable, dict[Mutable, int]]
     return None
 
 
+def are_alike(values: tuple[Value, ...]) -> bool:
+    """Whether they are one value, or records that hold the same."""
+    first = values[0]
+    if all(same(first, other) for other in values):
+        return True
+    if type(first) is not Instance or not (first.cls.is_dataclass or first.cls.is_named_tuple):
+        return False
+    keys = (found and found[0] for found in (_described((value,)) for value in values))
+    return (key := next(keys)) is not None and all(key == other for other in keys)
+
+
 def _is_lasting(value: Value, time: int, given: dict[Mutable, int], depth: int = 0) -> bool:
     """Whether it holds no object of the arguments', and no closure that the call has made."""
     if isinstance(value, Instance | ListValue | DictValue):
