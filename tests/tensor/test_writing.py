@@ -225,8 +225,9 @@ def test_a_write_to_a_copy_is_refused():
         x[0][1] = 1.0
     with pytest.raises(TypeError, match="nothing keeps"):
         x.T[0] += 1.0
-    with pytest.raises(TypeError, match="nothing keeps"):
-        weight.detach()[:1] = 1.0
+    for plain in weight.detach(), weight.trace().sum().backward()[weight]:
+        with pytest.raises(TypeError, match="a copy of a parameter or of its gradient"):
+            plain[:1] = 1.0
     with pytest.raises(TypeError, match="gives a copy"):
         x.numpy()[0, 1] = 1.0
     with pytest.raises(TypeError, match="gives a copy"):

@@ -34,9 +34,8 @@ class EmbeddingBag(Composite):
 
     def infer(self, ids: Spec, table: Spec, *others: Spec) -> Spec:
         offsets, *weights = others if self.has_offsets else (None, *others)
-        return rules.embedding_bag(
-            ids, table, offsets, *weights, include_last_offset=self.has_last_offset
-        )
+        scales = weights[0] if weights else None
+        return rules.embedding_bag(ids, table, offsets, scales, self.has_last_offset)
 
     def expand(self, ids: Value, table: Value, *others: Value) -> Value:
         bags = self.result_shape(ids, table, *others)[0]

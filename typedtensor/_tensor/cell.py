@@ -167,6 +167,12 @@ class Row(Cell):
     __slots__ = ()
 
 
+class Detached(Cell):
+    """The cell of a parameter's `detach()`, or of its gradient. A write reaches neither."""
+
+    __slots__ = ()
+
+
 def unreadable(action: str, value: Value) -> GraphError:
     """The error for an action that needs the elements of a lazy or recorded tensor."""
     refusal = value.scope.refusal if isinstance(value, Node) else None

@@ -53,7 +53,8 @@ def ctc_loss(
     op = "ctc_loss"
     need_tensor(op, log_probs)
     steps, lengths = _lengths(input_lengths, log_probs), _lengths(target_lengths, log_probs)
-    rules.ctc_loss(*[*specs(op, log_probs, need_tensor(op, targets), steps, lengths), reduction])
+    given: list[Any] = [*specs(op, log_probs, need_tensor(op, targets), steps, lengths), reduction]
+    rules.ctc_loss(*given)
     (_, time, classes), longest = log_probs.shape, targets.shape[1]
     if type(blank := plain(blank)) is not int or not 0 <= blank < classes:
         raise ConfigError(f"{op} needs `blank` to be one of its {classes} classes but gets {blank}")

@@ -37,7 +37,7 @@ def embedding_bag(
     and with `include_last_offset` also where the last one ends. The id `padding_idx` is left out.
     """
     op, last = "embedding_bag", bool(include_last_offset)
-    given = [*specs(op, input, weight, offsets, per_sample_weights), last]
+    given: list[Any] = [*specs(op, input, weight, offsets, per_sample_weights), last]
     rules.embedding_bag(*given)
     if rules.need_mode(op, mode) != "sum" and per_sample_weights is not None:
         raise ConfigError(f'{op} takes `per_sample_weights` only with mode="sum"')

@@ -16,7 +16,7 @@ from ..._ops.functions import Sqrt
 from ..._ops.live import as_float, is_live
 from ..._shapes.dtypes import HALVES
 from ..._shapes.elementwise import need_same
-from ..cell import CUT, HISTORY, Cell
+from ..cell import CUT, HISTORY, Cell, Detached
 from ..core import Core, need_tensor, wrap
 from ..staging.recording import fresh, read, require
 from .backward import Deferred, Totals
@@ -123,7 +123,8 @@ class Gradients:
         value = self._find(cell.own_leaf)
         if value is None:
             raise TapeError(_why_absent(cell))
-        return wrap(Cell(fresh(_narrow(value, cell.own_leaf)), CUT, cell.own_leaf))
+        kind = Detached if cell.is_parameter else Cell
+        return wrap(kind(fresh(_narrow(value, cell.own_leaf)), CUT, cell.own_leaf))
 
     def __contains__(self, tensor: object) -> bool:
         return isinstance(tensor, Core) and self._find(tensor._cell.own_leaf) is not None

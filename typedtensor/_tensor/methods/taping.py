@@ -13,7 +13,7 @@ from ..._shapes.dtypes import FLOATS, need_float
 from ..autodiff.backward import backward, differentiate
 from ..autodiff.gradients import Gradients
 from ..autodiff.history import History, Tracked, untrack
-from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell
+from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell, Detached
 from ..core import Core, NoTape, OwnsTape, Tape, apply, cut_error, need_tensor, wrap
 from ..spellings import explains_keywords, methods_explain_keywords
 from ..staging.recording import read
@@ -49,7 +49,8 @@ class Taping(Core):
         value = read(self._cell)
         if isinstance(value, Node):  # A graph, or a loop's body, is differentiated without a tape.
             value = StopGradient()(value)
-        return wrap(Cell(value, CONSTANT if self._cell.role == CONSTANT else DATA))
+        kind = Detached if self._cell.is_parameter else Cell
+        return wrap(kind(value, CONSTANT if self._cell.role == CONSTANT else DATA))
 
     def clone(self) -> Self:
         """An equal tensor with its own id. It is an ordinary op, so gradients pass through it."""

@@ -13,7 +13,7 @@ from weakref import ref
 from ..._errors import TapeError, brief
 from ..._ops.layout import Movement
 from ..autodiff.history import Leaf, Step
-from ..cell import HISTORY, Cell, Row, Snapshot
+from ..cell import HISTORY, Cell, Detached, Row, Snapshot
 from ..core import Core, wrap
 from ..liveness import is_only_written, unread_target
 
@@ -98,6 +98,12 @@ def need_reader(caller: FrameType) -> None:
 def need_kept(tensor: Core) -> None:
     """Refuse `x[0][1] = v`, which writes to a copy. The caller is `__setitem__` itself."""
     _need_original("x[...] = value", tensor._cell)
+    if type(tensor._cell) is Detached:
+        raise brief(
+            TypeError,
+            "`x[...] = value` would write to a copy of a parameter or of its gradient; write to "
+            "the parameter itself, or to a `.clone()`, which `tt.Gradients` takes as a gradient",
+        )
     if sys.getrefcount(tensor) > _Unkept.references or sys.getrefcount(tensor._cell) > 2:
         return
     caller = sys._getframe(2)
