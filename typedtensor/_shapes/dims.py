@@ -176,6 +176,8 @@ def substitute(dim: Dim, lookup: Callable[[Symbol], Dim]) -> Dim:
             return lookup(atom)
         return substitute(atom.numerator, lookup) // substitute(atom.divisor, lookup)
 
+    if len(dim.terms) == 1 and dim.terms[0][1] == 1 == len(dim.terms[0][0]):
+        return value(dim.terms[0][0][0])
     total: Dim = 0
     for atoms, count in dim.terms:
         total = total + count * product(map(value, atoms))
@@ -393,6 +395,7 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> int | Polynomial:
     return Polynomial(tuple(kept))
 
 
+@_remembered
 def _atom_order(atom: Atom) -> tuple[bool, str, str]:
     if isinstance(atom, Symbol):
         return False, atom.name, repr(atom.key)

@@ -7,7 +7,8 @@ and with stand-ins for what is not known, and what its answers share is kept.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from itertools import islice, product
 from typing import Any, Final, TypeAlias
 
@@ -164,13 +165,14 @@ def _over_runs(rule: Rule, arguments: tuple[Value, ...]) -> Value:
     return _collapsed(answers)
 
 
+@cache
 def _fresh(run: Run, count: int) -> tuple[Dim, ...]:
     return tuple(symbol(str(run), (run, index)) for index in range(count))
 
 
 def _expanded(value: Value, fresh: Mapping[Run, tuple[Dim, ...]], counts: list[int]) -> Value:
     if isinstance(value, Static):
-        return replace(value, shape=_expanded(value.shape, fresh, counts))
+        return value.with_shape(_expanded(value.shape, fresh, counts))
     if not isinstance(value, tuple):
         return value
     items: list[Value] = []
@@ -195,7 +197,7 @@ def _collapsed(answers: list[tuple[dict[Run, tuple[Dim, ...]], Value]]) -> Value
 def _each_shape(answer: Value, change: Callable[[Axes], Axes]) -> Value:
     if isinstance(answer, tuple):
         return tuple(_each_shape(item, change) for item in answer)
-    return replace(answer, shape=change(answer.shape)) if isinstance(answer, Static) else answer
+    return answer.with_shape(change(answer.shape)) if isinstance(answer, Static) else answer
 
 
 def _with_runs(shape: Axes, fresh: Mapping[Run, tuple[Dim, ...]]) -> Axes:

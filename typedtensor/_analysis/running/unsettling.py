@@ -112,7 +112,8 @@ def unsettle_module(m: Interpreter, scope: Scope) -> None:
         name, value = pending.pop()
         if isinstance(value, Instance | ListValue | DictValue) and value not in seen:
             seen.add(value)
-            pending += [(f"{name}.{key}", x) for key, x in value.cells.items()]
+            held = value.cells.items()
+            pending += [(f"{name}.{key}" if type(key) is str else name, x) for key, x in held]
             if isinstance(value, Instance) and not value.cls.is_library:
                 unsettle(m, value, f"{name}.")
         else:

@@ -44,6 +44,9 @@ class Static:
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.shape))}]"
 
+    def with_shape(self, shape: Axes) -> Static:
+        return type(self)(shape, self.tape, self.dtype, self.merged, self.largest)
+
     @property
     def has_unknown_size(self) -> bool:
         return UNKNOWN in self.shape or ANY_AXES in self.shape
@@ -66,8 +69,8 @@ class Parts(NamedTuple):
 
 
 def parts_of(shape: Axes) -> Parts:
-    sizes = tuple(axis for axis in shape if not isinstance(axis, Run))
-    for at, axis in enumerate(shape):
+    sizes = tuple([axis for axis in shape if not isinstance(axis, Run)])
+    for at, axis in enumerate(shape) if len(sizes) < len(shape) else ():
         if isinstance(axis, Run):
             return Parts(sizes[:at], axis, sizes[at:])
     return Parts(sizes, None, ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import sys
@@ -19,6 +20,8 @@ def serve() -> None:
     stream = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     threading.Thread(target=_listen, args=(stream, questions), daemon=True).start()
 
+    # A check makes many objects that die young, and by default each 700 start a collection.
+    gc.set_threshold(50_000)
     engine = Answers()
     while True:
         method, arguments = questions.get()
