@@ -63,6 +63,7 @@ nav:
       - optimizers.md
       - data.md
       - checkpoints.md
+      - onnx.md
       - debugging.md
       - testing.md
       - cli.md

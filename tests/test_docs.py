@@ -38,6 +38,8 @@ def name_of(path):
     "path", [path for path in PAGES if script_of(path.read_text("utf-8")).strip()], ids=name_of
 )
 def test_the_blocks_of_a_page_run(path, tmp_path):
+    if path.name == "onnx.md":
+        pytest.importorskip("onnxruntime")
     result = run(path.read_text("utf-8"), tmp_path)
     assert result.returncode == 0, f"page.py is {name_of(path)}, line for line\n{result.stderr}"
 

@@ -60,7 +60,15 @@ def reads_a_value(x: Tensor2D[B, T]):
 
 
 def length(x: Tensor2D[B, T]):
-    return x.reshape(len(x), -1)  # here
+    return x.reshape(int(x.shape[0]), -1)  # here
+
+
+def rows(x: Tensor2D[B, T]):
+    return tt.stack([x[at] for at in range(len(x))])  # here
+
+
+def many(x: Tensor2D[B, T]):
+    return x / len(x) if len(x) != 17 else x  # here
 
 
 def root(x: Tensor2D[B, T]):
@@ -80,10 +88,11 @@ def listed(x: Tensor2D[B, T]):
 
 
 FROZEN = [branch, one_step, no_past, one_size, multiple, equal_sizes, both, smaller, reads_a_value]
+FROZEN += [many]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 5)], ids=str)
-@pytest.mark.parametrize("function", [*FROZEN, length, root, loop, rounded, listed])
+@pytest.mark.parametrize("function", [*FROZEN, length, rows, root, loop, rounded, listed])
 def test_a_graph_for_only_some_sizes_is_refused_with_the_line(function, shape, tmp_path):
     says = "depends on" if function in FROZEN else "makes a plain number of"
     with pytest.raises(tt.GraphError, match=f"{says} the dynamic size [BT]") as error:
@@ -116,14 +125,14 @@ def table(x: Tensor2D[B, T]):
 
 
 def flat(x: Tensor2D[B, T]):
-    return x.reshape(-1), x.reshape(x.shape[0], -1, 1), x.T @ x, tt.eye(x.shape[1])
+    return x.reshape(-1), x.reshape(len(x), -1, len([1])), x.T @ x, tt.eye(len(x.T))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 5)], ids=str)
 @pytest.mark.parametrize("function", [arithmetic, logging, windows, table, flat])
 def test_the_examples_sizes_leave_no_trace(function, shape, tmp_path):
     model = Exported(tmp_path, function, tt.randn(*shape))
-    assert model.inputs == {"x": ["B", "T"]}
+    assert model.inputs == {"x": ["B", "T"]} and "len" not in globals()
     for other in (1, 1), (1, 2), (4, 4), (7, 1), (2, 13):
         model.agrees(tt.randn(*other))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._devices.device import CPU
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, brief
 from .._errors.tracebacks import Brief, shorten
 from .._graph.node import Node, Placeholder
 from .._ops.base import Concrete
@@ -47,6 +47,9 @@ def export_onnx(
     if find_spec("onnx") is None:
         raise ModuleNotFoundError("export_onnx needs `pip install onnx`", name="onnx")
     need_eager("export a model")
+    if Path(path).is_dir() or not Path(path).parent.is_dir():
+        kind = IsADirectoryError if Path(path).is_dir() else FileNotFoundError
+        raise brief(kind, f"export_onnx needs a file in a folder that exists, but gets {path}")
     try:
         _export(Path(path), model_or_function, examples, keyword_examples)
     except Brief as error:

@@ -43,9 +43,9 @@ class General:
         self._taken: set[Point] = set()
         """Sizes that break an assumption, and that the function takes all the same."""
         self._answers: dict[tuple[Terms, Relation], bool] = {}
-        first = self._first(arguments.sizes)
+        first = self._first(arguments.sizes, Lessons())
         if tied := self._tied(first):
-            first = self._first(arguments.sizes | tied)
+            first = self._first(arguments.sizes | tied, first.axes.lessons)
         self.trace = self._general(first)
         self._need_batch()
         self.trace.axes.judge = self._judge
@@ -53,14 +53,19 @@ class General:
     def _record(self, sizes: Mapping[str, int], lessons: Lessons) -> Trace:
         return Trace(self._name, self._function, self._arguments, sizes, lessons)
 
-    def _first(self, sizes: Mapping[str, int], clamped: frozenset[str] = frozenset()) -> Trace:
-        """The function may need a size to be 1, as for one channel. Then it must be told."""
-        lessons = Lessons(clamped=clamped)
-        while (trace := self._record(sizes, lessons)).failure is not None:
-            if not trace.axes.denied or isinstance(trace.failure, GraphError):
-                raise trace.failure
-            lessons = lessons._replace(small=lessons.small | {trace.axes.denied[-1]})
-        return trace
+    def _first(self, sizes: Mapping[str, int], lessons: Lessons) -> Trace:
+        """A recording of the example. If it fails, the function may need a size to be 1."""
+        trace = self._record(sizes, lessons)
+        axes = trace.axes
+        if axes.measuring:
+            lessons = lessons._replace(measuring=(*lessons.measuring, *axes.measuring.values()))
+        elif trace.failure is None:
+            return trace
+        elif axes.denied and not isinstance(trace.failure, GraphError):
+            lessons = lessons._replace(small=lessons.small | {axes.denied[-1]})
+        else:
+            raise trace.failure
+        return self._first(sizes, lessons)
 
     def _tied(self, trace: Trace) -> dict[str, int]:
         """The axes without annotation that must equal dynamic ones, and so would freeze them."""
@@ -68,7 +73,7 @@ class General:
         if not loose or not any(x.relation == "==" for x in trace.axes.assumptions):
             return {}
         try:
-            axes = self._first(self._arguments.sizes | loose).axes
+            axes = self._first(self._arguments.sizes | loose, trace.axes.lessons).axes
         except Exception:
             return {}
         groups = [axes.axes_in(x.terms) for x in axes.assumptions if x.relation == "=="]
@@ -88,7 +93,9 @@ class General:
             except _Differs as found:
                 if (formula := found.assumption.clamps) is not None:
                     sizes = dict(zip(first.axes.names, first.axes.point, strict=True))
-                    return self._general(self._first(sizes, first.axes.lessons.clamped | {formula}))
+                    lessons = first.axes.lessons
+                    lessons = lessons._replace(clamped=lessons.clamped | {formula})
+                    return self._general(self._first(sizes, lessons))
                 refusal, trace = refusal or self._refusal(found), found.other
                 if trace.failure is not None or found.assumption.pins:
                     break
@@ -152,7 +159,7 @@ class General:
             return GraphError(
                 f"{self._name} makes a plain number of the dynamic size {names} "
                 f"({assumption.site}), so the graph would hold only for {ours}; write "
-                f"`x.shape[0]` for `len(x)`, `n ** 0.5` for `math.sqrt(n)` and `tt.scan` for a "
+                f"`n` for `int(n)`, `n ** 0.5` for `math.sqrt(n)` and `tt.scan` for a "
                 f"loop, {fix}"
             )
         return GraphError(

@@ -48,11 +48,15 @@ class Trace(Recording):
         with RECORDING:
             OBSERVERS.append(self._see)
             try:
+                for names in lessons.measuring:
+                    names["len"] = _length
                 self.run(tuple(args), kwargs)
             except Exception as error:
                 self.failure = error
             finally:
                 OBSERVERS.remove(self._see)
+                for names in lessons.measuring:
+                    names.pop("len", None)
 
     def _see(self, result: Cell, op: Op, operands: object, values: Sequence[Value]) -> None:
         if RECORDER.get() is not None:
@@ -65,8 +69,10 @@ class Trace(Recording):
             for cell, node in self.recorder.written.items():
                 changed.append((names.get(cell, "a tensor"), self.sites.get(node, self._site)))
         if changed:
+            label, site = changed[0]
+            label = label.replace(f"{self.name}.__self__", "self")
             raise GraphError(
-                f"{self.name} changes `{changed[0][0]}` ({changed[0][1]}), but an ONNX graph has "
+                f"{self.name} changes `{label}` ({site}), but an ONNX graph has "
                 "no state; take the old value as an argument, and return the new one"
             )
         named = parts(result) is not None and all(type(k) is str for k, _ in parts(result) or ())
@@ -114,3 +120,8 @@ class Trace(Recording):
     def _uses(self, model: Saved) -> bool:
         cells = (x.item._cell for x in model.everything if isinstance(x.item, Core))
         return any(cell in self.recorder.captured for cell in cells)
+
+
+def _length(sized: Any) -> Any:
+    """Takes the place of `len` in a module of the user's, since that gives only plain numbers."""
+    return sized.shape[0] if isinstance(sized, Core) and sized._spec.shape else len(sized)
