@@ -38,6 +38,7 @@ class Cache(Generic[B, H, P, D, Tp]):
 
 class Attention(nn.Module):
     def __init__(self, cfg: Config) -> None:
+        assert cfg.n_embd % cfg.n_head == 0
         self.heads = cfg.n_head
         self.c_attn = nn.Linear(cfg.n_embd, 3 * cfg.n_embd)
         self.c_proj = nn.Linear(cfg.n_embd, cfg.n_embd)

@@ -21,6 +21,18 @@ NAMES = {
 
 REFUSALS = [
     (
+        "tt.zeros(3, 4, 5, 6) * x",
+        ShapeError,
+        "cannot multiply [3, 4, 5, 6] with [3, 4]: 5 is not 3; "
+        "`[..., None, None]` on [3, 4] would fit",
+    ),
+    (
+        "tt.zeros(2, 5, 6) @ tt.zeros(3, 4, 5)",
+        ShapeError,
+        "cannot matmul [2, 5, 6] with [3, 4, 5]: 6 is not 4; the leading axes differ too, so check "
+        "the order of the axes",
+    ),
+    (
         "x + v",
         ShapeError,
         "cannot add [3, 4] with [3]: 4 is not 3; keep the last axis of [3] with "

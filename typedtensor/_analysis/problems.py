@@ -16,7 +16,7 @@ from .python.asserting import NotAsAsserted
 from .running.records import Fault, Obligation, Records
 from .sources import Source, statements_under, written
 from .values.objects import Instance, Place
-from .values.tensors import Static
+from .values.tensors import Static, parts_of
 
 RecordsOf: TypeAlias = Callable[[Source], Records]
 
@@ -54,7 +54,8 @@ def problems_of(records: Records, records_of: RecordsOf) -> list[Problem]:
             continue
         problem = _problem(fault, records_of, last in certain)
         owner = next((x for x in fault.receivers if isinstance(x, Instance)), None)
-        key = last, owner or problem.message  # A wrong model is told once for all its calls.
+        # A wrong model is told once for all its calls, and for all that are made alike.
+        key = last, written(owner.made.node) if owner and owner.made else owner or problem.message
         if key not in told and problem.node.lineno not in found:
             found[problem.node.lineno] = problem
         told.add(key)
@@ -119,7 +120,7 @@ def _as_written(node: ast.AST, records: Records) -> str:
     if isinstance(node, ast.Call):
         operands = [getattr(node.func, "value", node.func), *node.args]
     values = [records.seen.get(operand, [None])[0] for operand in operands]
-    shapes = [str(x) for x in values if type(x) is Static and not x.has_unknown_size]
+    shapes = [str(x) for x in values if type(x) is Static and x.shape and not x.has_unknown_size]
     if isinstance(node, ast.BinOp) and len(shapes) < 2:
         shapes = []
     return f"`{written(node)}` {'gets ' + ' and '.join(shapes) if shapes else 'is'} here"
@@ -172,7 +173,8 @@ def _obligation(fault: Fault, records: Records) -> Obligation | None:
     obligation = records.obligations.get(fault.places[-1].node, {}).get(key)
     if obligation is None or len(obligation.clashes) != 1 or len(fault.clashes) != 1:
         return None
-    names, numbers = sizes_in(obligation.operands), sizes_in(fault.operands)
+    operands = tuple(map(_with_last_axes, obligation.operands, fault.operands))
+    names, numbers = sizes_in(obligation.operands), sizes_in(operands)
     if len(names) != len(numbers) or obligation.clashes == fault.clashes:
         return None
     for name, number in zip(obligation.clashes[0], fault.clashes[0], strict=True):
@@ -181,6 +183,16 @@ def _obligation(fault: Fault, records: Records) -> Obligation | None:
         ):
             return None
     return obligation
+
+
+def _with_last_axes(general: object, given: object) -> object:
+    """Where the function knows only a tensor's last axes, the same ones of what it was given."""
+    if type(general) is not Static or type(given) is not Static:
+        return given
+    head, run, tail = parts_of(general.shape)
+    if run is None or len(head) + len(tail) > len(given.shape):
+        return given
+    return Static(given.shape[: len(head)] + given.shape[len(given.shape) - len(tail) :])
 
 
 def undecided(records: Records) -> Iterator[Problem]:

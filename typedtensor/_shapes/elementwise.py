@@ -40,6 +40,8 @@ def _cure(long: Shape, short: Shape) -> str:
     if tuple(dim for dim in long if dim != 1) == short:
         return f"; `.squeeze({long.index(1)})` on {show(long)} would fit"
     if len(short) < len(long) and long[: len(short)] == short:
+        if (missing := len(long) - len(short)) > 1:
+            return f"; `[...{', None' * missing}]` on {show(short)} would fit"
         return f"; keep the last axis of {show(short)} with `keepdims=True`, or `.unsqueeze(-1)`"
     if len(short) == len(long) == 2 and short == long[::-1]:
         return "; `.T` on one would fit"

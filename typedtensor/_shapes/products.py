@@ -5,7 +5,7 @@ from typing import TypeAlias
 from .._errors import ShapeError
 from . import dtypes
 from .axes import resolve_axes, resolve_axis
-from .dims import differ, show
+from .dims import UNKNOWN, differ, show
 from .elementwise import broadcast, need_fit, need_same
 from .spec import Spec, rule, rule_family
 
@@ -38,6 +38,9 @@ def _cure(a: Spec, b: Spec) -> str:
     def transpose(x: Spec) -> str:
         return "`.T`" if len(x.shape) == 2 else "`.mT`"
 
+    leading = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False)
+    if any(x != y and {x, y}.isdisjoint((1, UNKNOWN)) for x, y in leading):
+        return "; the leading axes differ too, so check the order of the axes"
     if len(b.shape) > 1 and a.shape[-1] == b.shape[-1]:
         return f"; {transpose(b)} on the right would fit"
     inner = b.shape[-2] if len(b.shape) > 1 else b.shape[0]

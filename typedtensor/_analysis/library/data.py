@@ -44,7 +44,7 @@ from ..values.tensors import (
 from .calls import LibraryCall, by_rule, handles
 from .datasets import batch_of
 from .ops import frozen
-from .tensors import declared_tensor, require
+from .tensors import declared_tensor, named_axes, require
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -117,7 +117,7 @@ def typed_tensor(m: Interpreter, cls: Value, arguments: Arguments) -> Static:
     except MISTAKES as error:
         m.fail(error)
         return declared
-    return refined(declared, given)
+    return named_axes(m, refined(declared, given))
 
 
 @handles("Tensor.given")
@@ -143,6 +143,7 @@ def padded(m: Interpreter, call: LibraryCall) -> Value:
     m.records.declared.add(m.frame.node)
     sequences = frozen(m, m.items(call[0]))
     count = length(sequences)
+    count = m.fresh("len(sequences)") if count is UNKNOWN else count
     try:
         parts = _parts(sequences)
     except ShapeError:

@@ -21,6 +21,7 @@ from ..values.objects import (
     IS_HOOKED,
     ITEMS,
     SIZES,
+    SOME_STR,
     Arguments,
     Function,
     Instance,
@@ -86,6 +87,14 @@ def _hold(m: Interpreter, owner: Instance, layers: Items) -> None:
     for layer in layers:
         if isinstance(layer, Instance) and owner in m.records.layers:
             m.records.layers.pop(layer, None)
+
+
+@handles("Module.summary")
+def summary(m: Interpreter, call: LibraryCall) -> Value:
+    named = {key[2:]: value for key, value in call.given.items() if key.startswith("**")}
+    is_open = named.pop("", None) is not None
+    m.call(call.receiver, Arguments(call.given.get("*", ()), named, is_open))
+    return SOME_STR
 
 
 @handles("SplitInto.__init__", "AddInto.__init__")

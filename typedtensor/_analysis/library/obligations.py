@@ -124,7 +124,7 @@ def obliging(
             clashes = with_each_size(strict.clashes, _plain)
             outcome = (m.facts.needed and _contradiction(m, attempt)) or outcome
             _record(m, Obligation(strict.error, clashes, layer, operands), operands, layer)
-            if not m.depth and clashes and all(m.facts.show_equal(*pair) for pair in clashes):
+            if clashes and all(m.facts.show_equal(*pair) for pair in clashes):
                 m.records.settled.add((m.frame.scope.source.path, m.frame.node))
         elif m.depth:
             m.records.settled.add((m.frame.scope.source.path, m.frame.node))

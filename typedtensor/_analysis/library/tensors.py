@@ -12,6 +12,7 @@ from ..._shapes.dims import UNKNOWN, product
 from ..._shapes.elementwise import need_one_element
 from ..hints.matching import Matcher
 from ..hints.reading import Reader
+from ..sources import written
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -208,7 +209,19 @@ def typed_constructor(m: Interpreter, call: LibraryCall) -> Value:
 def check(m: Interpreter, call: LibraryCall) -> Value:
     """It is the run time that checks, so the type is believed."""
     m.records.declared.update(getattr(m.frame.node, "args", ()))
-    declared, x = declared_tensor(m, call.receiver), call[0]
+    return named_axes(m, _checked(declared_tensor(m, call.receiver), call[0]))
+
+
+def named_axes(m: Interpreter, x: Static) -> Static:
+    """With a symbol for each size that only the data tells, as the `int` in a type that it gets."""
+    if not is_fixed(x.shape):
+        return x
+    given = written([*getattr(m.frame.node, "args", ()), m.frame.node][0])
+    sizes = (m.fresh(f"{given}.shape[{at}]") if n is UNKNOWN else n for at, n in enumerate(x.shape))
+    return replace(x, shape=tuple(sizes))
+
+
+def _checked(declared: Static, x: Value) -> Static:
     is_alike = type(x) is Static and len(x.shape) == len(declared.shape)
     if not is_alike or not is_fixed(x.shape) or not is_fixed(declared.shape):
         return declared

@@ -78,6 +78,7 @@ def for_each_option(work: Work) -> Work:
 
 native("print", "breakpoint", takes_open=True)(lambda m, given: None)
 native("repr", "format", "input")(lambda m, given: SOME_STR)
+native("ord", "hash", "id")(lambda m, given: UNKNOWN)
 native("len")(for_each_option(lambda m, given: containers.count_of(m, given.get(0))))
 native("bool")(lambda m, given: truths.as_value(truths.truth(m, given.get(0))))
 native("isinstance")(lambda m, x: truths.as_value(truths.is_instance(m, x.get(0), x.get(1))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -108,7 +109,9 @@ def count_of(m: Interpreter, value: Value) -> Dim:
         return UNKNOWN
     if isinstance(value, Static):
         return size_of(value.shape[0]) if value.shape else UNKNOWN
-    return length(m.items(value))
+    count = length(m.items(value))
+    is_asked = isinstance(m.frame.node, ast.Call) and written(m.frame.node.func) == "len"
+    return m.fresh(written(m.frame.node)) if count is UNKNOWN and is_asked else count
 
 
 def item(m: Interpreter, holder: Value, key: Value) -> Value:

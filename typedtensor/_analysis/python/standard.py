@@ -209,6 +209,15 @@ def replaced(m: Interpreter, given: Arguments) -> Value:
     return m.call(record.cls, Arguments((), _fields(m, record) | given.named))
 
 
+@native("dataclasses.fields")
+def described(m: Interpreter, given: Arguments) -> Value:
+    cls = getattr(given.get(0), "cls", given.get(0))
+    if type(cls) is not Class or not cls.is_dataclass:
+        return ANYTHING
+    names = (p.name for p, _, _ in classes.fields_of(m, cls))
+    return tuple(namespace(m, Arguments((), {"name": name})) for name in names)
+
+
 @native("dataclasses.asdict")
 def as_dict(m: Interpreter, given: Arguments) -> Value:
     if type(record := given.get(0)) is not Instance:
