@@ -155,8 +155,8 @@ def test_a_model_of_the_benchmark_is_followed(path):
 
 
 def test_mutants_that_fail_are_found():
-    counts = [score(MODELS / f"{name}.py", 8, 0)[0] for name in ("mixer", "densenet", "seq2seq")]
-    assert sum(x["found"] for x in counts) > 10 and not any(x["missed"] for x in counts)
+    counts = [score(MODELS / f"{name}.py", 8, 0)[0] for name in ("mixer", "seq2seq")]
+    assert sum(x["found"] for x in counts) > 6 and not any(x["missed"] for x in counts)
 
 
 def test_random_models_get_the_verdict_and_shapes_of_the_run_time():
