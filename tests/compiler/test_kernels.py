@@ -156,6 +156,14 @@ def test_reductions_that_threads_share():
     check_compiled(jobs)
 
 
+def test_group_norms_of_channels_last_images():
+    def net(groups):
+        return lambda x, gain: nn.group_norm(x.permute(0, 3, 1, 2), groups, gain).silu()
+
+    inputs = [tt.randn(3, 25, 26, 24), tt.randn(24)]
+    check_compiled([(f"{groups} groups", net(groups), inputs) for groups in (2, 8)])
+
+
 def test_long_sums_stay_accurate():
     x = tt.tensor(np.full((1_000_003, 2), 0.1, np.float32))
     found = tt.compile(lambda x: [x.sum() / 2, x.sum(0)[0], x.cumsum(0)[-1, 0]])(x)

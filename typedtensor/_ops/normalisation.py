@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from .._devices.device import Array, Backend
@@ -98,6 +98,10 @@ class Standardise(MultiComposite, Normalisation):
             statistic("mean", x, self.axes, True).shape, "f32" if x.dtype in HALVES else x.dtype
         )
         return tuple_spec([x, *[summary] * (3 if self.centres else 1)])
+
+    def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
+        """A group norm's loops depend on how many channels a group has."""
+        return inputs[0].shape[1:3] if self.axes[:2] == (2, 3) else ()
 
     def _per_element(self, total: Value, x: Value) -> Value:
         return total / (math.prod(x.shape[axis] for axis in self.axes) or 1)

@@ -18,6 +18,7 @@ from ..ir.views import Buffer, NeedsCopy, Sizes, View
 
 LARGEST_EXPRESSION: Final = 96
 _UNROLLED: Final = 16
+_SHORT: Final = 48
 _SPLIT_FROM: Final = 1 << 15
 
 
@@ -102,6 +103,33 @@ class Builder:
             term = self.store(term)
         return term.broadcast(shape)
 
+    def alike(self, terms: Sequence[Term], shape: Sizes) -> list[Term]:
+        """The operands of an elementwise op, broadcast.
+
+        A short innermost loop joins the next one only if every operand runs through both evenly.
+        A small operand that does not, such as the mean of a group of channels, is spread first.
+        """
+        terms = [self.broadcast(term, shape) for term in terms]
+        views = [view for term in terms for view in term.loads()]
+        largest = max(views, key=lambda view: typical(view.distinct), default=View.dense(()))
+        order = [axis for axis in largest.order if shape[axis] != 1]
+        if len(order) < 3 or not _is_short(terms[0], order[-1]):
+            return terms
+        if largest.permute(order[-2:]).step != 1:
+            return terms
+
+        def spread(term: Term) -> Term:
+            if not term.expression.is_load or term.place[1].permute(order[-2:]).step is not None:
+                return term
+            strides = term.place[1].strides
+            once = [span(n if strides[i] or i in order[-2:] else 1) for i, n in enumerate(shape)]
+            part = term.moved(lambda view: view.slice(once))
+            if typical(part.count) * _UNROLLED > typical(term.count):
+                return term
+            return self.copy(part, largest.order).broadcast(shape)
+
+        return list(map(spread, terms))
+
     def pad(self, term: Term, margins: Sequence[tuple[int, int]], fill: float) -> Term:
         """`term` with so many elements before and after each axis. A negative number trims."""
         kept = [
@@ -134,7 +162,13 @@ class Builder:
         count = math.prod(term.shape[axis] for axis in axes)
         if not varies(count) and count <= _UNROLLED and self._worth_unrolling(term, axes, count):
             return _unrolled(term, axes, combination, shape)
-        outermost = next(axis for axis in term.order if term.shape[axis] != 1)
+        order = [axis for axis in term.order if term.shape[axis] != 1]
+        outermost, innermost = order[0], order[-1]
+        if axes[1:] and innermost in axes and order[-2] not in axes and _is_short(term, innermost):
+            # As in a group norm on channels-last images. The two innermost axes fill vectors.
+            others = [axis for axis in axes if axis != innermost]
+            partial = self.store(self.reduce(term, others, combination))
+            return self.reduce(partial, [innermost], combination)
         if (
             typical(term.count) >= _SPLIT_FROM
             and outermost in axes
@@ -167,6 +201,12 @@ class Builder:
         store = Store(*target.broadcast(term.shape).place, term.expression)
         self.kernels.append(Reduce(term.shape, [store], tuple(axes), combination))
         return target
+
+
+def _is_short(term: Term, axis: int) -> bool:
+    """Whether a loop over this axis of a large term would leave its vectors half empty."""
+    size = term.shape[axis]
+    return not varies(size) and size < _SHORT and typical(term.count) >= _SPLIT_FROM
 
 
 def _unrolled(term: Term, axes: Sequence[int], combination: Combination, shape: Sizes) -> Term:

@@ -179,7 +179,7 @@ class Lowering(Builder):
         terms = list(map(self.term, node.inputs))
         x = terms[0]
         if (code := code_for(op, terms[-1].dtype)) is not None:
-            args = tuple(self.broadcast(term, shape).expression for term in terms)
+            args = tuple(term.expression for term in self.alike(terms, shape))
             name = op.name.lower()
             return Term(shape, Expression(dtype, code, args, name=name, costly=is_costly(op)))
         if node.device is CPU and (result := depthwise.lowered(self, op, terms, shape)):

@@ -19,7 +19,9 @@ from ..ir.loops import Repeat, Window
 from ..ir.views import Buffer, View
 
 _PANEL: Final = 64  # columns, a multiple of every processor's tile
-_ROWS: Final = range(5, 129)  # Fewer are multiplied in place, and more repay the packing.
+_MOST_ROWS: Final = 128  # More repay the packing at each call.
+_FEW_ROWS: Final = 4
+_CACHED_BYTES: Final = 1 << 20
 _LEAST_USES: Final = 4
 _MOST_BYTES: Final = 32 << 20
 
@@ -58,13 +60,15 @@ def _by_matrix(kernels: Sequence[Kernel]) -> list[list[Product]]:
     """The products that would gain, in groups whose second operand is the same."""
     groups: dict[Hashable, list[Product]] = {}
     for p in kernels:
-        if not isinstance(p, Product) or p.batch.shape or typical(p.rows.size) not in _ROWS:
+        if not isinstance(p, Product) or p.batch.shape or typical(p.rows.size) > _MOST_ROWS:
             continue
         numbers = p.b[1], *p.depth.shape, *p.depth.b, *p.columns.shape, *p.columns.b
         if len(p.depth.shape) != 1 or len(p.columns.shape) != 1 or any(map(varies, numbers)):
             continue
         lies_so = p.columns.b == (1,) and p.depth.b[0] <= _PANEL and p.b[0].dtype not in HALVES
-        if not lies_so:
+        # A few rows wait only for memory, unless the matrix stays in cache.
+        large = p.depth.size * p.columns.size * p.c[0].itemsize > _CACHED_BYTES
+        if not lies_so and not (large and typical(p.rows.size) <= _FEW_ROWS):
             groups.setdefault((p.b[0], *numbers), []).append(p)
     return list(groups.values())
 

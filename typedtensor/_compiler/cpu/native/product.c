@@ -271,6 +271,10 @@ static void choose_method(Product *p) {
         p->method = BLAS;
         return;
     }
+    if (p->columns.size >= 2 * LANES && lies_in_panels(p) && is_dense(&p->columns, C, REAL_BYTES)) {
+        p->method = TILES;
+        return;
+    }
     if (p->rows.size > p->columns.size) swap_operands(p);
     const i64 rows = p->rows.size, depth = p->depth.size, size = bytes_of(p->b.kind);
     if (rows <= THIN_ROWS && depth >= (rows > FEW ? 16 : 1) * LANES && is_dense(&p->depth, B, size))
