@@ -69,6 +69,7 @@ nav:
       - cli.md
   - Speed:
       - compiling.md
+      - kernels.md
       - control-flow.md
       - devices.md
       - distributed.md
