@@ -177,6 +177,7 @@ def test_a_compiled_bincount_has_the_bins_that_it_was_given():
         ("x.movedim", "`.moveaxis"),
         ("tt.bucketize", "`tt.searchsorted"),
         ("tt.linalg.norm", "`x.norm(ord=, axis=)`"),
+        ("tt.distributions.Independent", "sum `log_prob`"),
         ("tt.fft", "use NumPy's"),
         ("x.lerp", "`tt.lerp`"),
         ("tt.arctan", "`.atan()`"),

@@ -154,6 +154,20 @@ _DATA_NAMES: Final = for_each_name(
         "pad_sequence": "use `tt.data.pad_sequences`",
     }
 )
+_DISTRIBUTION_NAMES: Final = for_each_name(
+    {
+        "Independent": "sum `log_prob` and `entropy` over the axes of one event",
+        "TransformedDistribution LogNormal transforms": (
+            "transform the draws, and subtract the log-determinant from the base's `log_prob`"
+        ),
+        "MixtureSameFamily": (
+            "add the log-weights to each component's `log_prob`, and take `logsumexp` over them"
+        ),
+        "Exponential": "use `Gamma(1.0, rate)`",
+        "OneHotCategorical": "use `Categorical`, and `tt.data.one_hot` on its draws",
+        "kl": "use `kl_divergence(p, q)`",
+    }
+)
 FILE_USAGE: Final = {
     "load": "`tt.load(path, model)` fills a model, and `tt.load_tensors(path)` gives a dict",
 }
@@ -167,6 +181,8 @@ def for_name(module: str, name: str, is_method: bool = False) -> str | None:
         return _NN_NAMES.get(name) or for_function(name, is_method)
     if module == "typedtensor.data":
         return _DATA_NAMES.get(name)
+    if module == "typedtensor.distributions":
+        return _DISTRIBUTION_NAMES.get(name)
     if module == "typedtensor.linalg":
         return LINALG.get(name)
     if module == "typedtensor.optim":

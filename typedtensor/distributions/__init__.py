@@ -1,5 +1,7 @@
 """Probability distributions, as in `torch.distributions`."""
 
+from typing import TYPE_CHECKING
+
 from ._distribution import Distribution, kl_divergence
 from ._numbers import Bernoulli, Beta, Categorical, Gamma, Laplace, Normal, Uniform
 from ._vectors import Dirichlet, MultivariateNormal
@@ -17,3 +19,9 @@ __all__ = [
     "Uniform",
     "kl_divergence",
 ]
+
+if not TYPE_CHECKING:
+    from .._tensor.spellings import missing_from as _missing_from
+
+    def __getattr__(name: str) -> None:
+        _missing_from(__name__, name)
