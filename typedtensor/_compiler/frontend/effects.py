@@ -16,6 +16,7 @@ from ..._graph.node import Node
 from ..._ops.live import LiveFloat
 from ..._shapes.varying import Size
 from ..._tensor.autodiff.gradients import Gradients
+from ..._tensor.autodiff.history import Leaf
 from ..._tensor.cell import Cell
 from ..._tensor.core import Core, wrap
 from ..._tensor.staging.recording import Guard
@@ -28,6 +29,7 @@ from .places import Kind, Known, Site, attributes, base_of, contents, kind_of, m
 from .refusals import KEPT, Refusals
 from .retained import retained
 from .source import Source, listed
+from .substitutes import ORIGINALS
 from .tensors import Tensors, after_the_call, cut_off, gradients_of
 
 _CONTAINERS: Final = (Kind.LIST, Kind.DICT, Kind.SET)
@@ -98,8 +100,8 @@ class Effects:
             return f"float({self._output(value.value)}.array)"
         if isinstance(value, slice):
             return f"slice(*{self._list([value.start, value.stop, value.step])})"
-        if kind is Kind.ATOM:
-            return source.constant(value)
+        if kind is Kind.ATOM or id(value) in ORIGINALS:
+            return source.constant(ORIGINALS.get(id(value), value))
         if kind is Kind.TENSOR and self._is_result and not isinstance(value._cell.value, Node):
             return self._snapshot(value)
         if (known := self._objects.known.get(id(value))) is not None:
@@ -227,7 +229,7 @@ class Effects:
         traced = [
             f"{self._cell(cell)}.own_leaf: {self._output(value)}"
             for leaf, value in gradients._traced().items()
-            if (cell := leaf.cell()) in found
+            if isinstance(leaf, Leaf) and (cell := leaf.cell()) is not None and cell in found
         ]
         return self._source.call(gradients_of, f"{{{listed(parameters)}}}", f"{{{listed(traced)}}}")
 

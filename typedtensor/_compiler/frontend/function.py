@@ -112,7 +112,7 @@ class Compiled(Generic[F]):
         owners = made.guards.watched
         owners += self._instance(args) if made.recorder.guards else ()
         forget = _Forgetting(weakref.ref(self), weakref.ref(plan))
-        self._plans[plan], self._latest = [weakref.ref(x, forget) for x in owners], plan
+        self._plans[plan], self._latest = [weakref.ref(x, forget.drop) for x in owners], plan
         for oldest in list(self._plans)[:-_MOST_PLANS]:
             self._plans.pop(oldest, None)
         return plan
@@ -146,7 +146,7 @@ class Compiled(Generic[F]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function goes by its name. Any other copy wraps a copy, and has no plans."""
-        home = sys.modules.get(self.__module__)
+        home: object = sys.modules.get(self.__module__)
         if reduce(lambda at, name: getattr(at, name, None), self._name.split("."), home) is self:
             return self._name
         return object.__new__, (Compiled,), (self._function,)
@@ -161,7 +161,7 @@ class _Forgetting(NamedTuple):
     compiled: weakref.ref[Compiled[Any]]
     plan: weakref.ref[Plan]
 
-    def __call__(self, gone: object) -> None:
+    def drop(self, gone: object) -> None:
         compiled, plan = self.compiled(), self.plan()
         if compiled is not None and plan is not None:
             compiled._plans.pop(plan, None)

@@ -16,6 +16,7 @@ from typing import Any, Final, NamedTuple
 from ..._shapes.spec import Spec
 from ..._tensor.autodiff.history import Leaf, Step
 from ..._tensor.cell import CONSTANT, HISTORY, Cell
+from ..._tensor.variables import TAGGED
 from .changes import same_elements
 from .numbers import FLOATS, StandIn, same
 from .objects import Objects
@@ -270,6 +271,7 @@ class Guards:
         ]
         if cell in self.bound and role == CONSTANT:  # or it is a frozen parameter
             tests.append(f"{name}.origin is not None")
+            tests.append(f"{constant(TAGGED)}.get({name}) != {constant(TAGGED.get(cell))}")
         elif cell in self.bound and role == HISTORY:
             is_leaf = isinstance(origin, Leaf)
             tests.append(f"type({name}.origin) is not {constant(Leaf if is_leaf else Step)}")
@@ -360,7 +362,7 @@ def describe(value: Any) -> str:
     if value is MISSING:
         return ""
     if kind_of(value) is Kind.TENSOR:
-        return f"{value._spec.dtype}{value._spec}" + " with a tape" * value._owns_tape
+        return f"{value._spec.dtype}{value._spec}{' with a tape' * value._owns_tape}"
     is_short = type(value) in (int, float, bool, str, type(None)) and len(repr(value)) < 40
     return repr(value) if is_short else f"a {type(value).__name__}"
 

@@ -16,7 +16,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import wraps
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, cast
 
 import numpy as np
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .sizes import SizedNumbers
 
 FLOATS: Final = frozenset([float, np.float16, np.float32, np.float64])
+_ONE_TO_ONE: Final = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos)
 _ARITHMETIC: Final = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 
 
@@ -58,6 +59,8 @@ class Numbers:
         self._roots: list[frozenset[int]] = []
         self._steps: list[tuple[int, Callable[..., Any] | None, list[int]]] = []
         self._pinned: set[int] = set()
+        self._coarse: set[int] = set()
+        """Those that may stay the same when their roots change, as `step // 100` does."""
         self._recorder: Recorder | None = recorder
         self._is_printing: Callable[[FrameType], bool] | None = is_printing
         self._thread = threading.get_ident()
@@ -90,6 +93,8 @@ class Numbers:
         result = function(*[self.values[i] for i in indices])
         index = self._add(result, frozenset().union(*[self._roots[i] for i in indices]))
         self._steps.append((index, function, indices))
+        if function not in _ONE_TO_ONE or not self._coarse.isdisjoint(indices):
+            self._coarse.add(index)
         return index
 
     def owns(self, value: object) -> bool:
@@ -110,7 +115,7 @@ class Numbers:
 
     def pin(self, index: int) -> Any:
         self._pinned.add(index)
-        if type(self.values[index]) is int:
+        if type(self.values[index]) is int and index not in self._coarse:
             roots = self._roots[index]
             self.rigid.update(self.labels[i] for i in roots if type(self.values[i]) is int)
         return self.values[index]
@@ -296,7 +301,7 @@ class StandIn:
         if self.numbers.follows_axis(self.index) and isinstance(other, int) and _is_users(1):
             compute = self.numbers.compute
             return compute(operator.floordiv, self, other), compute(operator.mod, self, other)
-        return divmod(plain(self), plain(other))
+        return cast(tuple[Any, Any], divmod(plain(self), plain(other)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(plain(self), dtype)
@@ -309,8 +314,9 @@ class StandIn:
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return type(number := plain(self)), (number,)
 
-    __neg__, __pos__, __abs__, __bool__ = map(_unary, (operator.neg, operator.pos, abs, bool))
-    __complex__, __hash__ = map(_reading, (complex, hash))
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __abs__, __bool__ = _unary(abs), _unary(bool)
+    __complex__, __hash__ = _reading(complex), _reading(hash)
     __round__ = _rounding(round, _showing(round))
     __floor__, __ceil__, __trunc__ = (
         _rounding(function, _reading(function)) for function in (math.floor, math.ceil, math.trunc)
@@ -321,11 +327,11 @@ class StandIn:
     __eq__, __ne__ = map(_binary, ("eq", "ne"))
 
 
-class FloatStandIn(StandIn, LiveFloat):  # type: ignore[misc]
+class FloatStandIn(StandIn, LiveFloat):  # type: ignore[misc, override]
     """A float."""
 
 
-class IntStandIn(StandIn, LiveInt):  # type: ignore[misc]
+class IntStandIn(StandIn, LiveInt):  # type: ignore[override]
     """An integer, such as a count of steps."""
 
     __index__, __invert__ = _reading(int), _unary(operator.invert)

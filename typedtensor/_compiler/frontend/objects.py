@@ -48,6 +48,8 @@ class Habits:
     """The integers whose values Python needs, so that a stand-in gains nothing."""
     shapes: Shapes = field(default_factory=Shapes)
     takes_stand_ins: bool = True
+    only_calls_math: bool = True
+    """Whether it never keeps or compares a function of `math`, which would show a substitute."""
 
 
 class Objects:
@@ -61,6 +63,7 @@ class Objects:
         self.arguments: list[Known] = []
         self.stored: set[Any] = set()
         """The names and constant keys that some code assigns."""
+        self._defers_math = habits.takes_stand_ins and habits.only_calls_math
         self._numbers, self._habits, self._on_new = numbers, habits, on_new
 
     def all(self) -> list[Known]:
@@ -108,6 +111,11 @@ class Objects:
         self.read(place)
         return place.given
 
+    def shows_substitute(self) -> bool:
+        """Whether the code may have told one for a function of `math` from the real one."""
+        found = filter(None, (self.known.get(id(x)) for x in MATH.values()))
+        return any(known.escaped for known in found)
+
     def _substitute(self, place: Place) -> None:
         value = place.before
         if self._is_live(place, value, place.label):
@@ -116,7 +124,7 @@ class Objects:
             place.given = BY_NAME[name]
         elif name == "len" and self._sizes_vary():
             place.given = length
-        elif id(value) in MATH and self._habits.takes_stand_ins and (known := self.read(place)):
+        elif id(value) in MATH and self._defers_math and (known := self.read(place)):
             place.given = MATH[id(value)]
             self.known[id(place.given)] = known
         elif kind_of(value) is Kind.TUPLE and any(live := self._live_items(place)):

@@ -39,11 +39,11 @@ class Plan:
         read = [cell for cell in captured if cell in bound and cell not in recorder.written]
         steady = [cell for cell in read if not _moves(bound[cell], made.moving)]
         read = [*steady, *(cell for cell in read if _moves(bound[cell], made.moving))]
-        shares = [share for share in made.tensors.shares if share.leaf.cell() in guards.cells]
+        shares = [share for share in made.tensors.shares if share.cell in guards.cells]
         self._matcher = guards.returning(
             [guards.cells[cell] for cell in written],
             [guards.cells[cell] for cell in read],
-            [f"({guards.name(x.gradients)}, {guards.cells[x.leaf.cell()]})" for x in shares],
+            [f"({guards.name(x.gradients)}, {guards.cells[x.cell]})" for x in shares],
             [guards.numbers[index] for index in made.numbers.labels],
             made.kept,
         )

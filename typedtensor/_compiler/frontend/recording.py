@@ -63,6 +63,9 @@ class Recording:
         site = users_site(sys._getframe())
         return unchanged(op, functions, self._objects, self._refusals, site)
 
+    def shows_substitute(self) -> bool:
+        return self._objects.shows_substitute()
+
     def is_abandoned(self, error: Exception) -> bool:
         """Whether the plain call would have raised the error too, and left changes behind."""
         *_, (frame, _) = walk_tb(error.__traceback__)
@@ -223,6 +226,9 @@ def record(
         try:
             made.run(args, kwargs)
         except Exception as error:
+            if made.shows_substitute():
+                habits.only_calls_math = False
+                continue
             if not made.numbers.labels or (
                 isinstance(error, GraphError) and not made.numbers.sources
             ):
@@ -230,6 +236,9 @@ def record(
                     raise Abandoned(repr(error)) from None
                 raise
         else:
+            if made.shows_substitute():
+                habits.only_calls_math = False
+                continue
             if not (made.numbers.labels and made.observer.asks_type):
                 if made.numbers.rigid <= habits.rigid:
                     return made

@@ -6,6 +6,7 @@ the arguments of a built-in `getattr`, so any attribute would have to be guarded
 
 from __future__ import annotations
 
+import builtins
 import operator
 from typing import Any, Final
 
@@ -24,7 +25,7 @@ def length(item: Any, /) -> int:
             raise ValueError("__len__() should return >= 0")
         return count  # type: ignore[no-any-return]
     if issubclass(type(item), Core) and item.ndim and type(item.shape[0]) is IntStandIn:
-        return item.shape[0]  # type: ignore[no-any-return]
+        return item.shape[0]  # type: ignore[return-value]
     return len(item)
 
 
@@ -45,3 +46,4 @@ def _delattr(instance: object, name: str, /) -> None:
 
 
 BY_NAME: Final = {x.__name__[1:]: x for x in (_getattr, _hasattr, _setattr, _delattr)}
+ORIGINALS: Final = {id(length): len} | {id(x): vars(builtins)[name] for name, x in BY_NAME.items()}

@@ -51,6 +51,7 @@ class Share(NamedTuple):
 
     gradients: Known
     leaf: Leaf
+    cell: Cell
     node: Node
 
 
@@ -96,13 +97,13 @@ class Tensors:
     def _stand_in_for_shares(self, known: Known) -> None:
         gradients = known.value
         self.gradients[known] = gradients._deferred
-        totals = {}
+        totals: dict[Leaf, Node] = {}
         for leaf in dict.fromkeys(x for _, later in gradients._deferred for x in later.leaves):
             if (cell := leaf.cell()) is not None:
                 self._shared.add(cell)
                 spec, device = cell.value.spec, cell.value.device
                 node = self.recorder.scope.source(Placeholder("a gradient"), spec, device)
-                self.shares.append(Share(known, leaf, totals.setdefault(leaf, node)))
+                self.shares.append(Share(known, leaf, cell, totals.setdefault(leaf, node)))
         gradients._deferred = gradients_of({}, totals)._deferred
 
     def restore(self) -> list[Known]:

@@ -283,7 +283,8 @@ class Register:
             write(self._cell, Concrete(FLOAT, np.array(number, np.float64), CPU))
         recorder = RECORDER.get()
         if recorder is not None and self._cell in recorder.written and isinstance(number, float):
-            recorder.notes[self, recorder.written[self._cell]] = number
+            plain = number.item() if isinstance(number, np.generic) else number
+            recorder.notes[self, recorder.written[self._cell]] = plain
 
     def __reduce__(self) -> tuple[type[Register], tuple[float]]:
         return Register, (self.peek(),)

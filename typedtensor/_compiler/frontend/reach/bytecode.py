@@ -48,6 +48,7 @@ class End(Enum):
     LOOK = auto()  # only `is`
     SIZE = auto()  # only its length or its truth
     VALUE = auto()  # it is compared or made into text, which may read all its attributes
+    CALLED = auto()
     GROWN = auto()  # `+=`, which does not read a list
     PASSED = auto()  # it is an argument of a function whose own chains are followed
     OPEN = auto()  # any of its attributes, by a computed name
@@ -246,6 +247,7 @@ class Uses:
     def _read_call(self, call: Op, operands: list[tuple[int, Op]]) -> None:
         (first, root), *arguments = operands
         if root.start == call.start and all(op.start != call.start for _, op in arguments):
+            self.chains[first] = self.chains[first]._replace(end=End.CALLED)
             callee = self._unaliased(self.chains[first])
             for at, _ in arguments:
                 self.chains[at] = self.chains[at]._replace(callee=callee)

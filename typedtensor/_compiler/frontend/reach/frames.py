@@ -51,6 +51,8 @@ class Reach:
         """Functions that were found after their code had run, and are not yet followed."""
         self._callees: set[Any] = set()
         """The names on the way to the functions that have been passed a container."""
+        self._holders: set[Known] = set()
+        """And the objects on that way."""
         self._passed: list[Callable[[], None]] = []
 
     def enter_users(self, code: CodeType, names: dict[str, Any], given: Mapping[str, Any]) -> None:
@@ -157,10 +159,14 @@ class Reach:
         while True:
             if self._closures:
                 self._enter_function(self._closures.pop())
-            elif self._passed and not self._callees.isdisjoint(self.walk.stored):
-                self._passed.pop()()
             elif not self.walk.advance():
-                return
+                if not (self._passed and self._may_replace_a_callee()):
+                    return
+                self._passed.pop()()
+
+    def _may_replace_a_callee(self) -> bool:
+        is_open = any(holder.opened or holder.whole for holder in self._holders)
+        return is_open or not self._callees.isdisjoint(self.walk.stored)
 
     def _found(self, known: Known) -> None:
         value = known.value
@@ -253,7 +259,9 @@ class Reach:
         is_known = id(found) in self.objects.known and chain.root not in uses_of(code).rebound
         if chain.scope != "global" and not is_known:
             return None
+        holders: list[object] = [names]
         for name in keys[1:]:
+            holders.append(found)
             holder, found = found, inspect.getattr_static(found, name, None)
             if type(type(holder).__getattribute__) is FunctionType:
                 return None
@@ -261,6 +269,7 @@ class Reach:
                 found = None if isinstance(holder, type) else member(holder, found)
         if follows_arguments(found):
             self._callees.update(keys)
+            self._holders.update(filter(None, map(self.objects.known.get, map(id, holders))))
         return found
 
     def _from_global(self, chain: Chain, names: dict[str, Any]) -> None:

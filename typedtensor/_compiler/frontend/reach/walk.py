@@ -10,6 +10,7 @@ from types import FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any, Final
 
 from ..authors import Author, author_of_module, is_users
+from ..numbers import MATH
 from ..objects import Objects
 from ..places import (
     CONTAINERS,
@@ -121,7 +122,9 @@ class Walk:
         is_idle = (end is End.PASSED and builtin) or (
             end is End.GROWN and type(known.value) is list
         )
-        if end is End.SIZE and builtin:
+        if id(known.value) in MATH:
+            self.escape(None if end is End.CALLED else known)
+        elif end is End.SIZE and builtin:
             known.sized = True
         elif end is End.OPEN or (end is End.VALUE and isinstance(known.value, SimpleNamespace)):
             self.open(known)
