@@ -10,6 +10,7 @@ from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Unknown, symbol, symbols_in
 from ..._shapes.dims import product as count_of
 from ..._shapes.indexing import WHOLE, Span, length
+from ..sources import written
 from ..values import sequences
 from ..values.conditions import with_sizes
 from ..values.joining import any_one, is_fixed
@@ -26,16 +27,16 @@ ANY_START: Final = "the start of a slice"
 _TRIAL_SIZES: Final = (1, 1009)
 
 
-def index(m: Interpreter, x: Static, key: Value, written: str = "mask") -> Value:
-    """`written` is the key as the program has it."""
-    items = key if type(key) is tuple else (key,)
-    items = tuple(_as_tensor(m, item) if isinstance(item, ListValue) else item for item in items)
-    return for_each_option(m, frozen(m, items), lambda items: _index(m, x, items, written))
+def index(m: Interpreter, x: Static, key: Value, text: str = "mask") -> Value:
+    """`text` is the key as the program has it."""
+    items = key if type(key) is tuple and not text.startswith("range(") else (key,)
+    items = tuple(_as_tensor(m, k) if isinstance(k, ListValue | tuple) else k for k in items)
+    return for_each_option(m, frozen(m, items), lambda items: _index(m, x, items, text))
 
 
 def write(m: Interpreter, x: Static, key: Value, value: Value) -> Static:
     """What `x` is after `x[key] = value`: it owns a tape if the value does."""
-    part = index(m, x, key)
+    part = index(m, x, key, written(getattr(m.frame.node, "slice", m.frame.node)))
 
     def fits(part: Value, value: Value) -> None:
         if type(part) is Static and (type(value) is Static or is_number(value)):
@@ -46,13 +47,13 @@ def write(m: Interpreter, x: Static, key: Value, value: Value) -> Static:
     return replace(x, tape=joint_tape([x.tape, *tapes]))
 
 
-def _as_tensor(m: Interpreter, positions: ListValue) -> Value:
-    items = m.contents(positions)
+def _as_tensor(m: Interpreter, positions: ListValue | tuple[Value, ...]) -> Value:
+    items = positions if isinstance(positions, tuple) else m.contents(positions)
     is_of_integers = not items or is_dim(any_one(items))
     return Static((sequences.length(items),), NO_TAPE, "i64") if is_of_integers else positions
 
 
-def _index(m: Interpreter, x: Static, key: tuple[Value, ...], written: str) -> Value:
+def _index(m: Interpreter, x: Static, key: tuple[Value, ...], text: str) -> Value:
     is_followed = all(is_dim(k) or k is ... or isinstance(k, Span | Static | None) for k in key)
     if not is_fixed(key) or not is_followed:
         return Static(tape=OWNS_TAPE if x.tape == OWNS_TAPE else None, dtype=x.dtype)
@@ -67,7 +68,7 @@ def _index(m: Interpreter, x: Static, key: tuple[Value, ...], written: str) -> V
     whole = count_of(masks[0].shape) if is_plain else UNKNOWN  # type: ignore[arg-type]
     if result.shape.count(UNKNOWN) != 1 or whole is UNKNOWN:
         return result
-    count = symbol(f"count({written})", Integer((written, whole), unlike=whole))
+    count = symbol(f"count({text})", Integer((text, whole), unlike=whole))
     return replace(result, shape=tuple(count if n is UNKNOWN else n for n in result.shape))
 
 

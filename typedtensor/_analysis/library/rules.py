@@ -106,6 +106,9 @@ def ask(name: str, given: dict[str, Value]) -> Value:
     """The rule's answer, or `None` if too little is known. It raises the rule's error."""
     outcome = _outcome(name, _kinds(tuple(given.values())), **given)
     if outcome.error is not None:
+        optional = (p for p in parameters(name) if p.admits(type(None)) and p.name != "dtype")
+        if not outcome.clashes and any(is_vague(given.get(p.name)) for p in optional):
+            return None  # What is not known may be `None`, as if it were left out.
         raise Refused(outcome)
     return outcome.result
 

@@ -84,7 +84,7 @@ def drawn(m: Interpreter, given: Arguments) -> Value:
 def _sampled(at: int, dtype: str, m: Interpreter, given: Arguments) -> Value:
     if (size := given.get(at, "size")) is None:
         return ANYTHING
-    return Array(_shape(m, size), NO_TAPE, _dtype(given.named.get("dtype"), dtype))
+    return Array(_shape(m, size), NO_TAPE, _dtype(given.get(at + 1, "dtype"), dtype))
 
 
 native("numpy.random.default_rng")(lambda m, given: foreign("numpy.random"))

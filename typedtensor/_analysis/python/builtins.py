@@ -294,7 +294,15 @@ def each_result(m: Interpreter, given: Arguments) -> Value:
 
 @native("filter")
 def some(m: Interpreter, given: Arguments) -> Value:
-    return iterator((Repeat((any_one(m.items(given.get(1))),)),))
+    result, test = iterator(()), given.get(0)
+
+    def step(item: Value) -> None:
+        verdict = item if test is None else m.call(test, Arguments((item,)))
+        kept = partial(containers.extend, m, result, (m.present(item),))
+        m.fork(truths.truth(m, verdict), kept, lambda: None)
+
+    loops.run_over(m, m.items(given.get(1)), step, lambda target, _: target is result)
+    return result
 
 
 @native("next")

@@ -186,7 +186,7 @@ def _entry(m: Interpreter, function: Function, arguments: Arguments, follows: bo
     bound = function.defaults | bound
     receiver = receiver_of(function, bound)
     variables = outer_variables(m, function, receiver)
-    variables.mixes_tapes = follows and not function.is_checked
+    variables.mixes_tapes = (follows or not function.is_followed) and not function.is_checked
     declared = [(p, hint_of(m, function, p.annotation)) for p in parameters_of(function)]
     if not admit(m, function.title, declared, bound, variables):
         return None
