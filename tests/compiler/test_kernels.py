@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from support.closeness import assert_close
-from support.compiler import check_compiled
+from support.compiler import check_compiled, with_gradients
 from support.op_cases import CASES
 
 import typedtensor as tt
@@ -142,6 +142,19 @@ def test_convolution_and_pooling_of_any_geometry(seed):
         jobs.append((f"pool {settings}", pool, [ties.astype(tt.f32)]))
         jobs.append((f"relu and pool {settings}", lambda x, pool=pool: pool(x.relu()), [x]))
     check_compiled(jobs)
+
+
+def test_a_stride_and_a_padding_that_change_between_calls():
+    @with_gradients
+    def windows(x, weight):
+        pooled = nn.max_pool2d(x, 3, settings["stride"], settings["padding"] % 2)
+        return nn.conv2d(x, weight, **settings), pooled
+
+    compiled, inputs = tt.compile(windows), [tt.randn(2, 3, 9, 10), tt.randn(4, 3, 3, 2)]
+    for stride, padding in (2, 2), (3, 3), (2, 3), (3, 2):
+        settings = {"stride": stride, "padding": padding}
+        for pair in zip(compiled(*inputs), windows(*inputs), strict=True):
+            assert_close(*pair)
 
 
 def test_reductions_that_threads_share():

@@ -165,6 +165,7 @@ def input_gradient(
 
 def _phases(axis: Axis, size: int) -> list[tuple[range, range, Axis]]:
     """For each phase: its pixels, the taps that reach them (last first), and how those slide."""
+    axis = Axis(*map(int, axis._replace(after=0)))  # The phases differ for each stride and padding.
     common = math.gcd(axis.stride, axis.dilation)
     found = []
     for first in range(min(axis.stride, size)):
