@@ -2,8 +2,10 @@
 
 python benchmarks/editor.py [EDITS]
 
-The model is examples/gpt2.py, and the large file is the examples, joined. An edit changes one size,
-and ends when its errors and hints have come. It fails if a figure misses its target.
+The models are those of benchmarks/mutation, each with the script that runs it, and the large file
+is several of them, joined. An edit changes one size in a function at the end. The whole file is
+checked again, and the edit ends when its errors and hints have come. The benchmark fails if a
+figure misses its target.
 """
 
 import asyncio
@@ -22,8 +24,9 @@ import psutil
 from IPython.core.interactiveshell import InteractiveShell
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
+from traitlets.config import Config
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+MODELS = sorted(Path(__file__).with_name("mutation").glob("models/[a-z]*.py"))
 TYPEDTENSOR = [sys.executable, "-m", "typedtensor"]
 EVERYWHERE = types.Range(types.Position(0, 0), types.Position(10**6, 0))
 EDITED = "\n\ndef edited():\n    return nn.Linear(8, {size})(tt.zeros(4, 8)) @ tt.zeros(1, 2)\n"
@@ -71,10 +74,9 @@ def megabytes(process: psutil.Process) -> float:
     return sum(x.memory_info().rss for x in family(process)) / 1e6
 
 
-def source(lines: int) -> str:
-    """At least so many lines of the examples, from gpt2.py on."""
-    others = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "shape_errors.py"})
-    text, paths = (EXAMPLES / "gpt2.py").read_text("utf-8"), cycle(others)
+def joined(lines: int) -> str:
+    """At least so many lines of the models."""
+    text, paths = "", cycle(MODELS)
     while text.count("\n") < lines:
         text += re.sub(r"from __future__.*", "", next(paths).read_text("utf-8"))
     return text
@@ -139,7 +141,7 @@ def warm_check(path: Path, text: str) -> float:
 
 def cell(count: int) -> float:
     """A training loop on a live transformer of 12 blocks, refused for its last line."""
-    shell = InteractiveShell.instance()
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     shell.showtraceback = lambda *_, **__: None
     shell.run_cell(EARLIER_CELL).raise_error()
     shell.run_cell("%load_ext typedtensor")
@@ -153,25 +155,38 @@ def cell(count: int) -> float:
 
 
 async def serving(folder: Path, edits: int) -> list[tuple[str, float, str, float]]:
-    path, model, large = folder / "model.py", source(200), source(2000)
-    editor = Editor(path, model)
+    path, texts = folder / "model.py", [x.read_text("utf-8") for x in MODELS]
+    editor = Editor(path, texts[0])
     first = await editor.start()
     await editor.quit()
 
-    editor = Editor(path, model)
-    start, times = await editor.start(), [await editor.edit(edits // 10)]
+    editor, times = Editor(path, texts[0]), []
+    start = await editor.start()
+    for text in texts:
+        editor.text = text
+        await editor.edit(1)
+        times.append(await editor.edit(3))
+    lines = [text.count("\n") for text in texts]
+    mean, middle = 200 * sum(times) / sum(lines), times.index(statistics.median_low(times))
+
+    editor.text = texts[middle]
+    await editor.edit(edits // 10)
     early = megabytes(editor.server)
-    times += [await editor.edit(edits // 10) for _ in range(9)]
-    edit, late = statistics.median(times), megabytes(editor.server)
-    editor.text = large
-    large_edit, most = await editor.edit(5), megabytes(editor.server)
+    await editor.edit(edits - edits // 10)
+    late = megabytes(editor.server)
+
+    editor.text = large = joined(2000)
+    await editor.edit(1)
+    large_edit, most = await editor.edit(2), megabytes(editor.server)
     await editor.quit()
-    check = warm_check(path, model)
+    check, edit = warm_check(path, texts[middle]), times[middle]
     return [
         ("first start, with no bytecode", first, "s", 8),
         ("start", start, "s", 1.5),
-        (f"an edit to {len(model.splitlines())} lines", 1e3 * edit, "ms", 100),
+        (f"an edit, for each 200 lines of {len(texts)} models", 1e3 * mean, "ms", 100),
+        (f"  to the median model, of {lines[middle]} lines", 1e3 * edit, "ms", 100),
         (f"  as a part of a warm `check`, of {check:.2f} s", 100 * edit / check, "%", 10),
+        ("  to the slowest model", 1e3 * max(times), "ms", 100),
         (f"an edit to {len(large.splitlines()):,} lines", large_edit, "s", 1.5),
         ("memory, with that file", most, "MB", 300),
         (f"growth from edit {edits // 10} to {edits:,}, at {late:.0f} MB", late - early, "MB", 5),

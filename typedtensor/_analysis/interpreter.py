@@ -15,7 +15,21 @@ from .python import containers
 from .running import calls, classes, expressions, functions
 from .running.machine import Machine
 from .values.joining import any_one, joined, same
-from .values.objects import ITEMS, Arguments, Choice, Function, Instance, ListValue, Mutable, Value
+from .values.objects import (
+    ITEMS,
+    Arguments,
+    Bound,
+    Choice,
+    Class,
+    Foreign,
+    Function,
+    Instance,
+    ListValue,
+    Mutable,
+    Native,
+    Scope,
+    Value,
+)
 from .values.objects import options as options_of
 from .values.sequences import ANY_ITEMS, Items
 
@@ -23,6 +37,7 @@ if TYPE_CHECKING:
     from .running.names import Program
 
 _MOST_SEEN: Final = 16
+_NEVER_SHOWN: Final = frozenset((Bound, Class, Foreign, Function, Native, Scope, bool, float, str))
 
 
 class Interpreter(Machine):
@@ -33,7 +48,7 @@ class Interpreter(Machine):
         value = expressions.FORMS.get(type(node), expressions.unfollowed)(self, node)
         if type(value) is Choice:
             value = self.resolved(value)
-        if self.frame.scope.source is self.records.source and type(node) is not ast.Constant:
+        if type(node) is not ast.Constant and not (self.depth and type(value) in _NEVER_SHOWN):
             self.note(node, value)
         return value
 

@@ -21,7 +21,7 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(stream, questions), daemon=True).start()
 
     # A check makes many objects that die young, and by default each 700 start a collection.
-    gc.set_threshold(50_000)
+    gc.set_threshold(20_000, 2, 2)
     engine = Answers()
     while True:
         method, arguments = questions.get()
