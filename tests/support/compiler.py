@@ -249,5 +249,36 @@ def _windowed(rng, x, y, axis):
     return nn.conv2d(x.nans_to(0).clamp(-9, 9), weight, stride=int(rng.integers(1, 3)), padding=1)
 
 
+def _written(rng, x, y, axis):
+    x, before = x.clone().tape_like(y), (slice(None),) * axis
+    match rng.integers(4):
+        case 0:
+            x[(*before, slice(1, None))] = y[(*before, slice(-1))]
+        case 1:
+            x[(*before, -1)] = 0.5
+        case 2:
+            x[(*before, _scrambled(rng, x, x.shape[axis]) % x.shape[axis])] += y
+        case _:
+            x[y > 0] = -1.0
+    return x
+
+
+def _scattered(rng, x, y, axis):
+    index = _scrambled(rng, x, x.shape[axis]) % x.shape[axis]
+    return [x.index_add(index, y, axis), x.roll(2, axis)][rng.integers(2)]
+
+
+def _padded(rng, x, y, axis):
+    mode = str(rng.choice(["constant", "replicate", "circular"]))
+    return x.pad((int(rng.integers(2)), -x.shape[axis] % 4), axis=axis, mode=mode)
+
+
+def _attended(rng, x, y, axis):
+    x, y = (z.nans_to(0).clamp(-3, 3) for z in (x, y))
+    if x.ndim < 2:
+        return nn.layer_norm(x, x.shape)
+    return nn.attention(x, y, x, causal=bool(rng.integers(2)))
+
+
 _STEPS = [_unary, _smooth, _binary, _binary, _reduction, _along, _rearranged, _sliced, _joined]
-_STEPS += [_product, _indexed, _selected, _windowed]
+_STEPS += [_product, _indexed, _selected, _windowed, _written, _scattered, _padded, _attended]
