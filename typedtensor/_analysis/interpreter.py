@@ -62,7 +62,7 @@ class Interpreter(Machine):
         if values and values[-1] is value:
             return
         is_full = len(values) >= _MOST_SEEN
-        if is_full and self.depth and type(value) is type(values[-1]) in (Instance, ListValue):
+        if is_full and self.depth and isinstance(value, Mutable | Choice | tuple | Bound):
             return  # Merging whole models would cost more than running them.
         if type(value) is ListValue:
             value = ListValue(self.contents(value))

@@ -83,7 +83,7 @@ class Project:
         if program.has_options:
             records.add_defaults(self._top_level(source, prepare, takes_defaults=True).records)
         if prepare is None:
-            with m.recording(replace(records, ran={}, settled=set())):
+            with m.recording(replace(records, source=None, settled=set())):
                 checking.try_defaults(m)
         program.is_at_any_time = True
         for module in filter(None, list(program.modules.values())):

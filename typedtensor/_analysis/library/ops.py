@@ -42,6 +42,7 @@ from ..values.objects import (
 )
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
 from .obligations import Known, obliging, sizes_in, under
+from .probing import Either
 from .rules import ask, by_rule_names, fallback
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
         is_false = is_zero(value.size)
         if isinstance(is_false, Condition):
             return m.resolved(Choice(is_false, False, True))
-    return value if isinstance(value, (*_HASHABLE, Span, Run)) else ANYTHING
+    return value if isinstance(value, (*_HASHABLE, Span, Run, Either)) else ANYTHING
 
 
 def for_each_option(m: Interpreter, values: Value, work: Callable[[Value], Value]) -> Value:

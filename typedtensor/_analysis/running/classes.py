@@ -28,7 +28,7 @@ from ..values.objects import (
     Value,
     is_layer,
 )
-from . import attributes, checking, functions, names, statements, unsettling
+from . import attributes, checking, functions, names, remembering, statements, unsettling
 from .machine import Frame, PathEnds
 from .parameters import Parameter, bind
 
@@ -85,6 +85,13 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
     is_special = not cls.is_library and attributes.member_of(m, cls.mro, "__new__")[0] is not None
     if is_special or not ENUMS.isdisjoint(cls.ancestors):
         return ANYTHING
+    if "Module" not in cls.ancestors or made is not cls or not m.depth or _is_top(m, cls):
+        return _instance(m, made, cls, arguments)
+    key = made, m.frame.node, bool(m.summarising)
+    return remembering.recalled(m, key, arguments, lambda: _instance(m, made, cls, arguments))
+
+
+def _instance(m: Interpreter, made: Class | Applied, cls: Class, arguments: Arguments) -> Value:
     instance = Instance(cls, m.place)
     if isinstance(made, Applied) and not any(x.is_variadic for x in cls.parameters):
         hint = Reader(m, m.frame.scope).read(made)

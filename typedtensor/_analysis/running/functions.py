@@ -250,6 +250,8 @@ def call(m: Interpreter, function: Function, arguments: Arguments, is_super: boo
         return call_declared(m, function, arguments)
     if not m.depth and _leaves_sizes_open(result_hint(m, function)):
         m.has_learnt = True
+    if function.name == "__init__":
+        return _follow(m, function, arguments)
     return remembering.recalled(m, function, arguments, lambda: _follow(m, function, arguments))
 
 

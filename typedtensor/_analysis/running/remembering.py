@@ -47,6 +47,7 @@ class Memory(NamedTuple):
     reads: list[Read]
     facts: Facts
     accepted: list[int]  # the places of the arguments that were of the declared kinds
+    given: list[Mutable]  # the objects in the arguments, which the result may hold
     time: int  # The objects that are younger are the call's own.
     layers_made: int
 
@@ -110,27 +111,27 @@ def are_alike(values: tuple[Value, ...]) -> bool:
     return (key := next(keys)) is not None and all(key == other for other in keys)
 
 
-def _is_lasting(value: Value, time: int, given: dict[Mutable, int], depth: int = 0) -> bool:
-    """Whether it holds no object of the arguments', and no closure that the call has made."""
+def _is_lasting(value: Value, time: int, depth: int = 0) -> bool:
+    """Whether it holds no closure that the call has made."""
     if isinstance(value, Instance | ListValue | DictValue):
         if value.born < time:
-            return not given
-        return depth < 8 and _is_lasting(tuple(value.cells.values()), time, given, depth + 1)
+            return True
+        return depth < 12 and _is_lasting(tuple(value.cells.values()), time, depth + 1)
     if (parts := inside(value)) is not None:
-        return all(_is_lasting(part, time, given, depth) for part in parts)
+        return all(_is_lasting(part, time, depth) for part in parts)
     if isinstance(value, Function | Class):
         return value.scope.born < time
     return is_dim(value) or isinstance(value, _PLAIN)
 
 
 def recalled(
-    m: Interpreter, function: Function, arguments: Arguments, work: Callable[[], Value]
+    m: Interpreter, callee: Hashable, arguments: Arguments, work: Callable[[], Value]
 ) -> Value:
     values = (*arguments.positional, *arguments.named.values())
-    if function.name == "__init__" or arguments.is_open or not (found := _described(values)):
+    if arguments.is_open or not (found := _described(values)):
         return work()
     (known, given), memories, outer = found, m.records.memories, m.reads
-    key = function, known, tuple(arguments.named)
+    key = callee, known, tuple(arguments.named)
     if outer is not None:
         outer += [(x, name, value, MISSING) for x in given for name, value in x.cells.items()]
     if (memory := memories.get(key)) is not None and memory.holds(m):
@@ -138,7 +139,7 @@ def recalled(
         m.layers_made += memory.layers_made
         if outer is not None:
             outer += memory.reads
-        return copied(memory.result, {}, since=memory.time)
+        return copied(memory.result, dict(zip(memory.given, given, strict=True)), since=memory.time)
     mark, time, facts, count = len(m.trail), next(CLOCK), m.facts, len(m.records.faults)
     made, unused = m.layers_made, len(m.records.layers)
     reads = m.reads = []
@@ -151,10 +152,12 @@ def recalled(
             outer += reads
     is_pure = all(target.born > time for target, _, _ in m.trail[mark:]) and facts == m.facts
     is_pure = is_pure and count == len(m.records.faults) and len(m.records.layers) <= unused
-    if is_pure and _is_lasting(result, time, given):
+    if is_pure and _is_lasting(result, time):
         accepted = [at for at, x in enumerate(values) if any(x is y for y in m.frame.accepted)]
         others = [read for read in reads if read[0] not in given]
         kept = copied(result, {}, since=time)
-        memories[key] = Memory(kept, others, facts, accepted, time, m.layers_made - made)
+        memories[key] = Memory(
+            kept, others, facts, accepted, list(given), time, m.layers_made - made
+        )
         del m.trail[mark:]
     return result

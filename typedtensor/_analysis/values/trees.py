@@ -92,8 +92,10 @@ def copied(
         return Repeat(copied(value.items, copies, is_deep, since), value.count)
     if type(value) is Choice:
         return Choice(value.condition, *copied((value.yes, value.no), copies, is_deep, since))
-    if not isinstance(value, Instance | ListValue | DictValue) or value.born < since:
+    if not isinstance(value, Instance | ListValue | DictValue):
         return value
+    if value.born < since:
+        return copies.get(value, value)
     if isinstance(value, Instance) and "enum.Enum" in value.cls.ancestors:
         return value
     if value not in copies:
