@@ -13,7 +13,7 @@ from mypy.options import Options
 from mypy.types import TupleType, Type
 
 from .._analysis import Project, Source, Survey
-from .._analysis.finding import Disk, import_folders, root_of
+from .._analysis.finding import Disk, import_folders, project_folders, root_of
 from .._analysis.showing import revealed
 from .._analysis.sources import LIBRARY
 from .._analysis.values.joining import any_one, is_fixed
@@ -30,7 +30,12 @@ class Projects:
 
     def __init__(self, settings: Options) -> None:
         listed = os.environ.get("MYPYPATH", "").split(os.pathsep)
-        folders = [*filter(None, listed), *settings.mypy_path, ".", *import_folders()]
+        folders = [
+            *filter(None, listed),
+            *settings.mypy_path,
+            *project_folders("."),
+            *import_folders(),
+        ]
         self._folders = list(dict.fromkeys(map(os.path.abspath, folders)))
         self._shadows = {os.path.abspath(path): other for path, other in settings.shadow_file or ()}
         self.disk = Disk()
