@@ -70,6 +70,24 @@ count = len(x)
     ]
 
 
+def test_one_hint_has_the_shapes_of_several_calls(editor):
+    code = """\
+def halves(x):
+    y = x * 2
+    return y, y.T
+
+conv = nn.Conv2d(3, 8, 5, stride=2)
+_ = [halves(tt.zeros(n, 3).trace()) for n in (4, 5)], halves(tt.zeros(4, 3))
+"""
+    editor.open("a.py", START + code)
+    assert editor.hinted("a.py")[:2] == [
+        "y = x * 2 «[4|5, 3]»",
+        "return y, y.T «([4|5, 3], [3, 4|5])»",
+    ]
+    assert editor.hover("a.py", "return ").value.startswith("y: [4, 3] f32 OwnsTape or [5, 3]")
+    assert editor.hover("a.py", "\nco").value == "conv: Conv2d(3, 8, 5, stride=2)"
+
+
 @pytest.mark.parametrize(
     ("before", "shown"),
     [

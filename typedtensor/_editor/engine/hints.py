@@ -5,19 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
 from ..._analysis import Survey
-from ..._analysis.showing import shown
+from ..._analysis.showing import shown, sizes_of
 from ..._analysis.values.joining import is_fixed
 from ..._analysis.values.objects import ITEMS, Choice, ListValue, Repeat, Value, is_layer, options
-from ..._analysis.values.tensors import ANY_AXES, OWNS_TAPE, Static, parts_of
+from ..._analysis.values.tensors import ANY_AXES, OWNS_TAPE, Static, merged, parts_of
 from ..._shapes.dims import UNKNOWN
 from ..records import Hint, Hover, Place
 from ..text import Text
 
 _AXIS_OF_RESULT: Final = ("concat", "stack", "unsqueeze")
 _MOST_LAYERS: Final = 24
+_MOST_SIZES: Final = 3
 
 
 def hints(survey: Survey) -> tuple[Hint, ...]:
@@ -37,7 +38,24 @@ def hints(survey: Survey) -> tuple[Hint, ...]:
 
 def label(survey: Survey, node: ast.AST) -> str:
     """Nothing where there is no tensor, or nothing is known of its shape."""
-    return shown(map(_briefly, survey.values(node)))
+    return _as_one([x for value in survey.values(node) for x in options(_briefly(value))])
+
+
+def _as_one(values: list[Value]) -> str:
+    """Of several calls' results, such as `[8, 7|5, 64]`. The mouse shows them one by one."""
+    values = [x for x in values if x is not None]
+    if len(values) > 1 and all(map(is_fixed, values)) and len(set(map(len, values))) == 1:
+        parts = [_as_one([y for x in xs for y in options(x)]) for xs in zip(*values, strict=True)]
+        return f"({', '.join(part or '_' for part in parts)})" if any(parts) else ""
+    if not values or any(type(x) is not Static for x in values):
+        return shown(values)
+    if len({(len(x.shape), x.dtype) for x in values}) > 1:
+        return shown(values)
+    axes = [
+        list(dict.fromkeys(map(str, xs))) for xs in zip(*(x.shape for x in values), strict=True)
+    ]
+    sizes: Any = tuple("|".join(xs[:_MOST_SIZES] + ["…"] * bool(xs[_MOST_SIZES:])) for xs in axes)
+    return shown([replace(merged(values), shape=sizes)])
 
 
 def _briefly(value: Value, depth: int = 0) -> Value:
@@ -141,6 +159,10 @@ def _in_full(value: Value) -> str:
 
 
 def _layer(layer: Value) -> str:
+    """Past two sizes, the call that made it says more than they do."""
+    call = layer.made and layer.made.node
+    if not 0 < len(sizes_of(layer)) <= 2 and isinstance(call, ast.Call):
+        return f"{layer.cls.name}({', '.join(map(ast.unparse, [*call.args, *call.keywords]))})"
     return shown([layer]) or str(layer.cls.name)
 
 

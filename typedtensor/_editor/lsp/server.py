@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Final
 
@@ -26,7 +27,8 @@ def serve() -> None:
     """Over standard input and output, until the editor closes them."""
     session.engine.start()
     try:
-        server.start_io()
+        with open(sys.stdout.fileno(), "wb", closefd=False) as output:  # pygls closes it.
+            server.start_io(stdout=output)
     finally:
         session.end()
 
