@@ -116,6 +116,7 @@ class Survey:
         seen, ran, called = (x.get(node, []) for x in (records.seen, records.ran, records.called))
         for values in seen, ran, records.by_default.get(node, []), called:
             every = [x for value in values for x in options(value)]
+            every += [part for x in every if type(x) is tuple for part in x]
             if every and not any(is_vague(x) or unknown_in(x) for x in every):
                 return values
         return ran or called or seen if all(map(is_vague, seen)) else seen
