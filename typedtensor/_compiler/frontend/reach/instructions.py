@@ -18,6 +18,7 @@ _KINDS: Final = {
     **dict.fromkeys(["STORE_SUBSCR", "DELETE_SUBSCR"], "store item"),
     "BINARY_SUBSCR": "item",
 }
+_PUSHING: Final = ("load", "constant", "KW_NAMES")
 _SKIPPED: Final = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "NOT_TAKEN"}
 
 
@@ -27,11 +28,13 @@ class Op(NamedTuple):
     source: dis.Instruction
     joins: bool = False
     """Whether a jump lands here, so that its operands need not come from the ops before it."""
+    is_second: bool = False
+    """Whether it shares an instruction with the op before it, whose position that has."""
 
     @property
     def start(self) -> tuple[int | None, int | None]:
         at = self.source.positions
-        return (at.lineno, at.col_offset) if at else (None, None)
+        return (at.lineno, None if self.is_second else at.col_offset) if at else (None, None)
 
 
 def ops_of(code: CodeType) -> Iterator[Op]:
@@ -43,11 +46,11 @@ def ops_of(code: CodeType) -> Iterator[Op]:
         if "_FAST" in name:  # Some load or store two variables at once.
             verbs = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
             names = step.argval if isinstance(step.argval, tuple) else [step.argval]
-            for verb, variable in zip(verbs, names, strict=True):
+            for at, (verb, variable) in enumerate(zip(verbs, names, strict=True)):
                 kind = "load" if verb == "LOAD" else "store"
                 if variable in code.co_cellvars + code.co_freevars and verb == "LOAD":
                     kind = "closure"
-                yield Op(kind, variable, step, joins)
+                yield Op(kind, variable, step, joins, at > 0)
                 joins = False
         else:
             is_item = name == "BINARY_OP" and step.argrepr == "[]"
@@ -65,9 +68,11 @@ def consumer(ops: Sequence[Op], first: int, after: int) -> int | None:
     for at in range(after, len(ops)):
         if ops[at].joins or "JUMP" in ops[at].kind or (outer := _span(ops[at])) is None:
             return None
-        names_keywords = ops[at].kind in ("KW_NAMES", "constant")
-        if outer[0] <= inner[0] and inner[1] <= outer[1] and not names_keywords:
+        only_pushes = ops[at].kind in _PUSHING
+        if outer[0] <= inner[0] and inner[1] <= outer[1] and not only_pushes:
             return at
+        if ops[first].is_second and not only_pushes:
+            return None
     return None
 
 
