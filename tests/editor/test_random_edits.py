@@ -1,7 +1,7 @@
 """After any edit, the server has the errors that a fresh `typedtensor check` finds.
 
-`TYPEDTENSOR_EDITS=500` makes more edits. Each state of the project is saved as a package of its
-own, so that one run of `check` can take many of them.
+`TYPEDTENSOR_EDITS=500` makes more edits, and `TYPEDTENSOR_EDITS_SEED` other ones. Each state of the
+project is saved as a package of its own, so that one run of `check` can take many of them.
 """
 
 import ast
@@ -14,6 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 EDITS = int(os.environ.get("TYPEDTENSOR_EDITS", "30"))
+SEED = int(os.environ.get("TYPEDTENSOR_EDITS_SEED", "14"))
 STATES_IN_A_RUN = 50
 _, *_PARTS = re.split(r"(?m)^=== (\S+)\n", Path(__file__).with_name("project.txt").read_text())
 PROJECT = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
@@ -85,7 +86,7 @@ def fresh_errors(folder, states):
 
 
 def test_the_server_agrees_with_a_fresh_check(editor, tmp_path):
-    rng, disk, states, shown = random.Random(14), dict(PROJECT), {}, {}
+    rng, disk, states, shown = random.Random(SEED), dict(PROJECT), {}, {}
     for name, text in PROJECT.items():
         editor.save(name, text)
     for name in "app/train.py", "app/model.py":
