@@ -146,6 +146,25 @@ def test_a_tuple_of_sizes():
         check(resized, [(tt.randn(1, 1, 4, 4), (n, 2 * n)) for n in (3, 5, 4, 9)])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, a, z: nn.conv2d(x, x[:, :, :a, :2], stride=a, padding=z),
+        lambda x, a, z: nn.conv_transpose2d(x, x[:, :, :3, :3], stride=3, output_padding=z),
+        lambda x, a, z: [nn.max_pool2d(x, 4, a, z), nn.avg_pool2d(x, a, 2), x.unfold(2, a, 2)],
+        lambda x, a, z: [x.pad((z - 1, a)), x.roll(z - 1, 2), x.tril(z - 1), x[..., z::a]],
+    ],
+)
+def test_settings_that_change(function):
+    def both_ways(x, a, z):
+        return with_gradients(lambda x: function(x, a, z))(x)
+
+    compiled, x = tt.compile(both_ways), tt.randn(2, 2, 9, 10)
+    for settings in [(1, 0), (3, 2), (2, 1), (2, 0)]:
+        for pair in zip(compiled(x, *settings), both_ways(x, *settings), strict=True):
+            assert_close(*pair, label=str(settings))
+
+
 def test_nodes_and_edges():
     def passing(x, sources, targets):
         index = targets[:, None].broadcast_to(targets.shape[0], x.shape[1])
@@ -313,6 +332,16 @@ def test_a_fixed_size_keeps_its_own_plan():
     assert "sum [n0, 40] exp" in compiled.explain()
     compiled(tt.randn(8, 40))
     assert "sum [8, 40] exp" in compiled.explain()
+
+
+def test_closures_with_other_sizes_under_one_name_stay_fixed():
+    def stage(table, step):
+        return lambda x: x[::step] @ table
+
+    stages = [stage(tt.randn(4, 6), 1), stage(tt.randn(6, 3), 2)]
+    with no_compiler():
+        compiled = check(lambda x: stages[1](stages[0](x)), [[tt.randn(8, 4)]], recordings=1)
+    assert "for any" not in compiled.explain()
 
 
 def test_plans_share_their_temporaries(monkeypatch):

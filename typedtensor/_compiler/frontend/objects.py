@@ -6,8 +6,10 @@ import builtins
 import copy
 import sys
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from types import ModuleType
 from typing import Any, Final
 
@@ -42,7 +44,8 @@ _BULK: Final = 64
 class Habits:
     """What the recordings of one function have shown of its numbers, by their names."""
 
-    seen: dict[str, Any] = field(default_factory=dict)
+    seen: dict[tuple[str, int], Any] = field(default_factory=dict)
+    """First values, by name and by how many of that name their recording had found before."""
     varying: set[str] = field(default_factory=set)
     rigid: set[str] = field(default_factory=set)
     """The integers whose values Python needs, so that a stand-in gains nothing."""
@@ -63,6 +66,7 @@ class Objects:
         self.arguments: list[Known] = []
         self.stored: set[Any] = set()
         """The names and constant keys that some code assigns."""
+        self._namesakes: dict[str, Iterator[int]] = defaultdict(count)
         self._defers_math = habits.takes_stand_ins and habits.only_calls_math
         self._numbers, self._habits, self._on_new = numbers, habits, on_new
 
@@ -154,8 +158,9 @@ class Objects:
         habits, holder = self._habits, place.holder
         if not habits.takes_stand_ins or label in habits.rigid:
             return False
-        if type(value) in (int, *FLOATS) and habits.seen.setdefault(label, value) != value:
-            habits.varying.add(label)
+        if type(value) in (int, *FLOATS):
+            if habits.seen.setdefault((label, next(self._namesakes[label])), value) != value:
+                habits.varying.add(label)
         is_argument, varies = holder in self.arguments, label in habits.varying
         if type(value) is int:
             counts = value is place.before and type(place.key) is str and place.key in self.stored

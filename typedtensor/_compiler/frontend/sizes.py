@@ -32,13 +32,14 @@ _POLYNOMIAL: Final = frozenset(
 class Shapes:
     """The shapes that the recordings of one function have found, by their tensors' names."""
 
-    first: dict[tuple[str, int], tuple[int, ...]] = field(default_factory=dict)
+    first: dict[tuple[str, int, int], tuple[int, ...]] = field(default_factory=dict)
     varied: set[tuple[str, int, int]] = field(default_factory=set)
 
-    def varying(self, label: str, shape: tuple[int, ...]) -> list[int]:
-        """The axes that have had another size, now or before."""
+    def varying(self, label: str, namesakes: int, shape: tuple[int, ...]) -> list[int]:
+        """The axes that have had another size, now or before. This recording has already found
+        so many other tensors of that name, as in the closures that one function has made."""
         rank = len(shape)
-        first = self.first.setdefault((label, rank), shape)
+        first = self.first.setdefault((label, namesakes, rank), shape)
         self.varied.update((label, rank, i) for i in range(rank) if shape[i] != first[i])
         return [axis for axis in range(rank) if (label, rank, axis) in self.varied]
 

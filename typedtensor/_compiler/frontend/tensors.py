@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -61,6 +63,7 @@ class Tensors:
 
     def __init__(self, recorder: Recorder, numbers: SizedNumbers, shapes: Shapes | None) -> None:
         self.recorder, self.numbers, self._shapes = recorder, numbers, shapes
+        self._namesakes: dict[str, Iterator[int]] = defaultdict(count)
         self.conditions: dict[Cell, Condition] = {}
         """Each cell that was found, as it was then."""
         self.tensors: dict[Known, tuple[Cell, bool]] = {}
@@ -81,7 +84,8 @@ class Tensors:
             is_new = cell not in self.conditions and cell not in self.recorder.captured
             self._note(cell)
             if is_new and self._shapes is not None and not cell.is_parameter:
-                axes = self._shapes.varying(known.label, cell.value.shape)
+                namesakes = next(self._namesakes[known.label])
+                axes = self._shapes.varying(known.label, namesakes, cell.value.shape)
                 self.numbers.vary(cell, known.label, axes if cell not in self._shared else [])
         elif known.kind is Kind.GRADIENTS:
             for cell in known.value._parameters.values():
