@@ -19,13 +19,13 @@ from typedtensor.sizes import B, D, H, P, T, Tp, W
 
 @dataclass
 class Config:
-    """The sizes, under the names that `config.json` gives them."""
+    """The sizes, under the names that `config.json` gives them. The defaults are GPT-2's."""
 
-    vocab_size: int
-    n_positions: int
-    n_embd: int
-    n_head: int
-    n_layer: int
+    vocab_size: int = 50257
+    n_positions: int = 1024
+    n_embd: int = 768
+    n_head: int = 12
+    n_layer: int = 12
 
 
 @dataclass

@@ -7,6 +7,8 @@ import sys
 import pytest
 from support.examples import EXAMPLES, example, run
 
+from typedtensor._analysis import Project, Source
+
 pytest.importorskip("mypy")
 
 MISTAKES = [
@@ -38,11 +40,11 @@ MISTAKES = [
     ("lazy_graph", "x @ w,", "w @ x,"),
     ("lazy_graph", "g.placeholder(200, name", "g.placeholder(200, 1, name"),
     ("lora", "self.lora_b.T", "self.lora_b"),
-    ("lora", "Lora(block.mlp.c_proj", "Lora(block.mlp.c_fc"),
+    ("lora", "tt.zeros(outputs, rank)", "tt.zeros(outputs)"),
     ("lora", "logits, ids[:, 1:]", "logits, ids"),
     ("lstm", "h[-1]", "h[:, -1]"),
     ("lstm", "nn.LSTM(16, hidden)", "nn.LSTM(hidden, 16)"),
-    ("lstm", "argmax(axis=1)", "argmax(axis=0)"),
+    ("lstm", "nn.Linear(hidden, 2)", "nn.Linear(2, hidden)"),
     ("pinn", "times]).trace()", "times])"),
     ("pinn", ".squeeze(1)", ""),
     ("ppo", "self.critic(states).squeeze(1)", "self.critic(states)"),
@@ -65,23 +67,24 @@ def test_an_example_has_no_escapes(path):
     assert not re.search(r"type: *ignore|\bcast\(", path.read_text("utf-8"))
 
 
-def test_the_examples_pass_strictly_and_each_mistake_is_found(tmp_path):
+def test_the_examples_pass_strictly(tmp_path):
     for package in ["matplotlib", "PIL", "tokenizers"]:
         pytest.importorskip(package)
-    for path in EXAMPLES.glob("*.py"):
-        (tmp_path / path.name).write_bytes(path.read_bytes())
-    copies = [f"{name}_mistake{index}" for index, (name, _, _) in enumerate(MISTAKES)]
-    for copy, (name, right, wrong) in zip(copies, MISTAKES, strict=True):
-        source = (EXAMPLES / f"{name}.py").read_text("utf-8")
-        assert source.count(right) == 1, right
-        (tmp_path / f"{copy}.py").write_text(source.replace(right, wrong), "utf-8")
-    # Following huggingface_hub would check all of PyTorch.
-    (tmp_path / "huggingface_hub.pyi").write_text("def __getattr__(name): ...", "utf-8")
-    command = [sys.executable, "-m", "typedtensor", "check", "--strict-shapes", "."]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    errors = re.findall(r"^(\w+)\.py:\d+: error: .*\[(.*)\]$", said, re.MULTILINE)
-    assert {name for name, _ in errors} <= set(copies), said
-    assert {name for name, code in errors if code != "unknown-size"} == set(copies), said
+    command = [sys.executable, "-m", "typedtensor", "check", "--strict-shapes", EXAMPLES]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+def find(module):
+    path = EXAMPLES / f"{module}.py"
+    return Source(module, str(path), path.read_text("utf-8")) if path.exists() else None
+
+
+@pytest.mark.parametrize(("name", "right", "wrong"), MISTAKES)
+def test_a_mistake_is_found(name, right, wrong):
+    source = find(name).text
+    assert source.count(right) == 1
+    assert Project(find).survey(Source("copy", "copy.py", source.replace(right, wrong))).problems
 
 
 def test_the_tour_pairs_each_mistake_with_both_reports(monkeypatch, capsys):
