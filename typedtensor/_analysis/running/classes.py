@@ -26,7 +26,9 @@ from ..values.objects import (
     Instance,
     Scope,
     Value,
+    is_dim,
     is_layer,
+    is_vague,
 )
 from . import attributes, checking, functions, names, remembering, statements, unsettling
 from .machine import Frame, PathEnds
@@ -98,7 +100,7 @@ def _instance(m: Interpreter, made: Class | Applied, cls: Class, arguments: Argu
         instance.cells[cls] = values_of(hint, m.frame.scope.variables or Matcher())
     if is_layer(instance):
         m.layers_made += 1
-        m.program.made.update(cls.mro)
+        m.program.made.update(cls.mro if _has_numbers(arguments) else ())
         if _is_top(m, cls):
             m.records.layers[instance] = m.place
     count = len(m.records.faults)
@@ -107,6 +109,14 @@ def _instance(m: Interpreter, made: Class | Applied, cls: Class, arguments: Argu
         m.records.layers.pop(instance, None)
         return ANYTHING
     return instance
+
+
+def _has_numbers(arguments: Arguments) -> bool:
+    """Whether none of its sizes is a symbol, as those from a file are."""
+    given = [*arguments.positional, *arguments.named.values()]
+    configs = (x for x in given if isinstance(x, Instance) and x.cls.is_dataclass)
+    given += [field for config in configs for field in config.cells.values()]
+    return not any(is_vague(x) or (is_dim(x) and type(x) is not int) for x in given)
 
 
 def _is_top(m: Interpreter, cls: Class) -> bool:
