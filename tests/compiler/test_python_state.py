@@ -362,6 +362,27 @@ def test_a_half_precision_average_keeps_its_own_master_copy(wrap):
         yield targets
 
 
+@follows(plans=3)
+def test_a_compiled_module_has_the_attributes_of_the_module(wrap):
+    class Gain(nn.Module):
+        def __init__(self):
+            self.layer, self.gain, self.drop = nn.Linear(2, 2), 1.0, nn.Dropout(0.5)
+
+        def forward(self, x):
+            return self.drop(self.layer(x.trace())).detach() * self.gain
+
+    model = wrap(Gain())
+
+    @wrap
+    def halve(x):
+        model.gain /= 2
+        return x * model.gain
+
+    for model.gain in (1.0, 2.0, 3.0):
+        yield model(full()), halve(full()), model(full()), model.parameters()
+        model.eval()
+
+
 def test_it_prints_and_logs_only_while_it_is_recorded(capsys, caplog):
     state = SimpleNamespace(step=0, rate=0.5)
 

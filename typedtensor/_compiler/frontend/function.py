@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import warnings
 import weakref
@@ -60,6 +61,21 @@ class Compiled(Generic[F]):
 
     else:
         __call__ = _call
+
+        def __getattr__(self, name: str) -> Any:
+            if self._forwards(name):
+                return getattr(self._function, name)
+            return object.__getattribute__(self, name)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if self._forwards(name):
+                setattr(self._function, name, value)
+            else:
+                object.__setattr__(self, name, value)
+
+    def _forwards(self, name: str) -> bool:
+        """A compiled module has the module's attributes, so that setting one has its effect."""
+        return not name.startswith("_") and not inspect.isroutine(self._function)
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A plan for these very sizes is faster than one for any, and goes on giving the same bits.

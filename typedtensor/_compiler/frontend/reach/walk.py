@@ -149,6 +149,8 @@ class Walk:
             self._of_quiet(known, name)
         if known.kind in _WITHOUT_ATTRIBUTES or (loose and name.startswith("__")):
             return
+        if known.kind is Kind.LIBRARY and not loose and name[0] != "_":
+            self._of_wrapped(known, name, rest, end)
         if name == "__class__" and not rest and end is End.STORE:
             self._refusals.refuse(RECAST, known.label, objects.site)
         if name == "__dict__":
@@ -199,6 +201,13 @@ class Walk:
             objects.read(objects.place(known, LEVEL, None, f"{known.label}.level"))
         elif isinstance(getattr(known.value, "__dict__", {}).get(name), int | float | str):
             objects.read(objects.place(known, PART, name, label))
+
+    def _of_wrapped(self, known: Known, name: str, rest: Sequence[Step], end: End) -> None:
+        """A compiled module passes its attributes on."""
+        wrapped = getattr(known.value, "__dict__", {}).get("__wrapped__")
+        if inner := self.objects.enter(wrapped, known.label):
+            inner.fixed = True
+            self.attribute(inner, name, rest, end)
 
     def _expect(self, known: Known, table: Known | None, name: str) -> None:
         if table is not None:
