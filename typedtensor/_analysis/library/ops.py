@@ -206,6 +206,8 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
         moved = order.carried(shape, new) or order.carried(old, new)
         if moved is None and len(old) > 2 and m.depth == 0 and _has_plain_arguments(m.frame.node):
             moved = order.permuted(old, new)
+    if m.depth and all(type(size) is int for size in given.get("sizes", ())):
+        moved = None  # The caller's sizes are not all known, and these numbers may be just those.
     if moved is None or _is_in_a_skew(m):
         return replace(result, merged=order.merges(old, new))
     sizes = (size if isinstance(size, Run) else size_of(size) for size in given["sizes"])
