@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -154,9 +155,13 @@ def main() -> None:
 
     columns = ["Workload", "Compiled, ms", "Best rival, ms", "Compiled vs best rival"]
     columns += ["Eager vs PyTorch", "Compiling, s", "Peak MiB (PyTorch's)"]
-    rows = [columns, ["---"] * len(columns), *map(row, args.workloads or WORKLOADS)]
-    print(table := "\n".join(f"| {' | '.join(cells)} |" for cells in rows))
+    rows = chain([columns, ["---"] * len(columns)], map(row, args.workloads or WORKLOADS))
+    lines = []
+    for cells in rows:
+        lines.append(f"| {' | '.join(cells)} |")
+        print(lines[-1], flush=True)
     if args.docs:
+        table = "\n".join(lines)
         old = re.compile(r"^\| Workload \| Compiled.*(\n\|.*)*", re.MULTILINE)
         PAGE.write_text(old.sub(table, PAGE.read_text("utf-8"), count=1), "utf-8")
 

@@ -159,7 +159,8 @@ class Objects:
         if not habits.takes_stand_ins or label in habits.rigid:
             return False
         if type(value) in (int, *FLOATS):
-            if habits.seen.setdefault((label, next(self._namesakes[label])), value) != value:
+            first = habits.seen.setdefault((label, next(self._namesakes[label])), value)
+            if first != value:
                 habits.varying.add(label)
         is_argument, varies = holder in self.arguments, label in habits.varying
         if type(value) is int:
