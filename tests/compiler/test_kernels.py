@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 from functools import partial
 
 import numpy as np
@@ -95,6 +96,13 @@ def test_a_matrix_that_many_products_read_is_packed_once(width, dtype):
     check_compiled([("gradients", unrolled, [x, inputs[1].astype(x.dtype)])])
 
 
+def test_half_precision_that_is_multiplied_in_f64():
+    x = tt.randn(40, 30, dtype=tt.bf16)
+    compiled = tt.compile(lambda x: x.astype(tt.f64) @ x.astype(tt.f64).T)
+    assert_close(compiled(x), x.astype(tt.f64) @ x.astype(tt.f64).T)
+    assert "native kernels" in compiled.explain()
+
+
 def test_deep_convolutions():
     def twice(stride):
         return lambda x, w: nn.conv2d(nn.conv2d(x, w, padding=1).tanh(), w, None, stride, 1)
@@ -117,6 +125,12 @@ def test_products_with_the_tiles_of_other_processors(width, monkeypatch):
 
     monkeypatch.setattr(toolchain.Routine, "source", portable)
     test_products_of_any_size_and_layout()
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+def test_products_built_with_clang(monkeypatch):
+    monkeypatch.setenv("CC", "clang")
+    test_products_read_half_precision_where_it_lies(tt.bf16, tt.bf16)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -53,7 +53,7 @@ def test_the_cache_is_shared_private_reused_and_rebuilt_when_corrupt(tmp_path, c
     for path in folder.iterdir():
         path.write_bytes(path.read_bytes()[:5000])
     assert "native kernels" in finish(start(tmp_path, CC=compiler))
-    assert runs() == before + 3
+    assert runs() == before + 4
 
 
 def test_the_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
@@ -125,9 +125,14 @@ def test_no_text_of_the_users_reaches_the_source(monkeypatch):
 def test_the_sources_build_with_clang_and_for_arm(compiler, monkeypatch, tmp_path):
     if not shutil.which(compiler):
         pytest.skip(f"needs {compiler}")
-    for source in _sources(monkeypatch):
+    others = [
+        toolchain.Routine(name, ("REAL_BYTES 4", "HALVES")).source()
+        for name in ("attention", "blocks", "depthwise")
+    ]
+    for source in *_sources(monkeypatch), *others:
         command = [
             compiler,
+            *["-march=armv8.6-a"] * ("aarch64" in compiler),
             *toolchain.RUNTIME_FLAGS,
             "-Werror=implicit",
             "-c",

@@ -115,9 +115,8 @@ class Native(Executable):
     def _link(self, kernels: Sequence[Kernel], general: bool) -> list[_Step]:
         codes = _codes(self._kernels, general)
         calls = {kernel: call for kernel in self._kernels if (call := call_for(kernel))}
-        runtime, functions = toolchain.build(
-            [*(call.routine for call in calls.values()), *(code.body for code in codes.values())]
-        )
+        routines = [routine for call in calls.values() for routine in call.routines]
+        runtime, functions = toolchain.build([*routines, *(code.body for code in codes.values())])
         self._functions = functions  # Their code stays loaded while they are held.
         self._run = _RUN(toolchain.address(runtime, "tt_run"))
         self._threads = toolchain.thread_count()
@@ -129,8 +128,10 @@ class Native(Executable):
 
         def step(kernel: Kernel) -> _Step:
             if call := calls.get(kernel):
-                homes = [self._numbers(call.numbers), *(self._home(*x) for x in call.arguments)]
-                return _Step(kernel, words(functions[call.routine], 1, 0, homes), call.uses_blas)
+                routine, *used = (functions[x] for x in call.routines)
+                homes = [self._numbers([*used, *call.numbers])]
+                homes += [self._home(*x) for x in call.arguments]
+                return _Step(kernel, words(routine, 1, 0, homes), call.uses_blas)
             if isinstance(kernel, Nest):
                 code = codes[kernel]
                 homes = self._arguments(code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from ..._shapes.dtypes import BOOL, HALVES
@@ -19,7 +20,8 @@ _ABSENT: Final = -1
 class Call(NamedTuple):
     """A routine, the numbers that it takes first, and its other arguments."""
 
-    routine: Routine
+    routines: tuple[Routine, ...]
+    """The one to call, and those that it uses, whose addresses go before the numbers."""
     numbers: list[int]
     arguments: list[tuple[Buffer, int]]
     uses_blas: bool = False
@@ -34,9 +36,9 @@ def call_for(kernel: Kernel) -> Call | None:
     return _product(kernel) if isinstance(kernel, Product) else None
 
 
-def _routine(name: str, result: Buffer, operands: list[Buffer], *more: str) -> Routine:
+def _routine(name: str, result: Buffer, operands: Sequence[Buffer] = ()) -> Routine:
     halves = ["HALVES"] if any(x.dtype in HALVES for x in operands) else []
-    return Routine(name, (f"REAL_BYTES {result.itemsize}", *halves, *more))
+    return Routine(name, (f"REAL_BYTES {result.itemsize}", *halves))
 
 
 def _product(p: Product) -> Call:
@@ -46,8 +48,8 @@ def _product(p: Product) -> Call:
     numbers += _KINDS[a.dtype], _KINDS[b.dtype]
     for group in p.batch, p.rows, p.columns, p.depth:
         numbers += len(group.shape), *(n for axis in zip(*group, strict=True) for n in axis)
-    routine = _routine("product", c, [a, b], *["BOTH_BF16"] * (a.dtype == b.dtype == "bf16"))
-    return Call(routine, numbers, [p.a, p.b, p.c], library is not None)
+    routines = _routine("product", c), _routine("blocks", c, [a, b])
+    return Call(routines, numbers, [p.a, p.b, p.c], library is not None)
 
 
 def _attention(kernel: BlockAttention) -> Call:
@@ -59,8 +61,9 @@ def _attention(kernel: BlockAttention) -> Call:
         buffer, view = places.get(name, places["q"])
         numbers += _KINDS[buffer.dtype] if name in places else _ABSENT, *view.strides
         arguments.append((buffer, view.offset))
-    routine = _routine("attention", places["out"][0], kernel.reads())
-    return Call(routine, numbers, arguments)
+    out = places["out"][0]
+    routines = _routine("attention", out), _routine("blocks", out, kernel.reads())
+    return Call(routines, numbers, arguments)
 
 
 def _depthwise(kernel: Depthwise) -> Call:
@@ -76,4 +79,4 @@ def _depthwise(kernel: Depthwise) -> Call:
         numbers += image.shape[at], result.shape[at], axis.kernel, axis.stride, axis.before
         numbers += axis.dilation, image.strides[at], result.strides[at], weight.strides[at]
     arguments = [(term.place[0], term.place[1].offset) for term in kernel.terms]
-    return Call(_routine("depthwise", arguments[0][0], []), numbers, arguments)
+    return Call((_routine("depthwise", arguments[0][0]),), numbers, arguments)

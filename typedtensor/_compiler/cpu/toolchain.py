@@ -35,6 +35,7 @@ _FLAGS: Final = (
     "-fno-math-errno",
     "-fno-trapping-math",
     "-w",
+    *("-fno-gcse", "-fno-schedule-insns2", "-fno-tree-vrp"),  # These take time and gain nothing.
 )
 KERNEL_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=off", "-fno-strict-aliasing")
 RUNTIME_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=fast", "-fno-strict-aliasing", "-pthread")
@@ -50,7 +51,7 @@ class NoToolchain(Exception):
 
 
 class Routine(NamedTuple):
-    """The function `tt_NAME` of `native/NAME.c`, built with these macros."""
+    """`tt_NAME` of `native/NAME.c`, built with these macros."""
 
     name: str
     macros: tuple[str, ...]
@@ -137,6 +138,9 @@ def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, Addresses]:
     jobs = [_Job(x, RUNTIME_FLAGS) for x in [runtime_source(), *map(Routine.source, routines)]]
     jobs += [_Job(kernel_source(group), KERNEL_FLAGS) for group in groups]
     runtime, *libraries = _libraries(command, jobs)
+    widths = {ctypes.c_int.in_dll(x, "tt_vector_bytes").value for x in libraries[: len(routines)]}
+    if len(widths) > 1:
+        raise NoToolchain(f"{command[0]} can build only some of the code for this processor")
     found = blas.find()
     controls = (found.get_threads, found.set_threads) if found else (0, 0)
     ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(

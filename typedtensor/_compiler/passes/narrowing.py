@@ -25,7 +25,7 @@ def narrowed(
 
     Where they are not yet in memory with the same strides, a kernel for that joins `kernels`.
     """
-    if buffer not in copies:
+    if buffer not in copies or buffer.dtype != "f32":
         return None
     _, view, value = copies[buffer]
     if any(value.code == widening(half) for half in HALVES):

@@ -4,13 +4,7 @@
  *
  * A block has a row for each key and a lane for each query, so no step of a softmax crosses lanes. */
 
-#define TRUTHS
-
-#include "runtime.h"
-#include "vectors.h"
-#include "packing.h"
-#include "tiles.h"
-#include "thin.h"
+#include "blocks.h"
 
 enum { QUERIES = 64, KEYS = 96, THIN_KEYS = KEYS * QUERIES / FEW, ABSENT = -1 };
 
@@ -21,6 +15,7 @@ enum { Q, K, V, MASK, BIAS, SCALE, RATE, DRAWS, OUT, STATISTICS, GRAD, D_Q, D_K,
 typedef struct { Source source; i64 down, across; } Matrix; /* Steps are in bytes. */
 
 typedef struct {
+    const Blocks *blocks;
     i64 queries, keys, width, value_width, causal, rank;
     i64 rest[]; /* The leading sizes; then for each operand its kind and its `rank + 2` strides. */
 } Sizes;
@@ -54,7 +49,7 @@ INLINE REAL number(Matrix m, i64 i, i64 j) { return element((char *)entry(m, i, 
 
 SEPARATE void copy(const Work *w, REAL *to, i64 pitch, Matrix m, i64 rows, i64 columns) {
     steps(w->outer, rows, m.down), steps(w->inner, columns, m.across);
-    pack(&(Block){to, pitch, WIDTH, m.source, w->outer, w->inner, rows, columns});
+    w->sizes->blocks->pack(&(Block){to, pitch, WIDTH, m.source, w->outer, w->inner, rows, columns});
 }
 
 /* Some rows of the keys or the values, copied only if they are in half precision. */
@@ -74,7 +69,7 @@ SEPARATE void multiply(const Work *w, Matrix c, Matrix a, const REAL *b, i64 pit
         for (i64 i = 0; i < rows; i += ROWS) {
             t.a = (char *)entry(a, i, 0), t.b = b + j, t.c = (char *)entry(c, i, j);
             t.rows = least(ROWS, rows - i), t.columns = least(WIDTH, columns - j);
-            tile(&t);
+            w->sizes->blocks->tile(&t);
         }
 }
 
@@ -282,7 +277,7 @@ static void attend_with_few(const Work *w) {
         const i64 count = stop - first;
         if (!count) continue;
         steps(w->outer, count, w->m[K].down);
-        dots(&(Thin){w->query_rows, w->scores, rows, pitch, THIN_KEYS, from(w->m[K], first, 0).source, w->outer, count, s->width});
+        w->sizes->blocks->dots(&(Thin){w->query_rows, w->scores, rows, pitch, THIN_KEYS, from(w->m[K], first, 0).source, w->outer, count, s->width});
         for (i64 r = 0; r < rows; r++) {
             REAL *scores = w->scores + r * THIN_KEYS;
             const i64 query = w->top + r;
@@ -304,7 +299,7 @@ static void attend_with_few(const Work *w) {
             scale_rows(w->sums + r * value_pitch, 0, 1, s->value_width, fading);
         }
         steps(w->outer, count, w->m[V].down);
-        add_lines(&(Thin){w->scores, w->sums, rows, THIN_KEYS, value_pitch, from(w->m[V], first, 0).source, w->outer, count, s->value_width});
+        w->sizes->blocks->add_lines(&(Thin){w->scores, w->sums, rows, THIN_KEYS, value_pitch, from(w->m[V], first, 0).source, w->outer, count, s->value_width});
     }
     for (i64 r = 0; r < rows; r++) {
         const REAL share = totals[r] == 0 ? 1 : 1 / totals[r];

@@ -1,19 +1,5 @@
 /* Copying a block of an operand, in any layout and dtype, to rows of REAL. */
 
-enum { LONGEST_SIDE = 1024 }; /* of a block that is transposed */
-
-/* Element `[o][i]` is at `outer[o] + inner[i]` bytes in the source. It goes to row `row[o]`, or else
- * `o`. Rows are `pitch` apart, each WIDTH of a row is `panel` after the one before, and zeros fill a
- * row's last vector. */
-typedef struct {
-    REAL *to;
-    i64 pitch, panel;
-    Source source;
-    const i64 *outer, *inner;
-    i64 outers, inners;
-    const i32 *row;
-} Block;
-
 INLINE REAL *destination(const Block *b, i64 o, i64 i) {
     return b->to + (b->row ? b->row[o] : o) * b->pitch + (size_t)i / WIDTH * b->panel + (size_t)i % WIDTH;
 }

@@ -4,15 +4,7 @@
  * one entry from a table for each group. So transposes and the windows of a convolution need no copy.
  * How the sums are ordered depends on the sizes and strides, and never on the number of threads. */
 
-#if defined(BOTH_BF16) && (defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC))
-#define PAIRS
-#endif
-
-#include "runtime.h"
-#include "vectors.h"
-#include "packing.h"
-#include "tiles.h"
-#include "thin.h"
+#include "blocks.h"
 
 enum {
     MOST_AXES = 64,
@@ -36,6 +28,8 @@ typedef struct {
     char *c;
     Group batch, rows, columns, depth;
     int adds;
+    const Blocks *blocks;
+    void (*tile)(const Tile *);
     /* The rest is worked out by `run`. Threads divide `strips` of `strip` rows or columns an item. */
     enum { TILES, DOTS, LINES, BLAS } method;
     i64 gemm, wide, own_threads, parts, strips, strip, by_columns, depth_block, column_block, packs_a, packs_b;
@@ -143,16 +137,16 @@ static void by_tiles(const Product *p, Share s) {
         for (i64 k = 0; k < p->depth.size; k += p->depth_block) {
             t.depth = least(p->depth_block, p->depth.size - k), t.adds = p->adds || k;
             if (p->packs_b)
-                pack(&(Block){panels, WIDTH, WIDTH * t.depth, s.b, p->b_depth + k, p->b_column + left,
+                p->blocks->pack(&(Block){panels, WIDTH, WIDTH * t.depth, s.b, p->b_depth + k, p->b_column + left,
                               t.depth, columns, p->depth_row ? p->depth_row + k : NULL});
             t.a = p->packs_a ? (char *)packed : s.a.start;
             t.a_depth = p->packs_a ? packed_depth : p->a_depth + k;
             for (i64 top = s.top; top < s.bottom; top += ROW_BLOCK) {
                 const i64 rows = least(ROW_BLOCK, s.bottom - top), *a_row = p->a_row + top;
                 if (p->packs_a && upright)
-                    pack(&(Block){packed, pitch, WIDTH, s.a, a_row, p->a_depth + k, rows, t.depth});
+                    p->blocks->pack(&(Block){packed, pitch, WIDTH, s.a, a_row, p->a_depth + k, rows, t.depth});
                 else if (p->packs_a)
-                    pack(&(Block){packed, ROW_BLOCK, WIDTH, s.a, p->a_depth + k, a_row, t.depth, rows});
+                    p->blocks->pack(&(Block){packed, ROW_BLOCK, WIDTH, s.a, p->a_depth + k, a_row, t.depth, rows});
                 for (i64 i = 0; i < rows; i += ROWS) {
                     t.rows = least(ROWS, rows - i), t.c_row = p->c_row + top + i;
                     t.a_row = (p->packs_a ? packed_row : a_row) + i;
@@ -164,7 +158,7 @@ static void by_tiles(const Product *p, Share s) {
                         for (i64 r = 0; dense && t.depth > 32 && r < t.rows; r++)
                             for (i64 at = 0; at < t.columns * REAL_BYTES; at += 64)
                                 __builtin_prefetch(t.c + t.c_row[r] + at, 1);
-                        tile(&t);
+                        p->tile(&t);
                     }
                 }
             }
@@ -175,13 +169,13 @@ static void by_tiles(const Product *p, Share s) {
 static void by_thin_rows(const Product *p, Share s) {
     const i64 rows = p->rows.size, depth = p->depth.size, pitch = rounded(depth, LANES);
     REAL *out = s.memory, *x = out + rows * THIN_COLUMNS;
-    pack(&(Block){x, pitch, WIDTH, s.a, p->a_row, p->a_depth, rows, depth});
+    p->blocks->pack(&(Block){x, pitch, WIDTH, s.a, p->a_row, p->a_depth, rows, depth});
     for (i64 left = s.left; left < s.right; left += THIN_COLUMNS) {
         const i64 columns = least(THIN_COLUMNS, s.right - left), *b_column = p->b_column + left;
-        if (p->method == DOTS) dots(&(Thin){x, out, rows, pitch, columns, s.b, b_column, columns, depth});
+        if (p->method == DOTS) p->blocks->dots(&(Thin){x, out, rows, pitch, columns, s.b, b_column, columns, depth});
         else {
             memset(out, 0, (size_t)(rows * columns) * REAL_BYTES);
-            add_lines(&(Thin){x, out, rows, pitch, columns, moved(s.b, *b_column), p->b_depth, depth, columns});
+            p->blocks->add_lines(&(Thin){x, out, rows, pitch, columns, moved(s.b, *b_column), p->b_depth, depth, columns});
         }
         for (i64 i = 0; i < rows; i++)
             for (i64 j = 0; j < columns; j++)
@@ -354,7 +348,6 @@ static int run(Product *p) {
     return 0;
 }
 
-#ifdef PAIRS
 static Source paired(Source source, i64 gap) {
     return (Source){source.start, gap == sizeof(bf16) ? PLAIN : PAIR, gap};
 }
@@ -379,19 +372,18 @@ static int run_in_pairs(Product *p) {
     p->a = (Source){a.start + last * whole.stride[A], LONE}, p->b = (Source){b.start + last * whole.stride[B], LONE};
     return run(p);
 }
-#endif
 
-/* The numbers are the address of BLAS's product or 0, whether its integers are wide, whether it
- * has threads that cannot be stopped, the kinds of A and B, and four groups: the batch, rows, columns
- * and depth. A group is its count of axes, and for each the size and the strides in A, B and C. */
+/* The numbers are the address of the blocks, that of BLAS's product or 0, whether its integers are
+ * wide, whether it has threads that cannot be stopped, the kinds of A and B, and four groups: the batch,
+ * rows, columns and depth. A group is its count of axes, and for each the size and its three strides. */
 int tt_product(char *const *args, int64_t begin, int64_t end) {
     const i64 *numbers = (const i64 *)args[0];
-    Product p = {{args[1], (int)numbers[3]}, {args[2], (int)numbers[4]}, args[3],
-                 .gemm = numbers[0], .wide = numbers[1], .own_threads = numbers[2]};
+    Product p = {{args[1], (int)numbers[4]}, {args[2], (int)numbers[5]}, args[3],
+                 .blocks = (const Blocks *)numbers[0], .gemm = numbers[1], .wide = numbers[2], .own_threads = numbers[3]};
     const i64 sizes[] = {bytes_of(p.a.kind), bytes_of(p.b.kind), REAL_BYTES};
     Axis axes[4][MOST_AXES];
     Group *groups[] = {&p.batch, &p.rows, &p.columns, &p.depth};
-    numbers += 5;
+    numbers += 6;
     for (int g = 0; g < 4; g++) numbers = read_group(groups[g], axes[g], numbers, sizes);
     if (!p.batch.size || !p.rows.size || !p.columns.size) return 0;
     if (!p.depth.size) { /* A sum of nothing is the product of two zeros. */
@@ -401,8 +393,7 @@ int tt_product(char *const *args, int64_t begin, int64_t end) {
             for (i64 at = 0; at < groups[g]->rank; at++) axes[g][at].stride[A] = axes[g][at].stride[B] = 0;
     }
     choose_method(&p);
-#ifdef PAIRS
-    if (p.method == TILES) return run_in_pairs(&p);
-#endif
-    return run(&p);
+    const int pairs = p.method == TILES && p.a.kind == BF16 && p.b.kind == BF16 && p.blocks->tile_of_pairs;
+    p.tile = pairs ? p.blocks->tile_of_pairs : p.blocks->tile;
+    return pairs ? run_in_pairs(&p) : run(&p);
 }

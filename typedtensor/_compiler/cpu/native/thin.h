@@ -1,18 +1,7 @@
 /* Products of a few rows with a matrix. Their cost is that of reading the matrix, so it is read once,
  * where it lies, and widened in registers. */
 
-enum { FEW = 4, AHEAD = 2048 }; /* How many rows or lines are taken together, and bytes are fetched early. */
-
-/* `out[r]` is `x[r]` times the matrix. The rows of `x` and `out` are `x_pitch` and `out_pitch` apart.
- * The matrix has `lines` runs of `length` neighbouring elements, which start at the offsets `line`. */
-typedef struct {
-    const REAL *x;
-    REAL *out;
-    i64 rows, x_pitch, out_pitch;
-    Source matrix;
-    const i64 *line;
-    i64 lines, length;
-} Thin;
+enum { AHEAD = 2048 }; /* bytes that are fetched early */
 
 /* Up to FEW rows from `top` on, with the FEW lines that are `apart` from `first` on. */
 INLINE void dots_of(const Thin *t, i64 top, i64 first, i64 apart, i64 later, const int rows, const int kind) {

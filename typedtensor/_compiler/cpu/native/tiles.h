@@ -1,30 +1,21 @@
 /* A tile of a matrix product, whose sums stay in registers. */
 
-enum { ROWS = 6 };
-
-/* sum += a * b; with PAIRS, each lane of `a` and `b` holds two bf16. With sixteen registers a tile
- * only just fits, and gcc spills it unless it is told the instruction. */
+/* sum += a * b, where each lane of `a` and `b` holds two bf16. */
 #if defined(PAIRS) && defined(__x86_64__)
-#define ADD_PRODUCT(sum, a, b) __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define ADD_PAIRS(sum, a, b) __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #elif defined(PAIRS)
-#define ADD_PRODUCT(sum, a, b) __asm__("bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b))
-#elif defined(__x86_64__) && defined(__FMA__)
+#define ADD_PAIRS(sum, a, b) __asm__("bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b))
+#else
+#define ADD_PAIRS(sum, a, b) __builtin_trap()
+#endif
+
+/* With sixteen registers a tile only just fits, and gcc spills it unless it is told the instruction. */
+#if defined(__x86_64__) && defined(__FMA__)
 #define ADD_PRODUCT(sum, a, b) \
     __asm__ volatile("vfmadd231" SUFFIX " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #else
 #define ADD_PRODUCT(sum, a, b) ((sum) += (a) * (b))
 #endif
-
-/* C[i][j] is, or `adds`, the sum over k of A[i][k] B[k][j], for up to ROWS rows and WIDTH columns.
- * B has whole vectors in rows that are `pitch` apart. The tables hold offsets in bytes; without
- * `c_column`, the columns of C are neighbours. */
-typedef struct {
-    const char *a;
-    const REAL *b;
-    char *c;
-    const i64 *a_row, *a_depth, *c_row, *c_column;
-    i64 pitch, rows, columns, depth, adds;
-} Tile;
 
 SEPARATE void store_ragged(const Tile *tile, const REAL (*sums)[WIDTH]) {
     const Tile t = *tile;
@@ -41,8 +32,8 @@ SEPARATE void store_ragged(const Tile *tile, const REAL (*sums)[WIDTH]) {
     }
 }
 
-/* `rows` and `vectors` are constants wherever this is inlined. */
-INLINE void tile_of(const Tile *t, const int rows, const int vectors) {
+/* The last three are constants wherever this is inlined. */
+INLINE void tile_of(const Tile *t, const int rows, const int vectors, const int pairs) {
     Vector sum[ROWS][VECTORS];
     const char *row[ROWS];
     UNROLLED for (int i = 0; i < rows; i++) {
@@ -65,7 +56,8 @@ INLINE void tile_of(const Tile *t, const int rows, const int vectors) {
             Vector x = (Vector)(*(const Bits *)(row[i] + at) + (Mask){0});
             UNROLLED for (int v = 0; v < vectors; v++) {
                 Vector next = sum[i][v];
-                ADD_PRODUCT(next, x, columns[v]);
+                if (pairs) ADD_PAIRS(next, x, columns[v]);
+                else ADD_PRODUCT(next, x, columns[v]);
                 sum[i][v] = next;
             }
         }
@@ -88,13 +80,16 @@ INLINE void tile_of(const Tile *t, const int rows, const int vectors) {
     store_ragged(t, spilled);
 }
 
-SEPARATE void tile(const Tile *t) {
-    if (t->columns <= LANES) tile_of(t, ROWS, 1);
+INLINE void any_tile(const Tile *t, const int pairs) {
+    if (t->columns <= LANES) tile_of(t, ROWS, 1, pairs);
 #if VECTORS > 2
-    else if (t->columns <= 2 * LANES) tile_of(t, ROWS, 2);
-    else if (t->columns <= 3 * LANES) tile_of(t, ROWS, 3);
+    else if (t->columns <= 2 * LANES) tile_of(t, ROWS, 2, pairs);
+    else if (t->columns <= 3 * LANES) tile_of(t, ROWS, 3, pairs);
 #endif
-    else if (t->rows <= 2) tile_of(t, 2, VECTORS);
-    else if (t->rows <= 4) tile_of(t, 4, VECTORS);
-    else tile_of(t, ROWS, VECTORS);
+    else if (t->rows <= 2) tile_of(t, 2, VECTORS, pairs);
+    else if (t->rows <= 4) tile_of(t, 4, VECTORS, pairs);
+    else tile_of(t, ROWS, VECTORS, pairs);
 }
+
+SEPARATE void tile(const Tile *t) { any_tile(t, 0); }
+SEPARATE void tile_of_pairs(const Tile *t) { any_tile(t, 1); }

@@ -36,6 +36,8 @@ typedef i64 Integer;
 #endif
 #define SEPARATE static __attribute__((noinline, unused))
 
+const int tt_vector_bytes = VECTOR_BYTES; /* Routines that call each other must agree on it. */
+
 typedef REAL Vector LANES_OF(REAL);
 typedef Integer Mask LANES_OF(Integer);
 typedef u32 Words LANES_OF(u32);
@@ -148,10 +150,8 @@ INLINE Vector widened_f16(const char *p) {
 
 /* LANES neighbouring elements, widened in a register. */
 INLINE Vector elements(const char *p, int kind, i64 gap) {
-#ifdef TRUTHS
     if (kind == TRUTH)
         return __builtin_convertvector(__builtin_convertvector(*(const Bytes *)p, Mask), Vector);
-#endif
 #ifdef PAIRS
     if (kind == PAIR) return (Vector)(extended(p) | extended(p + gap) << 16);
     if (kind == LONE) return (Vector)extended(p);
