@@ -59,6 +59,8 @@ def test_lstm(tmp_path):
     model = Exported(tmp_path, example("lstm").Reader(8), tokens(2, 2), tt.tensor([2, 1]))
     assert model.inputs == {"letters": ["B", "T"], "lengths": ["B"]} and "LSTM" in model.operators
     model.agrees(tokens(4, 7), tt.tensor([7, 0, 3, 1]))
+    with pytest.raises(Exception, match="LSTM needs a batch"):
+        model(tokens(0, 7), tt.zeros(0, dtype=i64))
 
 
 def test_unet(tmp_path):
@@ -280,6 +282,6 @@ def test_a_cached_helper_still_works_afterwards(tmp_path):
         return tt.arange(size).astype(tt.f32)
 
     def function(x: Tensor2D[B, L[3]]):
-        return x * ramp(3) + ramp(x.shape[0])[:, None]
+        return x * ramp(x.shape[1])
 
     Exported(tmp_path, function, tt.randn(2, 3)).agrees(tt.randn(4, 3))

@@ -83,6 +83,10 @@ def rounded(x: Tensor2D[B, T]):
     return x[:, : int(x.shape[1] * 0.5)]  # here
 
 
+def looked_up(x: Tensor2D[B, T]):
+    return x * {64: 2.0}.get(x.shape[1], 1.0)  # here
+
+
 def listed(x: Tensor2D[B, T]):
     return x * tt.tensor([1.0] * x.shape[1])  # here
 
@@ -92,7 +96,9 @@ FROZEN += [many]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 5)], ids=str)
-@pytest.mark.parametrize("function", [*FROZEN, length, rows, root, loop, rounded, listed])
+@pytest.mark.parametrize(
+    "function", [*FROZEN, length, rows, root, loop, rounded, looked_up, listed]
+)
 def test_a_graph_for_only_some_sizes_is_refused_with_the_line(function, shape, tmp_path):
     says = "depends on" if function in FROZEN else "makes a plain number of"
     with pytest.raises(tt.GraphError, match=f"{says} the dynamic size [BT]") as error:
@@ -107,7 +113,7 @@ TABLE = tt.arange(40, dtype=tt.f32)
 def arithmetic(x: Tensor2D[B, T]):
     b, t = x.shape
     scaled = x * t**-0.5 + (b - t) // 2 + (b - t) % 3 - t / b + 1 / (2.0 * t) + t**3
-    return scaled / x.numel(), tt.arange(t) + b, tt.ones(b, 2 * t).tril()
+    return scaled / x.numel(), tt.arange(t) + b, tt.linspace(2, 3, t), tt.ones(b, 2 * t).tril()
 
 
 def logging(x: Tensor2D[B, T]):
@@ -189,6 +195,12 @@ def test_an_input_without_annotation_follows_the_axes_that_it_must_match(tmp_pat
 
 def test_nothing_is_dynamic_without_annotations(tmp_path):
     assert Exported(tmp_path, lambda x: x * len(x), tt.randn(2, 3)).inputs == {"x": [2, 3]}
+
+
+def test_the_librarys_layers_take_any_sizes(tmp_path):
+    assert Exported(tmp_path, nn.Linear(3, 2), tt.randn(1, 3)).inputs == {"x": ["A", 3]}
+    layers = nn.Sequential(nn.Flatten(), nn.Linear(6, 2))
+    Exported(tmp_path, layers, tt.randn(1, 2, 3)).agrees(tt.randn(4, 2, 3))
 
 
 def test_each_spelling_of_an_axis(tmp_path):

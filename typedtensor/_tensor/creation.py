@@ -219,12 +219,12 @@ def linspace(
     """`steps` evenly spaced numbers from `start` to `stop`, both included, as a constant."""
     spec = rules.linspace(integers("linspace", (steps,))[0], name_of(dtype))
     _refuse_history([start, stop])
-    if varies(count := Value(spec, CPU).shape[0]) and count > 1:
+    if varies(count := Value(spec, CPU).shape[0]):
         at, first, last = counted(span(count), get_device(device)), float(start), float(stop)
-        spaced = (
-            at.astype("f64") * (Value(FLOAT, at.device).like(last - first) / (count - 1)) + first
-        )
-        return new(Where()(at < count - 1, spaced, spaced.like(last)).astype(spec.dtype), CONSTANT)
+        gaps = at.like(count - 1).or_one()
+        step = Value(FLOAT, at.device).like(last - first) / gaps.astype("f64")
+        spaced = Where()(at < gaps, at.astype("f64") * step + first, step.like(last))
+        return new(spaced.astype(spec.dtype), CONSTANT)
     array = to_array(np.linspace(float(start), float(stop), steps), spec.dtype)
     return new(from_host(array, get_device(device)), CONSTANT)
 

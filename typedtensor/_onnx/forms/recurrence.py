@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any, Final
 
+from ..._errors import ShapeError
 from ..._graph import recurrence
 from ..._graph.node import Node
 from ..._ops.arithmetic import Where
 from ..._ops.base import Value
+from ..._ops.gathering import forbid
 from ..._ops.joining import Concat
 from ..._ops.layout import part
 from ..._ops.products import Linear
 from ..._ops.tuples import Pack
-from ..._shapes.varying import identical
+from ..._shapes.gathering import Refusal
+from ..._shapes.varying import identical, varies
 from ..graph import Graph, shaped
 from .table import form
 
@@ -36,9 +39,13 @@ def _sweep(
         return None
     (x, input_weight, *input_bias), (kind, order, attributes) = sources, _CELLS[type(op)]
     (length, *lead, _), hidden = projected.shape, int(weight.shape[1])
-    if identical(length, 0):
-        return None
     (bias, mask, first), batch = op._sorted(rest), math.prod(lead)
+    if identical(length, 0) or identical(batch, 0):
+        return None
+    x = g.lift(x.reshape(length, batch, x.shape[-1]))
+    if varies(batch):  # On an empty one ONNX Runtime would end the process, so a check is first.
+        zero = forbid(g.integers([batch]) < 1, Refusal(ShapeError, f"{kind} needs a batch"))
+        x = g.emit("Reshape", x, x, g.integers(x.shape) + zero, allowzero=1)
 
     def in_order(gates: Value) -> Value:
         blocks = (part(gates, 0, range(at * hidden, (at + 1) * hidden)) for at in order)
@@ -50,7 +57,7 @@ def _sweep(
     steps, *last = g.emit_all(
         kind,
         [shaped([length, 1, batch, hidden], x.dtype), *state],
-        x.reshape(length, batch, x.shape[-1]),
+        x,
         *(in_order(input_weight), in_order(weight), biases),
         None if counts is None else counts.reshape(batch).astype("i32"),
         *(start.reshape(1, batch, hidden) for start in first),

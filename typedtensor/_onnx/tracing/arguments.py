@@ -78,6 +78,7 @@ class Arguments:
         target = hints.written(function)
         self.inputs: dict[str, Input] = {}
         self.sizes: dict[str, int] = {}
+        self._anonymous = ("", None) if hints.is_our_layer(target) else ("",)
         self._sources: dict[str, str] = {}
         self._args: list[tuple[str, Any]] = []
         self._kwargs = dict(kwargs)
@@ -109,7 +110,7 @@ class Arguments:
                 raise ShapeError(f"two inputs would both be named `{path}`; rename a key")
             example = value._cell.concrete(f"the example of `{path}`")
             marks = hints.marks(hint(), value, path)
-            marks = [f"{path}_{at}" if x == "" else x for at, x in enumerate(marks)]
+            marks = [f"{path}_{at}" if x in self._anonymous else x for at, x in enumerate(marks)]
             self.inputs[path] = Input(example, marks)
             for at, (mark, size) in enumerate(zip(marks, example.shape, strict=True)):
                 if isinstance(mark, str):

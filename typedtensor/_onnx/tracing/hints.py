@@ -14,8 +14,10 @@ from typing import (
     TypeAlias,
     TypeVar,
     TypeVarTuple,
+    Union,
     get_args,
     get_origin,
+    get_overloads,
 )
 
 from typing_extensions import ReadOnly, is_typeddict
@@ -62,7 +64,16 @@ def annotation(function: Any, name: str) -> Any:
     if owner is not None:
         home = getattr(plain, "__qualname__", "").rpartition(".")[0]
         owner = next((cls for cls in owner.__mro__ if cls.__qualname__ == home), owner)
-    return _resolved(plain, name, owner)
+    hint = _resolved(plain, name, owner)
+    if hint is Any and inspect.isfunction(plain) and (overloads := get_overloads(plain)):
+        members: Any = tuple(_resolved(x, name, owner) for x in overloads)
+        return Union[members]
+    return hint
+
+
+def is_our_layer(function: Any) -> bool:
+    """Such a layer takes any sizes that it does not refuse, whatever its annotations say."""
+    return inspect.ismethod(function) and function.__module__.startswith("typedtensor.nn.")
 
 
 def _resolved(target: Any, name: str, owner: type | None = None) -> Any:

@@ -24,6 +24,7 @@ Point: TypeAlias = tuple[int, ...]
 """A size for each dynamic axis."""
 
 _HOLDS: Final = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
+_OPS: Final = ("typedtensor._ops.", "typedtensor._graph.")
 _ON_FLOATS: Final = (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)
 
 
@@ -220,12 +221,15 @@ class Dynamic(Size):
 
     variables: Axes
 
-    def _is_taken_for_large(self, bound: object) -> bool:
-        """Whether it is the library that asks, and only to take a shortcut at 0 or 1."""
+    def _is_taken_for_large(self, bound: object, askers: tuple[str, ...] = ()) -> bool:
+        """Whether it is the library that asks, or these parts of it, to take a shortcut."""
         axes, terms = self.variables, self.terms
         if type(bound) is not int or bound not in (0, 1) or not varies(self):
             return False
-        if any(monomial and count < 0 for monomial, count in terms) or _is_users(sys._getframe(2)):
+        frame = sys._getframe(2)
+        if any(monomial and count < 0 for monomial, count in terms) or _is_users(frame):
+            return False
+        if askers and not frame.f_globals["__name__"].startswith(askers):
             return False
         if axes.lessons.small and axes.formula(terms) in axes.lessons.small:
             return False
@@ -236,16 +240,20 @@ class Dynamic(Size):
     def __eq__(self, other: object) -> Any:
         return not self._is_taken_for_large(other) and super().__eq__(other)
 
-    __hash__ = Size.__hash__
+    def __hash__(self) -> int:
+        """A lookup in the user's set or dict may find anything, without a comparison."""
+        return hash(int(self)) if _is_users(sys._getframe(1)) else self._hash
 
     def __bool__(self) -> bool:
         return self._is_taken_for_large(0) or super().__bool__()
 
     def __gt__(self, other: Any) -> Any:
-        return (_is_one(other) and self._is_taken_for_large(1)) or Size.__gt__(self, other)
+        return (_is_one(other) and self._is_taken_for_large(1, _OPS)) or Size.__gt__(self, other)
 
     def __le__(self, other: Any) -> Any:
-        return not (_is_one(other) and self._is_taken_for_large(1)) and Size.__le__(self, other)
+        return not (_is_one(other) and self._is_taken_for_large(1, _OPS)) and Size.__le__(
+            self, other
+        )
 
     def clamped(self) -> int:
         return cast(
