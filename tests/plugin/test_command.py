@@ -46,6 +46,29 @@ def test_it_needs_no_configuration(check):
     )
 
 
+UNTYPED = """\
+import typedtensor as tt
+from typedtensor import nn
+
+CONFIG = {"width": 4, "name": "small"}
+class Net(nn.Module):
+    def __init__(self, rank: int | str = "auto", gated=True):
+        self.rank = 2 if rank == "auto" else rank
+        self.gate = nn.Linear(CONFIG["width"], self.rank + 2) if gated else None
+        self.caches = [{} for _ in range(2)]
+    def forward(self, x):
+        return self.gate(x)
+Net()(tt.ones(2, 4))
+"""
+
+
+def test_code_without_annotations_gets_only_real_errors(check):
+    assert check(UNTYPED) == (0, ["Success: no issues found in 1 source file"])
+    wrong = "tt.ones(2).sum(dim=0)\ntt.ones(2) + 'a'\nNet()(tt.ones(2, 5))\nNet().gaet\n"
+    _, lines = check(UNTYPED + wrong)
+    assert sorted(x.split(":")[1] for x in lines if ": error: " in x) == ["13", "14", "15", "16"]
+
+
 def test_strict_shapes_reports_where_each_size_is_lost(check):
     status, lines = check(SOURCE, "--strict-shapes")
     assert status == 1

@@ -39,6 +39,62 @@ EXPECTED = [
 ]
 
 
+BLOCKS = """\
+from dataclasses import dataclass
+from typing import Final
+import typedtensor as tt
+from typedtensor import Tensor, nn
+WIDTH: Final[int] = 4
+@dataclass
+class Config:
+    dim: int = WIDTH
+    hidden: int = 4
+class Gate(nn.Module):
+    def __init__(self, cfg: Config) -> None:
+        self.up = nn.Linear(cfg.dim, cfg.hidden)
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.up(x)
+class Base:
+    def __init__(self) -> None:
+        self.width = 4
+"""
+SCRIPT = """\
+import typedtensor as tt
+from blocks import WIDTH, Base, Config, Gate
+class Wide(Base):
+    def __init__(self) -> None:
+        self.width = 9
+tt.ones(Base().width) + tt.ones(4)
+tt.ones(Wide().width) + tt.ones(9)
+tt.ones(WIDTH) + tt.ones(4)
+Gate(Config(hidden=4))(tt.ones(2, WIDTH))
+"""
+
+
+def follow_edits(check):
+    """`check(**files)` writes them, and gives the lines of the script that have errors."""
+    assert check(blocks=BLOCKS, script=SCRIPT) == []
+    assert check(script=SCRIPT.replace("hidden=4", "hidden= 6")) == [9]
+    assert check(script=SCRIPT) == []
+    assert check(blocks=BLOCKS.replace("[int] = 4", "[int] =  5")) == [8, 9]
+    assert check(blocks=BLOCKS.replace("self.width = 4", "self.width =   3")) == [6]
+    assert check(blocks=BLOCKS.replace("cfg.hidden)", "cfg.hidden + 1)")) == [9]
+    assert check(blocks=BLOCKS) == []
+
+
+def wrong_lines(done):
+    assert done.returncode in (0, 1), done.stdout + done.stderr
+    return sorted({line for line, _ in reported(done.stdout)["script"]})
+
+
+def test_obligations_cross_files_under_the_cache(mypy):
+    def check(**sources):
+        mypy.write(sources)
+        return wrong_lines(mypy.command("mypy", "script.py"))
+
+    follow_edits(check)
+
+
 def headlines(said):
     return [text.partition(";")[0] for name in sorted(said) for _, text in said[name]]
 
@@ -62,9 +118,12 @@ def test_the_daemon_follows_edits(tmp_path):
     pytest.importorskip("mypy")
     mypy = Mypy(tmp_path)
 
-    def check(**sources):
+    def run(**sources):
         mypy.write(sources)
-        done = mypy.command("mypy.dmypy", "run", "--timeout", "120", "--", "library.py", "user.py")
+        return mypy.command("mypy.dmypy", "run", "--timeout", "120", "--", ".")
+
+    def check(**sources):
+        done = run(**sources)
         assert done.returncode in (0, 1), done.stdout + done.stderr
         return headlines(reported(done.stdout))
 
@@ -78,6 +137,7 @@ def test_the_daemon_follows_edits(tmp_path):
             "5 * D is not 4 * D  [shape]",
             *EXPECTED[2:],
         ]
+        follow_edits(lambda **sources: wrong_lines(run(**sources)))
     finally:
         mypy.command("mypy.dmypy", "stop")
 

@@ -195,10 +195,17 @@ def _with_last_axes(general: object, given: object) -> object:
     return Static(given.shape[: len(head)] + given.shape[len(given.shape) - len(tail) :])
 
 
+def _is_a_name_for_a_number(a: Dim, b: Dim) -> bool:
+    """No call could decide what a `NewType` stands for."""
+    is_named = any(isinstance(getattr(as_symbol(x), "key", None), str) for x in (a, b))
+    return is_named and any(isinstance(x, int) for x in (a, b))
+
+
 def undecided(records: Records) -> Iterator[Problem]:
     """What the file needs of its symbols."""
     for node, obligations in records.obligations.items():
         clashes = [pair for obligation in obligations.values() for pair in obligation.clashes]
+        clashes = [pair for pair in clashes if not _is_a_name_for_a_number(*pair)]
         if clashes and isinstance(node, ast.expr | ast.stmt):
             message = f"this needs {_equation(*clashes[0])}, and no call decides that"
             yield Problem(node, "unknown-size", f"{message}; assert it, or call it with numbers")

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ..._errors import ShapeError
 from ..._shapes import dtypes
-from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, better_known, differ, symbol
+from ..._shapes.dims import (
+    UNKNOWN,
+    Dim,
+    Integer,
+    Polynomial,
+    as_symbol,
+    better_known,
+    differ,
+    symbol,
+)
 from ..._shapes.elementwise import need_same
 from ..hints.matching import Matcher
 from ..python import containers
@@ -117,7 +126,18 @@ def typed_tensor(m: Interpreter, cls: Value, arguments: Arguments) -> Static:
     except MISTAKES as error:
         m.fail(error)
         return declared
-    return named_axes(m, refined(declared, given))
+    return named_axes(m, refined(declared, _where_unknown(m, declared, given)))
+
+
+def _where_unknown(m: Interpreter, declared: Static, data: Static) -> Static:
+    """A size that the type names keeps that name, whatever number the data has."""
+    if not is_fixed(declared.shape) or len(declared.shape) != len(data.shape):
+        return data
+    for size, number in zip(declared.shape, data.shape, strict=True):
+        if (name := as_symbol(size)) in m.program.numbers and name is not None:
+            m.program.numbers[name].append(size_of(number))
+    sizes = zip(declared.shape, data.shape, strict=True)
+    return Static(tuple(number if size is UNKNOWN else UNKNOWN for size, number in sizes))
 
 
 @handles("Tensor.given")
