@@ -182,8 +182,8 @@ def _is_erasure(place: Place) -> bool:
 def _types_at(place: Place, always: bool = False) -> AbstractContextManager[None]:
     """mypy reports errors in the value of a `return` or an assignment before it stores types."""
     statement = place.statement if always or place.info.code in _advice.CODES else None
-    is_return = isinstance(statement, nodes.ReturnStmt)
-    value = getattr(statement, "expr" if is_return else "rvalue", None)
+    has_one = isinstance(statement, nodes.ReturnStmt | nodes.ExpressionStmt)
+    value = getattr(statement, "expr" if has_one else "rvalue", None)
     if value is None or not place.is_inside(value):
         return nullcontext()
     return place.checker.types_within(value)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN, Symbol
-from ..values.objects import Applied, Class, Instance, Value
+from ..values.joining import any_one
+from ..values.objects import Applied, Choice, Class, Instance, Opaque, Value, options
 from ..values.tensors import Static
 from .matching import Matcher
 from .reading import Hint, Reader
@@ -29,13 +30,22 @@ def variables_of(m: Interpreter, instance: Value, cls: Class) -> Matcher:
 def arguments_of(m: Interpreter, instance: Instance, cls: Class) -> tuple[Value, ...]:
     """A value for each of the class's parameters, or `None` where it is not known."""
     if type(own := m.resolved(instance.cells.get(cls))) is tuple:
-        return own
+        return tuple(_settled(m, value) for value in own)
     for child in instance.cls.mro:
         for base in child.bases:
             if isinstance(base, Applied) and base.origin is cls:
                 hint = Reader(m, child.scope).read(base)
                 return values_of(hint, variables_of(m, instance, child))
     return (None,) * len(cls.parameters)
+
+
+def _settled(m: Interpreter, value: Value) -> Value:
+    """What holds on all the paths that may have made the instance."""
+    if type(value := m.resolved(value)) is Choice:
+        value = None if None in options(value) else any_one(options(value))
+    if type(value) is tuple:
+        return tuple(any_one(options(x)) if type(x) is Choice else x for x in value)
+    return None if isinstance(value, Opaque) else value
 
 
 def values_of(hint: Hint, variables: Matcher) -> tuple[Value, ...]:

@@ -39,7 +39,7 @@ from ..values.objects import (
     size_of,
 )
 from ..values.sequences import Items, cut, item_at
-from ..values.tensors import Static
+from ..values.tensors import ANY_AXES, ANY_TENSOR, Static, refined
 from . import attributes, expressions, unsettling
 
 if TYPE_CHECKING:
@@ -210,9 +210,26 @@ def _unpack(
         for part, item, given in zip(parts, values, sources, strict=True)
     ]
     m.note(target, values)
+    if isinstance(source, ast.Attribute) and source.attr == "shape":
+        _learn_shape(m, source.value, parts)
     if any(taken) and source is not None:
         m.vouch(target, source)
     return any(taken)
+
+
+def _learn_shape(m: Interpreter, holder: ast.expr, parts: list[ast.expr]) -> None:
+    """After `b, t, d = x.shape`, those are the sizes of `x`."""
+    scope, names = m.frame.scope, [getattr(part, "id", None) for part in parts]
+    if not isinstance(holder, ast.Name) or None in names or holder.id in names:
+        return
+    x = scope.cells.get(holder.id)
+    if is_vague(x) and getattr(m.frame.function, "name", None) == "forward":
+        x = ANY_TENSOR
+    if type(x) is Static and x.has_unknown_size and not m.depth:
+        sizes = (UNKNOWN if names.count(n) > 1 else size_of(scope.cells.get(n)) for n in names)
+        named = Static(tuple(sizes))
+        if ANY_AXES in x.shape or len(x.shape) == len(names):
+            m.write(scope, holder.id, refined(x, named))
 
 
 def _spread(m: Interpreter, parts: list[ast.expr], value: Value, source: ast.expr | None) -> Items:

@@ -112,7 +112,7 @@ def _check_class(m: Interpreter, cls: Class) -> None:
 
 
 def try_defaults(m: Interpreter) -> None:
-    """A model that the file never makes with numbers must fit together with its own default sizes."""
+    """A model that the file never makes with numbers must fit with its default sizes."""
     for cls in reversed(m.records.definitions):
         is_model = isinstance(cls, Class) and "Module" in cls.ancestors
         if not is_model or cls in m.program.made or (given := _defaults(m, cls)) is None:

@@ -281,7 +281,7 @@ def _follow(m: Interpreter, function: Function, arguments: Arguments) -> Value:
         return _after_a_refusal(m, function)
     return (
         _declared_result(m, entry)
-        if is_vague(result) and result_hint(m, function).kind == "self"
+        if is_vague(result) and result_hint(m, function).kind in ("self", "instance")
         else result
     )
 
