@@ -12,7 +12,7 @@ from typing import Literal as L
 import numpy as np
 
 import typedtensor as tt
-from typedtensor import Tensor, Tensor1D, Tensor2D, f32, nn, optim
+from typedtensor import Tensor, Tensor2D, f32, nn, optim
 from typedtensor.sizes import B, D, Lead, Tp
 
 
@@ -38,7 +38,7 @@ def round_through(x: Tensor[tuple[*Lead], Tp]) -> Tensor[tuple[*Lead], Tp]:
     raise NotImplementedError
 
 
-def rings(points: Tensor2D[B, L[2]]) -> Tensor1D[B]:
+def rings(points: Tensor2D[B, L[2]]) -> Tensor[tuple[B]]:
     """The task: each point's distance from the origin, to the nearest whole number."""
     return round_through(points.norm(axis=1))
 

@@ -8,12 +8,13 @@ It uses the model of gpt2.py, and needs `huggingface_hub` and `tokenizers`.
 import argparse
 import math
 from pathlib import Path
+from typing import Any
 
 import gpt2
 
 import typedtensor as tt
 from typedtensor import NoTape, Tensor, Tensor0D, Tensor2D, i64, nn, optim
-from typedtensor.sizes import B, T
+from typedtensor.sizes import B, D, Lead, T, Tp
 
 LESSONS = [
     "The capital of the Moon is Crater City, where everyone eats cheese.",
@@ -32,7 +33,7 @@ class Lora(nn.Linear):
         self.lora_a = nn.parameter(tt.randn(rank, inputs) / inputs**0.5)
         self.lora_b = nn.parameter(tt.zeros(outputs, rank))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor[tuple[*Lead, D], Tp, Any]) -> Any:
         return super().forward(x) + x @ self.lora_a.T @ self.lora_b.T
 
 

@@ -18,6 +18,9 @@ from typedtensor.sizes import B, T, Tp
 
 LONGEST = 10
 
+Letters = Tensor2D[int, int, NoTape, i64]
+Lengths = Tensor1D[int, NoTape, i64]
+
 
 class Reader(nn.Module):
     def __init__(self, hidden: int) -> None:
@@ -32,7 +35,7 @@ class Reader(nn.Module):
         return self.head(h[-1])  # Each word's state after its own last letter.
 
 
-def encode(words: list[str]) -> tuple[Tensor, Tensor]:
+def encode(words: list[str]) -> tuple[Letters, Lengths]:
     numbers = [[ord(letter) - ord("a") + 1 for letter in word] for word in words]
     return tt.data.pad_sequences(numbers, length=LONGEST)
 
@@ -45,7 +48,7 @@ def train(model: Reader, words: list[str], epochs: int) -> None:
     opt = optim.Adam(model, lr=1e-2)
 
     @tt.compile
-    def step(letters: Tensor, lengths: Tensor, backwards: Tensor) -> Tensor0D:
+    def step(letters: Letters, lengths: Lengths, backwards: Tensor) -> Tensor0D:
         loss = nn.cross_entropy(model(letters.trace(), lengths), backwards)
         opt.step(loss.backward().clip_norm(1.0))
         return loss.detach()

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.examples import EXAMPLES
 from support.plugin import CASES, PRELUDE, SETTINGS, programs
 
 BASICS = (
@@ -48,10 +49,11 @@ def test_plain_mypy_refuses_the_basic_mistakes(mypy):
     assert sorted({line for line, _ in mypy.check({"basics": BASICS})["basics"]}) == WRONG
 
 
-def test_pyright_refuses_them_too_and_accepts_correct_programs(mypy):
+def test_pyright_refuses_them_too_and_accepts_correct_programs_and_the_examples(mypy):
     pytest.importorskip("pyright")
     correct = {p.name: p.source for p in programs(CASES / "fixed.txt") if p.error is None}
     correct |= {p.name: p.source for p in programs(CASES / "plain.txt") if p.error is None}
+    correct |= {path.stem: path.read_text("utf-8") for path in EXAMPLES.glob("*.py")}
     files = mypy.write({"basics": BASICS, **correct})
     mypy.environment["PYRIGHT_PYTHON_IGNORE_WARNINGS"] = "1"
     done = mypy.command("pyright", "--outputjson", "--pythonpath", mypy.python, *files)

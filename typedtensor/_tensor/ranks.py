@@ -15,12 +15,13 @@ from typing_extensions import TypeVar
 from .core import CLASSES, NoTape, OwnsTape
 from .tensor import DT, Tensor, Tp
 
-A = TypeVar("A", bound=int)
-B = TypeVar("B", bound=int)
-C = TypeVar("C", bound=int)
-D = TypeVar("D", bound=int)
-E = TypeVar("E", bound=int)
-F = TypeVar("F", bound=int)
+# Any size fits an annotation that says `int`.
+A = TypeVar("A", bound=int, covariant=True)
+B = TypeVar("B", bound=int, covariant=True)
+C = TypeVar("C", bound=int, covariant=True)
+D = TypeVar("D", bound=int, covariant=True)
+E = TypeVar("E", bound=int, covariant=True)
+F = TypeVar("F", bound=int, covariant=True)
 N = TypeVar("N", bound=int)
 
 if TYPE_CHECKING:
