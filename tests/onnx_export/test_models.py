@@ -1,5 +1,6 @@
 """The examples, and models as PyTorch users write them."""
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -285,3 +286,18 @@ def test_a_cached_helper_still_works_afterwards(tmp_path):
         return x * ramp(x.shape[1])
 
     Exported(tmp_path, function, tt.randn(2, 3)).agrees(tt.randn(4, 3))
+
+
+def test_smollm2_once_its_caches_are_returned(tmp_path):
+    smol = example("smollm2")
+    llm = smol.SmolLM2(smol.Config(20, 16, 32, 3, 4, 2, 4, 64, 1e-5, 1e4, 0), tt.f32)
+
+    def step(ids: Tensor2D[B, T, NoTape, i64], past: list[smol.Cache]):
+        caches = [copy.copy(cache) for cache in past]
+        return llm(ids, caches), caches
+
+    with pytest.raises(tt.GraphError, match=r"changes `.*keys`"):
+        Exported(tmp_path, llm, tokens(1, 2), llm.empty_caches(1))
+    model = Exported(tmp_path, step, tokens(1, 2), llm.empty_caches(1))
+    assert model.inputs["past.2.values"] == ["B", 2, "past.2.keys_2", 4]
+    model.agrees(tokens(3, 1), step(tokens(3, 5), llm.empty_caches(3))[1])

@@ -189,7 +189,7 @@ def test_an_input_without_annotation_follows_the_axes_that_it_must_match(tmp_pat
         return x * mask[..., None] * gain
 
     model = Exported(tmp_path, function, tt.randn(2, 3, 4), tt.randn(2, 3), tt.randn(4))
-    assert model.inputs["x"] == ["B", "T", 4] and model.inputs["gain"] == [4]
+    assert model.inputs == {"x": ["B", "T", 4], "mask": ["B", "T"], "gain": [4]}
     model.agrees(tt.randn(5, 2, 4), tt.randn(5, 2), tt.randn(4))
 
 

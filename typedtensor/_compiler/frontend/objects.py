@@ -53,6 +53,8 @@ class Habits:
     takes_stand_ins: bool = True
     only_calls_math: bool = True
     """Whether it never keeps or compares a function of `math`, which would show a substitute."""
+    has_symbols: bool = False
+    """Whether the caller has made some axes symbols itself, as an export does."""
 
 
 class Objects:
@@ -147,7 +149,8 @@ class Objects:
 
     def _sizes_vary(self) -> bool:
         habits = self._habits
-        return habits.takes_stand_ins and bool(habits.shapes.varied or habits.varying)
+        has_varied = bool(habits.shapes.varied or habits.varying)
+        return habits.has_symbols or (habits.takes_stand_ins and has_varied)
 
     def _live_items(self, place: Place) -> list[bool]:
         items = contents(place.before) if tuple.__len__(place.before) <= _BULK else []

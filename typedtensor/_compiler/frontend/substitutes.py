@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import builtins
 import operator
-from typing import Any, Final
+from typing import Any, Final, cast
 
+from ..._shapes.varying import Size
 from ..._tensor.core import Core
 from .authors import is_users
 from .numbers import IntStandIn
+
+_VARYING: Final = (IntStandIn, Size)
 
 
 def length(item: Any, /) -> int:
@@ -20,12 +23,12 @@ def length(item: Any, /) -> int:
     method = next((vars(x)["__len__"] for x in type(item).__mro__ if "__len__" in vars(x)), None)
     if method is not None and is_users(method):
         count: Any = method(item)
-        count = count if type(count) is IntStandIn else operator.index(count)
+        count = count if issubclass(type(count), _VARYING) else operator.index(count)
         if count < 0:
             raise ValueError("__len__() should return >= 0")
         return count  # type: ignore[no-any-return]
-    if issubclass(type(item), Core) and item.ndim and type(item.shape[0]) is IntStandIn:
-        return item.shape[0]  # type: ignore[return-value]
+    if issubclass(type(item), Core) and item.ndim and issubclass(type(item.shape[0]), _VARYING):
+        return cast(int, item.shape[0])
     return len(item)
 
 

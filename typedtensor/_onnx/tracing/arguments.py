@@ -78,7 +78,9 @@ class Arguments:
         target = hints.written(function)
         self.inputs: dict[str, Input] = {}
         self.sizes: dict[str, int] = {}
-        self._anonymous = ("", None) if hints.is_our_layer(target) else ("",)
+        self.anonymous: set[str] = set()
+        """The dynamic axes whose names no annotation gives."""
+        self._any_size = ("", None) if hints.is_our_layer(target) else ("",)
         self._sources: dict[str, str] = {}
         self._args: list[tuple[str, Any]] = []
         self._kwargs = dict(kwargs)
@@ -110,14 +112,16 @@ class Arguments:
                 raise ShapeError(f"two inputs would both be named `{path}`; rename a key")
             example = value._cell.concrete(f"the example of `{path}`")
             marks = hints.marks(hint(), value, path)
-            marks = [f"{path}_{at}" if x in self._anonymous else x for at, x in enumerate(marks)]
+            for at in [at for at, mark in enumerate(marks) if mark in self._any_size]:
+                marks[at] = name = f"{path}_{at}"
+                self.anonymous.add(name)
             self.inputs[path] = Input(example, marks)
             for at, (mark, size) in enumerate(zip(marks, example.shape, strict=True)):
                 if isinstance(mark, str):
                     self._bind(mark, size, f"axis {at} of `{path}`")
-        elif type(value) is int and (name := hints.name_of_size(hint(), value)):
-            self.inputs[path] = Input(None, [name])
-            self._bind(name, value, f"`{path}`")
+        elif type(value) is int and (size_name := hints.name_of_size(hint(), value)):
+            self.inputs[path] = Input(None, [size_name])
+            self._bind(size_name, value, f"`{path}`")
         elif isinstance(value, np.ndarray) or hasattr(value, "__dlpack__"):
             kind = f"{type(value).__module__}.{type(value).__name__}"
             raise DTypeError(f"the example of `{path}` is a {kind}; convert it with `tt.tensor`")
@@ -148,6 +152,14 @@ class Arguments:
             for at, mark in enumerate(marks)
             if example is not None and mark is None
         }
+
+    def mark(self, new: Mapping[str, Mark]) -> None:
+        """Give some of the tensors' axes, which `names` names, another name or a fixed size."""
+        sizes = self.sizes | self.unmarked()
+        for path, (_, marks) in self.inputs.items():
+            marks[:] = map(new.get, self.names(path), marks)
+        named = (x for _, marks in self.inputs.values() for x in marks if isinstance(x, str))
+        self.sizes = {name: sizes[name] for name in named}
 
     def made(self, sizes: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any], dict[str, Cell]]:
         """Arguments whose tensors have these sizes and no elements, and those tensors' cells."""

@@ -8,7 +8,7 @@ matter. Otherwise the first graph is not general, and the export is refused.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Final
 
 from ..._compiler.frontend.places import Site
@@ -17,6 +17,7 @@ from ..._shapes.varying import varies
 from ..._shapes.varying.terms import Terms
 from ..._shapes.varying.variables import Relation
 from .arguments import Arguments
+from .hints import Mark
 from .matching import Match
 from .points import around, breaking
 from .sizes import Assumption, Axes, Lessons, Point, Undecided
@@ -45,7 +46,12 @@ class General:
         self._answers: dict[tuple[Terms, Relation], bool] = {}
         first = self._first(arguments.sizes, Lessons())
         if tied := self._tied(first):
-            first = self._first(arguments.sizes | tied, first.axes.lessons)
+            arguments.mark({name: name for name in tied})
+            arguments.anonymous |= tied
+            first = self._first(arguments.sizes, Lessons())
+        if known := _known_sizes(first.axes, arguments.anonymous):
+            arguments.mark(known)
+            first = self._first(arguments.sizes, Lessons())
         self.trace = self._general(first)
         self._need_batch()
         self.trace.axes.judge = self._judge
@@ -55,34 +61,23 @@ class General:
 
     def _first(self, sizes: Mapping[str, int], lessons: Lessons) -> Trace:
         """A recording of the example. If it fails, the function may need a size to be 1."""
-        trace = self._record(sizes, lessons)
-        axes = trace.axes
-        if axes.measuring:
-            lessons = lessons._replace(measuring=(*lessons.measuring, *axes.measuring.values()))
-        elif trace.failure is None:
-            return trace
-        elif axes.denied and not isinstance(trace.failure, GraphError):
-            lessons = lessons._replace(small=lessons.small | {axes.denied[-1]})
-        else:
-            raise trace.failure
-        return self._first(sizes, lessons)
+        while (trace := self._record(sizes, lessons)).failure is not None:
+            if not trace.axes.denied or isinstance(trace.failure, GraphError):
+                raise trace.failure
+            lessons = lessons._replace(small=lessons.small | {trace.axes.denied[-1]})
+        return trace
 
-    def _tied(self, trace: Trace) -> dict[str, int]:
+    def _tied(self, trace: Trace) -> set[str]:
         """The axes without annotation that must equal dynamic ones, and so would freeze them."""
         loose = self._arguments.unmarked()
         if not loose or not any(x.relation == "==" for x in trace.axes.assumptions):
-            return {}
-        try:
-            axes = self._first(self._arguments.sizes | loose, trace.axes.lessons).axes
-        except Exception:
-            return {}
+            return set()
+        axes = self._first(self._arguments.sizes | loose, trace.axes.lessons).axes
         groups = [axes.axes_in(x.terms) for x in axes.assumptions if x.relation == "=="]
         tied = set(range(len(self._arguments.sizes)))
         while more := set().union(*(group for group in groups if group & tied)) - tied:
             tied |= more
-        return {
-            name: loose[name] for at, name in enumerate(axes.names) if at in tied and name in loose
-        }
+        return {axes.names[at] for at in tied} & loose.keys()
 
     def _general(self, first: Trace) -> Trace:
         """If the example's sizes agree by chance, another recording may hold for it too."""
@@ -143,7 +138,8 @@ class General:
         taken, sizes = list(map(axes.at, self._taken)), list(axes.sizes.values())
         for at, assumption in enumerate(axes.assumptions):
             is_open = any(varies(sizes[axis]) for axis in axes.axes_in(assumption.terms))
-            if is_open and all(map(assumption.holds, taken)) and breaking(axes, at):
+            may_break = is_open and (assumption.relation == "==" or breaking(axes, at))
+            if may_break and all(map(assumption.holds, taken)):
                 yield assumption
 
     def _refusal(self, found: _Differs) -> GraphError:
@@ -188,6 +184,8 @@ class General:
             working = [way.axes for way in self._ways if way.failure is None]
             answers: set[bool] = set()
             for point in around(axes, terms, axes.assumptions):
+                if relation == "==" and False in answers:
+                    break
                 answer = question.holds(axes.at(point))
                 is_new = answer not in answers and 0 not in point
                 if is_new and any(way.admits(point) for way in working):
@@ -197,3 +195,21 @@ class General:
             answers = answers or {question.holds(axes.values)}
             self._answers[terms, relation] = all(answers)
         return self._answers[terms, relation]
+
+
+def _known_sizes(axes: Axes, anonymous: Collection[str]) -> dict[str, Mark]:
+    """For the axes without a name of their own, the number or the axis that an op needs there.
+
+    A cache has hundreds of such, and each would cost a recording.
+    """
+    asked = {
+        at for x in axes.assumptions if x.by_user and not x.pins for at in axes.axes_in(x.terms)
+    }
+    names: dict[Terms, str] = {}
+    for name in sorted(axes.names, key=lambda name: name in anonymous):
+        names.setdefault(axes.sizes[name].terms, name)
+    return {
+        name: names[size.terms] if varies(size) else int(size)
+        for at, (name, size) in enumerate(axes.sizes.items())
+        if name in anonymous and at not in asked and (not varies(size) or names[size.terms] != name)
+    }

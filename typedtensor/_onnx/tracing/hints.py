@@ -67,7 +67,7 @@ def annotation(function: Any, name: str) -> Any:
     hint = _resolved(plain, name, owner)
     if hint is Any and inspect.isfunction(plain) and (overloads := get_overloads(plain)):
         members: Any = tuple(_resolved(x, name, owner) for x in overloads)
-        return Union[members]
+        return Union[members]  # noqa: UP007
     return hint
 
 

@@ -51,8 +51,6 @@ class Lessons(NamedTuple):
     """The function needs these to be 0 or 1."""
     clamped: frozenset[str] = frozenset()
     """It works whether these are negative or not, so the graph must clamp them."""
-    measuring: tuple[dict[str, Any], ...] = ()
-    """The globals of the user's code that takes `len` of a dynamic axis."""
 
 
 class Undecided(Exception):
@@ -80,8 +78,6 @@ class Axes(Variables):
         self.assumptions: list[Assumption] = []
         self.denied: list[str] = []
         """The formulas that were said not to be 0 or 1 although they are in this call."""
-        self.measuring: dict[int, dict[str, Any]] = {}
-        """What `Lessons.measuring` lacks, by `id`."""
         self.judge: Callable[[Terms, Relation], bool] | None = None
         """Once the recording is over, this says whether a guard holds for all sizes."""
 
@@ -103,11 +99,7 @@ class Axes(Variables):
         if algebra.as_constant(terms) is None:
             gap = algebra.plus(terms, algebra.constant(-value))
             if self.judge is None:
-                frame = _caller()
-                self._assume(Assumption(gap, "==", users_site(frame), True, True))
-                names = frame.f_globals
-                if "len" in frame.f_code.co_names and "len" not in names and _is_users(frame):
-                    self.measuring[id(names)] = names
+                self._assume(Assumption(gap, "==", users_site(_caller()), True, True))
             else:  # Each of these must have one answer.
                 self.judge(gap, ">=")
                 self.judge(algebra.plus((), gap, -1), ">=")

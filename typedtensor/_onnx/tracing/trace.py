@@ -38,7 +38,7 @@ class Trace(Recording):
         sizes: Mapping[str, int],
         lessons: Lessons,
     ) -> None:
-        super().__init__(name, function, Habits(takes_stand_ins=False))
+        super().__init__(name, function, Habits(takes_stand_ins=False, has_symbols=True))
         self.axes = self.recorder.sizes = Axes(sizes, lessons)
         self.outputs: dict[str, Node] = {}
         self.sites: dict[Value, Site] = {}
@@ -48,15 +48,11 @@ class Trace(Recording):
         with RECORDING:
             OBSERVERS.append(self._see)
             try:
-                for names in lessons.measuring:
-                    names["len"] = _length
                 self.run(tuple(args), kwargs)
             except Exception as error:
                 self.failure = error
             finally:
                 OBSERVERS.remove(self._see)
-                for names in lessons.measuring:
-                    names.pop("len", None)
 
     def _see(self, result: Cell, op: Op, operands: object, values: Sequence[Value]) -> None:
         if RECORDER.get() is not None:
@@ -120,8 +116,3 @@ class Trace(Recording):
     def _uses(self, model: Saved) -> bool:
         cells = (x.item._cell for x in model.everything if isinstance(x.item, Core))
         return any(cell in self.recorder.captured for cell in cells)
-
-
-def _length(sized: Any) -> Any:
-    """Takes the place of `len` in a module of the user's, since that gives only plain numbers."""
-    return sized.shape[0] if isinstance(sized, Core) and sized._spec.shape else len(sized)
