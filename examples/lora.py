@@ -14,7 +14,7 @@ import gpt2
 
 import typedtensor as tt
 from typedtensor import NoTape, Tensor, Tensor0D, Tensor2D, i64, nn, optim
-from typedtensor.sizes import B, D, Lead, T, Tp
+from typedtensor.sizes import B, D, Lead, N, T, Tp
 
 LESSONS = [
     "The capital of the Moon is Crater City, where everyone eats cheese.",
@@ -23,10 +23,10 @@ LESSONS = [
 ]
 
 
-class Lora(nn.Linear):
+class Lora(nn.Linear[D, N]):
     """A linear layer plus an update of low rank. The update starts as zero."""
 
-    def __init__(self, base: nn.Linear, rank: int) -> None:
+    def __init__(self, base: nn.Linear[D, N], rank: int) -> None:
         outputs, inputs = base.weight.shape
         super().__init__(inputs, outputs)
         self.weight, self.bias = base.weight, base.bias
