@@ -250,7 +250,7 @@ def _windowed(rng, x, y, axis):
 
 
 def _written(rng, x, y, axis):
-    x, before = x.clone().tape_like(y), (slice(None),) * axis
+    x, before = x.clone(), (slice(None),) * axis
     match rng.integers(4):
         case 0:
             x[(*before, slice(1, None))] = y[(*before, slice(-1))]
