@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dis
 import gc
-import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -33,11 +32,12 @@ class Exposed(NamedTuple):
     names: frozenset[tuple[int, str]] = frozenset()
 
 
-def exposed_by(hidden: Iterable[object], is_users: Callable[[Any], bool]) -> Exposed:
+def exposed_by(hidden: Iterable[Any], is_users: Callable[[Any], bool]) -> Exposed:
     """`is_users` says that of a module's name."""
     pending, seen = deque((value, 0) for value in hidden), set()
     objects: set[int] = set()
     names: set[tuple[int, str]] = set()
+    parts: list[Any]
     while pending and len(seen) < _MOST_OBJECTS:
         value, strangers = pending.popleft()
         kind = type(value)
@@ -54,7 +54,7 @@ def exposed_by(hidden: Iterable[object], is_users: Callable[[Any], bool]) -> Exp
                 objects |= shared_cells(value)
         elif issubclass(kind, type):
             classes = [cls for cls in value.__mro__ if is_users(cls.__module__)]
-            parts = [x for cls in classes for x in vars(cls).values() if inspect.isfunction(x)]
+            parts = [x for cls in classes for x in vars(cls).values() if type(x) is FunctionType]
         else:
             is_near = issubclass(kind, _HOLDERS) or is_users(kind.__module__)
             strangers += not is_near
