@@ -21,8 +21,17 @@ from support.opinfo_mappings import MAPPINGS  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-COUNT = int(os.environ.get("TYPEDTENSOR_SAMPLES", "4"))
+COUNT = int(os.environ.get("TYPEDTENSOR_SAMPLES", "6"))
 TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.int64: 1e-4, torch.bool: 1e-4}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """On samples this small, PyTorch's threads would only spin."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 def label(info):
@@ -41,9 +50,11 @@ def samples(info, dtype):
     if dtype not in info.supported_dtypes("cpu"):
         return []
     gradients = dtype.is_floating_point and info.supports_autograd
-    made = islice(info.sample_inputs("cpu", dtype, requires_grad=gradients), 10 * COUNT)
+    torch.manual_seed(0)
+    # `info.sample_inputs` would inspect the whole stack, which takes longer than the test.
+    made = islice(info.sample_inputs_func(info, "cpu", dtype, gradients), 10 * COUNT)
     small = [x for x in made if getattr(x.input, "numel", int)() <= 100_000]
-    return small[:: -(-len(small) // COUNT) or 1]
+    return small[:: -(-len(small) // COUNT) | 1]  # An even step would miss options that alternate.
 
 
 def is_documented(name, sample, detail):
