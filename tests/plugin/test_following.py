@@ -41,12 +41,26 @@ PROGRAMS = {
         given = {"width": 3, "name": "small"}
         x = tt.ones(Config(**{f.name: given[f.name] for f in dataclasses.fields(Config)}).width)
     """,
+    "a dict whose items are attributes": """
+        class Options(dict):
+            __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+        cfg = Options({"width": 3}, depth=2)
+        cfg.heads = 4
+        x = tt.ones(cfg.width, cfg["depth"], cfg["heads"])
+    """,
+    "layers by their names": """
+        def wide(size):
+            return nn.Linear(size, 2 * size)
+        x = eval("nn.Linear")(6, 5)(globals()["wide"](3)(tt.ones(4, 3)))
+    """,
     "NumPy": """
         a, b = np.arange(6).reshape(2, 3), np.linspace(0, 1, 4)
         grid = np.stack(np.meshgrid(b, np.arange(5.0)))
         table = np.concatenate([np.sin(np.outer(b, b)), np.eye(4, 2)], axis=1)
         x = tt.tensor(a[:, :, None] * b), tt.tensor(grid.transpose(1, 2, 0).mean(axis=0))
         y = tt.tensor(np.einsum("ij,ik->kj", table, table).ravel()), tt.tensor(a.T @ a)
+        u = tt.tensor(np.tile(a.cumsum(), (2, 1)).repeat(3, axis=0).clip(0, 9)[None].squeeze())
+        v = tt.tensor(np.maximum(np.cumprod(a, axis=1), 2))
         z = tt.tensor(np.expand_dims(np.zeros_like(a), 0).tolist())
     """,
     "a dataset": """
@@ -143,7 +157,7 @@ def test_a_summary_calls_the_model():
     assert isinstance(run(source).error, tt.ShapeError) and reported(source) == {6}
 
 
-@pytest.mark.parametrize("path", sorted(MODELS.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(MODELS.parent.glob("*models/*.py")), ids=lambda path: path.stem)
 def test_a_model_of_the_benchmark_is_followed(path):
     source = path.read_text()
     ran, survey = run(source), check(source)
@@ -151,7 +165,7 @@ def test_a_model_of_the_benchmark_is_followed(path):
     assert [problem.message for problem in survey.problems] == []
     assert contradictions(survey, ran) == []
     known = [is_known(survey, node) for node in tensor_expressions(survey, ran)]
-    assert sum(known) > 0.9 * len(known)
+    assert sum(known) > (0.9 if path.parent == MODELS else 0.6) * len(known)
 
 
 def test_mutants_that_fail_are_found():

@@ -172,7 +172,7 @@ def padded(m: Interpreter, call: LibraryCall) -> Value:
     parts = [part for part in parts if part[0] != (0,)] or [((ANY_AXES,), {None})]
     steps = [shape[0] if shape else UNKNOWN for shape, _ in parts]
     numbers = [size for size in steps if isinstance(size, int)]
-    longest: Dim = max(numbers) if numbers == steps else UNKNOWN
+    longest = max(numbers) if numbers == steps else m.fresh("longest")
     if (asked := call.given.get("length")) is not None:
         longest = size_of(asked)
     step = merged_shapes([_after_first(shape) for shape, _ in parts])

@@ -187,6 +187,16 @@ def elementwise(m: Interpreter, given: Arguments) -> Value:
 native("numpy.abs", "numpy.square", "numpy.floor", "numpy.ceil", "numpy.sign")(elementwise)
 
 
+def _paired(op: type, m: Interpreter, given: Arguments) -> Value:
+    values = given.positional
+    if len(values) != 2 or given.named or Array not in map(type, values):
+        return ANYTHING
+    return arithmetic(m, op, *values)
+
+
+native("numpy.maximum", "numpy.minimum", "numpy.power")(partial(_paired, ast.Add))
+
+
 def _joined(name: str, m: Interpreter, given: Arguments) -> Value:
     parts, axis = ops.frozen(m, given.get(0)), given.get(1, "axis", 0)
     if type(parts) is not tuple or type(any_one(parts)) is not Static or type(axis) is not int:
@@ -211,7 +221,7 @@ for _name in "einsum", "outer", "matmul":
 def grids(m: Interpreter, given: Arguments) -> Value:
     vectors, indexing = given.positional, given.named.get("indexing", "xy")
     are_vectors = all(type(x) is Array and len(x.shape) == 1 and is_dim(*x.shape) for x in vectors)
-    if not are_vectors or set(given.named) - {"indexing"} or indexing not in ("xy", "ij"):
+    if not are_vectors or given.named.get("sparse", False) or indexing not in ("xy", "ij"):
         return ANYTHING
     shape = [x.shape[0] for x in vectors]
     shape[:2] = shape[1::-1] if indexing == "xy" else shape[:2]
@@ -248,12 +258,45 @@ def _as_list(x: Array, m: Interpreter, given: Arguments) -> Value:
     return result if is_fixed(x.shape) else ANYTHING
 
 
+def _running(x: Array, m: Interpreter, given: Arguments) -> Value:
+    if len(given.positional) > 1 or "dtype" in given.named:
+        return ANYTHING
+    return _as_float(_reshape(x, m, Arguments((-1,))) if given.get(0, "axis") is None else x)
+
+
+def _clipped(x: Array, m: Interpreter, given: Arguments) -> Value:
+    bounds = (*given.positional, *given.named.values())
+    return _as_float(x) if all(b is None or is_number(b) for b in bounds) else ANYTHING
+
+
+def _tiled(x: Array, m: Interpreter, given: Arguments) -> Value:
+    counts = _shape(m, given.get(0, "reps"))
+    return _by_rule(m, "tile", x, *counts) if is_fixed(counts) else ANYTHING
+
+
+def _repeated(x: Array, m: Interpreter, given: Arguments) -> Value:
+    count, axis = given.get(0, "repeats"), given.get(1, "axis")
+    return _by_rule(m, "repeat_interleave", x, count, axis) if is_dim(count) else ANYTHING
+
+
+def _squeezed(x: Array, m: Interpreter, given: Arguments) -> Value:
+    if (axis := given.get(0, "axis")) is not None:
+        return _by_rule(m, "squeeze", x, axis)
+    are_numbers = all(type(size) is int for size in x.shape)
+    return _like(x, Static(tuple(n for n in x.shape if n != 1))) if are_numbers else ANYTHING
+
+
 _METHODS: Final[dict[str, Callable[[Array, Interpreter, Arguments], Value]]] = {
     "astype": lambda x, m, given: replace(x, dtype=_dtype(given.get(0, "dtype"), None)),
     "copy": lambda x, m, given: x,
     "reshape": _reshape,
     "transpose": _transpose,
     "tolist": _as_list,
+    "clip": _clipped,
+    "tile": _tiled,
+    "repeat": _repeated,
+    "squeeze": _squeezed,
+    **dict.fromkeys(("cumsum", "cumprod"), _running),
     "swapaxes": lambda x, m, given: _by_rule(m, "swapaxes", x, *given.positional),
     "expand_dims": lambda x, m, given: _by_rule(m, "unsqueeze", x, given.get(0, "axis")),
     **dict.fromkeys(("flatten", "ravel"), lambda x, m, given: _reshape(x, m, Arguments((-1,)))),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, symbol
@@ -11,6 +11,7 @@ from ..library import tensors
 from ..library.ops import apply, holds_a_window
 from ..running import assigning, attributes, expressions, loops, unsettling
 from ..running.machine import PathEnds
+from ..running.names import look_up, module_of
 from ..values.conditions import all_of, any_of, is_positive
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
@@ -45,6 +46,7 @@ from ..values.objects import (
     size_of,
 )
 from ..values.sequences import (
+    ANY_PAIRS,
     Items,
     backwards,
     counting,
@@ -401,3 +403,21 @@ def set_attribute(m: Interpreter, given: Arguments) -> None:
 def namespace(m: Interpreter, given: Arguments) -> Value:
     holder = given.get(0)
     return methods.namespace_of(m, holder) if type(holder) is Instance else ANYTHING
+
+
+@native("globals")
+def module_names(m: Interpreter, given: Arguments) -> Value:
+    """Its classes and functions, as a table of layers looks them up by name."""
+    cells = module_of(m.frame.scope).cells
+    known = [(name, x) for name, x in cells.items() if isinstance(x, Class | Function)]
+    return DictValue((*ANY_PAIRS, *known))
+
+
+@native("eval")
+def named(m: Interpreter, given: Arguments) -> Value:
+    """Only a name is followed, such as "nn.Conv2d"."""
+    text = given.get(0)
+    parts = text.split(".") if type(text) is str and len(given.positional) == 1 else [""]
+    if not all(part.isidentifier() for part in parts):
+        return ANYTHING
+    return reduce(partial(attributes.attribute, m), parts[1:], look_up(m, parts[0]))

@@ -89,3 +89,17 @@ def sampled(m: Interpreter, given: Arguments) -> Value:
 
 native("random.choice")(lambda m, given: any_one(m.items(given.get(0))))
 native("random.randint", "random.randrange")(lambda m, given: UNKNOWN)
+
+
+@native(
+    "easydict.EasyDict",
+    "munch.Munch",
+    "ml_collections.ConfigDict",
+    "omegaconf.OmegaConf.create",
+    takes_open=True,
+)
+def config(m: Interpreter, given: Arguments) -> Value:
+    """Its items are its attributes too."""
+    result = DictValue(())
+    methods.update(result, m, given)
+    return result

@@ -14,7 +14,7 @@ from ..hints.generics import variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import ANY, Hint, annotation
 from ..library import indexing
-from ..python import containers
+from ..python import containers, dicts
 from ..sources import written
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
@@ -137,6 +137,8 @@ def set_attribute(
         if not scope.source.is_library:
             m.write(scope, name, value)
         return False
+    if isinstance(holder, DictValue):
+        dicts.store(m, holder, name, value)
     if not isinstance(holder, Instance):
         return False
     if name == "__dict__":

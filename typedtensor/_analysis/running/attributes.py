@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from ..hints.examples import example
 from ..hints.reading import is_tensor_class
 from ..library import tensors
 from ..library.kinds import refuses
-from ..python import arrays, methods
+from ..python import arrays, dicts, methods
 from ..python.natives import foreign_value
 from ..sources import written
 from ..values.objects import (
@@ -23,6 +24,7 @@ from ..values.objects import (
     Bound,
     Choice,
     Class,
+    DictValue,
     Field,
     Foreign,
     Function,
@@ -116,6 +118,9 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
         return foreign_value(f"{holder.name}.{name}")
     if kind is Array:
         return arrays.attribute(m, holder, name)
+    if kind is DictValue and not hasattr(OrderedDict, name):  # Only a config's dict has others.
+        is_stale = m.program.is_at_any_time and name in m.frame.scope.source.changing_attributes
+        return ANYTHING if is_stale else dicts.look_up(m, holder, name)
     if kind is Super:
         return _of_base(m, holder, name)
     if kind is Class or (kind is Applied and type(holder.origin) is Class):

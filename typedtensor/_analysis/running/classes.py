@@ -26,6 +26,7 @@ from ..values.objects import (
     Instance,
     Scope,
     Value,
+    foreign,
     is_dim,
     is_layer,
     is_vague,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
 ENUMS: Final = frozenset(("enum.Enum", "enum.IntEnum", "enum.StrEnum"))
+_OF_ATTRIBUTE_DICTS: Final = {"__init__", "__getattr__", "__setattr__", "__delattr__"}
 _RECORDS: Final = frozenset(("typing.NamedTuple", "pydantic.BaseModel"))
 
 
@@ -84,6 +86,8 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
         return data.typed_tensor(m, made, arguments)
     if "typing.TypedDict" in cls.ancestors:
         return DictValue(tuple(arguments.named.items())) if not arguments.positional else ANYTHING
+    if _is_dict_with_attributes(cls):
+        return m.call(foreign("builtins.dict"), arguments)
     is_special = not cls.is_library and attributes.member_of(m, cls.mro, "__new__")[0] is not None
     if is_special or not ENUMS.isdisjoint(cls.ancestors):
         return ANYTHING
@@ -91,6 +95,17 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
         return _instance(m, made, cls, arguments)
     key = made, m.frame.node, bool(m.summarising)
     return remembering.recalled(m, key, arguments, lambda: _instance(m, made, cls, arguments))
+
+
+def _is_dict_with_attributes(cls: Class) -> bool:
+    """The usual `AttrDict`, which adds only a way to write `cfg.width` for `cfg["width"]`."""
+    if cls.bases != (foreign("builtins.dict"),) or not set(cls.scope.cells) <= _OF_ATTRIBUTE_DICTS:
+        return False
+    maker = cls.scope.cells.get("__init__")
+    if maker is None:
+        return True
+    body = getattr(getattr(maker, "node", None), "body", [])
+    return [written(statement) for statement in body[1:]] == ["self.__dict__ = self"]
 
 
 def _instance(m: Interpreter, made: Class | Applied, cls: Class, arguments: Arguments) -> Value:
