@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN, Symbol
 from ..values.joining import any_one
-from ..values.objects import Applied, Choice, Class, Instance, Opaque, Value, options
-from ..values.tensors import Static
+from ..values.objects import Applied, Choice, Class, Instance, Opaque, Repeat, Value, is_dim, options
+from ..values.tensors import ANY_AXES, Static
 from .matching import Matcher
 from .reading import Hint, Reader
 
@@ -43,6 +43,8 @@ def _settled(m: Interpreter, value: Value) -> Value:
     """What holds on all the paths that may have made the instance."""
     if type(value := m.resolved(value)) is Choice:
         value = None if None in options(value) else any_one(options(value))
+    if type(value) is tuple and any(type(x) is Repeat and is_dim(any_one([x])) for x in value):
+        return (ANY_AXES,)
     if type(value) is tuple:
         return tuple(any_one(options(x)) if type(x) is Choice else x for x in value)
     return None if isinstance(value, Opaque) else value

@@ -138,6 +138,7 @@ def annotation(m: Interpreter, node: ast.expr | None, scope: Scope) -> Hint:
     if node is None:
         return ANY
     if (known := scope.hints.get(node)) is None:
+        scope.hints[node] = ANY  # It may need itself.
         known = scope.hints[node] = Reader(m, scope).read(_evaluated(m, node, scope))
     return known
 

@@ -194,7 +194,8 @@ def iterated(m: Interpreter, x: Static) -> tuple[Value, ...]:
 def declared_tensor(m: Interpreter, cls: Value) -> Static:
     """What `Tensor2D[B, L[3]]` says where it is called. A bare class says only the rank."""
     scope = m.frame.scope
-    declared: Static = Reader(m, scope).read(cls).detail
+    if type(declared := Reader(m, scope).read(cls).detail) is not Static:
+        return ANY_TENSOR
     if not isinstance(cls, Applied):
         return Static(declared.shape)
     return (scope.variables or Matcher()).applied(declared)
