@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN, Symbol
 from ..values.joining import any_one
-from ..values.objects import Applied, Choice, Class, Instance, Opaque, Repeat, Value, is_dim, options
+from ..values.objects import (
+    Applied,
+    Choice,
+    Class,
+    Instance,
+    Opaque,
+    Repeat,
+    Value,
+    is_dim,
+    options,
+)
 from ..values.tensors import ANY_AXES, Static
 from .matching import Matcher
 from .reading import Hint, Reader

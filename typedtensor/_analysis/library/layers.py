@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from ..._errors import ShapeError
 from ..._shapes import modules as rules
-from ..._shapes.convolution import of_each_rank
 from ..._shapes.dims import UNKNOWN, Dim
 from ..._shapes.indexing import Span
 from ..._shapes.spec import RULES
+from ..._shapes.windows import of_each_rank
 from ..hints.generics import arguments_of
 from ..running import loops
 from ..running.records import Fault

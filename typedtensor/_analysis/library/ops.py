@@ -231,11 +231,11 @@ def _is_in_a_skew(m: Interpreter) -> bool:
 
 def _is_a_skew(call: ast.Call) -> bool:
     """Attention shifts relative positions by padding each row, and cutting the rows anew."""
-    *_, rows, columns = None, None, *getattr(call, "args", ())
-    if getattr(call.func, "attr", None) != "reshape":
+    if getattr(call.func, "attr", None) != "reshape" or len(call.args) < 3:
         return False
+    rows, columns = call.args[-2:]
     is_padded = isinstance(rows, ast.BinOp) and written(rows).endswith(" + 1")
-    return is_padded and len(getattr(call, "args", ())) > 2 and not isinstance(columns, ast.BinOp)
+    return is_padded and not isinstance(columns, ast.BinOp)
 
 
 def _has_plain_arguments(call: ast.AST) -> bool:
@@ -314,7 +314,7 @@ def _largest(name: str, given: dict[str, Value], result: Static) -> int | None:
         start, stop = (0, start) if stop is None else (start, stop)
         is_known = type(start) is type(stop) is type(step) is int and step > 0 and stop > start
         return range(start, stop, step)[-1] if is_known else None
-    x, *rest = given.values() or [None]
+    x, *rest = [*given.values(), ANYTHING]
     if (largest := getattr(x, "largest", None)) is None or 0 in result.shape:
         return None
     if name == "add" and type(rest[0]) is int:

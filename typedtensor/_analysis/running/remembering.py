@@ -67,7 +67,7 @@ class _Description:
         self._opens_instances = opens_instances
         self.opened: dict[Mutable, int] = {}
 
-    def key(self, value: Value) -> Hashable:
+    def key(self, value: Value) -> object:
         kind = type(value)
         if kind is tuple:
             return tuple([self.key(item) for item in value])
@@ -91,7 +91,7 @@ class _Description:
         return kind, traits, *[(name, self.key(x)) for name, x in value.cells.items()]
 
 
-def _described(values: tuple[Value, ...]) -> tuple[Hashable, dict[Mutable, int]] | None:
+def _described(values: tuple[Value, ...]) -> tuple[object, dict[Mutable, int]] | None:
     for description in _Description(True), _Description(False):
         try:
             return description.key(values), description.opened
