@@ -34,7 +34,8 @@ class Exposed(NamedTuple):
 
 def exposed_by(hidden: Iterable[Any], is_users: Callable[[Any], bool]) -> Exposed:
     """`is_users` says that of a module's name."""
-    pending, seen = deque((value, 0) for value in hidden), set()
+    pending = deque((value, 0) for value in hidden)
+    seen: set[int] = set()
     objects: set[int] = set()
     names: set[tuple[int, str]] = set()
     parts: list[Any]
