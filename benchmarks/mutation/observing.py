@@ -113,7 +113,7 @@ def contradictions(survey: Survey, ran: Run, names: dict[str, Any] | None = None
     def is_size(size: object, number: int) -> bool:
         try:
             return eval(str(size), dict(names or {})) == number
-        except (NameError, SyntaxError):
+        except (NameError, SyntaxError, TypeError):
             return True
 
     def fits(value: Any, shape: tuple[int, ...]) -> bool:

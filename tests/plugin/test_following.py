@@ -157,7 +157,9 @@ def test_a_summary_calls_the_model():
     assert isinstance(run(source).error, tt.ShapeError) and reported(source) == {6}
 
 
-@pytest.mark.parametrize("path", sorted(MODELS.parent.glob("*models/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(MODELS.parent.glob("*models/*.py")), ids=lambda path: path.stem
+)
 def test_a_model_of_the_benchmark_is_followed(path):
     source = path.read_text()
     ran, survey = run(source), check(source)

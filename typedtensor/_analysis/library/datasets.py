@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from ..._shapes import dtypes
-from ..._shapes.dims import Dim
+from ..._shapes.dims import Dim, as_symbol, symbols_in
 from ..python import containers
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
@@ -26,13 +26,15 @@ from ..values.tensors import NO_TAPE, Array, Static
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
+_INDEX: Final = "the sample's index"
+
 
 def batch_of(m: Interpreter, dataset: Value, size: Dim, collate: Value) -> Value:
     if collate is None:
-        return _stacked(m, containers.item(m, dataset, m.fresh("index")), size)
+        return _stacked(m, containers.item(m, dataset, m.fresh(_INDEX)), size)
     m.summarising += 1  # What has no number is another size in each sample.
     try:
-        sample = containers.item(m, dataset, m.fresh("index"))
+        sample = containers.item(m, dataset, m.fresh(_INDEX))
     finally:
         m.summarising -= 1
     return _with_tensors(m, m.call(collate, Arguments((ListValue(repeated((sample,), size)),))))
@@ -41,7 +43,7 @@ def batch_of(m: Interpreter, dataset: Value, size: Dim, collate: Value) -> Value
 def _stacked(m: Interpreter, sample: Value, size: Dim) -> Value:
     sample = any_one(options(sample))
     if isinstance(sample, Static):
-        return Static((size, *sample.shape), sample.tape, sample.dtype)
+        return Static((size, *map(_unclamped, sample.shape)), sample.tape, sample.dtype)
     if is_number(sample):
         # A NumPy scalar keeps its own dtype.
         dtype = None if is_dim(sample) or is_float(sample) else dtypes.BOOL
@@ -56,6 +58,15 @@ def _stacked(m: Interpreter, sample: Value, size: Dim) -> Value:
         twin.cells = {name: _stacked(m, sample.cells[name], size) for name in fields}
         return twin
     return ANYTHING
+
+
+def _unclamped(size: Value) -> Value:
+    """A window such as `data[index : index + n]` is whole, or the samples could not be stacked."""
+    key = getattr(as_symbol(size), "key", None)
+    if getattr(key, "identity", None) != "min":
+        return size
+    fixed = [x for x in getattr(key, "options", ()) if _INDEX not in map(str, symbols_in(x))]
+    return fixed[0] if len(fixed) == 1 else size
 
 
 def _with_tensors(m: Interpreter, batch: Value) -> Value:
