@@ -22,6 +22,7 @@ def serve() -> None:
 
     # A check makes many objects that die young, and by default each 700 start a collection.
     gc.set_threshold(20_000, 2, 2)
+    gc.freeze()
     engine = Answers()
     while True:
         method, arguments = questions.get()
