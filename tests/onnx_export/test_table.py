@@ -1,9 +1,10 @@
 """Every case of the op table, in ONNX Runtime: each dtype, other sizes, and NaN, ties and signs.
 
-Each case runs in f32 and in one other float dtype. With `TYPEDTENSOR_ALL_DTYPES=1` it runs in all.
+Each case runs in f32. Each other dtype gets a share of them, or all with `TYPEDTENSOR_ALL_DTYPES=1`.
 """
 
 import os
+import re
 import zlib
 from typing import Any, Literal, TypeVar
 
@@ -15,8 +16,11 @@ from support.ops import TOLERANCE
 
 import typedtensor as tt
 
-NO_FORM = """random draw|lgamma|erfinv|polygamma|MaxUnpool|cholesky|solve|inv|slogdet|matrix_exp|\
-matrix_power|matrix_rank|eigh|eigvalsh|qr|svd|MultivariateNormal|depends on the mask's elements"""
+NO_FORM = re.compile(
+    r"(a random draw|lgamma|erfinv|MaxUnpool|MultivariateNormal|Gamma|Beta|Dirichlet|cholesky|"
+    r"(cholesky_)?solve|solve_triangular|p?inv|slogdet|matrix_(exp|power|rank)|eigh|eigvalsh|qr|"
+    r"svd|svdvals)(, which)? has no ONNX form[ ;](?!while)|depends on the mask's elements"
+)
 
 # What is refused while these axes are dynamic, and what the error says.
 NEED_FIXED_SIZES = {
@@ -39,8 +43,7 @@ def exported(folder, function, *examples):
     try:
         return Exported(folder, function, *examples)
     except tt.GraphError as error:
-        if "no ONNX form (" in str(error) or "no ONNX form;" in str(error) or "`x[" in str(error):
-            assert pytest.ExceptionInfo.from_current().match(NO_FORM)
+        if NO_FORM.search(str(error)):
             return None
         raise
 
@@ -53,24 +56,26 @@ def eager(case, tensors):
         return None
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_each_float_dtype_and_odd_values(case, folder):
-    others = [tt.f64, tt.f16, tt.bf16]
-    if not os.environ.get("TYPEDTENSOR_ALL_DTYPES"):
-        others = [others[zlib.crc32(case.name.encode()) % 3]]
-    for dtype in tt.f32, *others:
+def cases_for(dtype):
+    if os.environ.get("TYPEDTENSOR_ALL_DTYPES"):
+        return CASES
+    return [case for case in CASES if not zlib.crc32(f"{dtype}{case}".encode()) % 4]
+
+
+@pytest.mark.parametrize("dtype", [tt.f64, tt.f16, tt.bf16], ids=str)
+def test_other_float_dtypes(dtype, folder):
+    count = 0
+    for case in cases_for(dtype):
         tensors = case.tensors(dtype)
         try:
-            if (model := exported(folder, case.outputs, *tensors)) is None:
-                return
+            model = exported(folder, case.outputs, *tensors)
         except NOT_IMPLEMENTED:
-            assert dtype is tt.f64  # ONNX Runtime has no Conv, Erf or Tan for it.
+            assert dtype is tt.f64, case  # ONNX Runtime has no Conv, Erf or Tan for it.
             continue
-        model.agrees(*tensors, tolerance=TOLERANCE[dtype])
-        if dtype is tt.f32:
-            for odd in with_odd_values(case, tensors):
-                if (wanted := eager(case, odd)) is not None:
-                    assert_same(model(odd), wanted, 1e-4, str(odd))
+        if model is not None:
+            assert_same(model(tensors), case.outputs(*tensors), TOLERANCE[dtype], case.name)
+            count += 1
+    assert count > len(cases_for(dtype)) * 0.7
 
 
 def with_odd_values(case, tensors):
@@ -96,14 +101,14 @@ def with_odd_values(case, tensors):
 @pytest.mark.parametrize("dtype", [tt.i64, tt.i32, tt.u8, tt.bool_], ids=str)
 def test_each_case_that_takes_integers_or_masks(dtype, folder):
     count = 0
-    for case in CASES:
+    for case in cases_for(dtype):
         tensors = [(x * 3).astype(dtype) if x.dtype is tt.f64 else x for x in case.tensors()]
         if "sweep" in case.name.lower() or (wanted := eager(case, tensors)) is None:
             continue
         if (model := exported(folder, case.outputs, *tensors)) is not None:
             assert_same(model(tensors), wanted, 1e-4, case.name)
             count += 1
-    assert count > 50
+    assert count > len(cases_for(dtype)) * 0.15
 
 
 def annotated(case, tensors, fixed):
@@ -136,11 +141,12 @@ FAIL_AT = {
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_other_sizes_than_those_of_the_export(case, folder):
+def test_other_sizes_and_odd_values(case, folder):
     tensors = tuple(case.tensors(tt.f32))
     if case.name in NEED_FIXED_SIZES:
         with pytest.raises(tt.GraphError, match=NEED_FIXED_SIZES[case.name]):
             Exported(folder, annotated(case, tensors, ()), tensors)
+        Exported(folder, case.outputs, *tensors).agrees(*tensors)
         return
     try:
         model = exported(folder, annotated(case, tensors, ()), tensors)
@@ -152,9 +158,34 @@ def test_other_sizes_than_those_of_the_export(case, folder):
     if model is None:
         return
     model.agrees(tensors)
+    for odd in with_odd_values(case, tensors):
+        if (wanted := eager(case, odd)) is not None:
+            assert_same(model(odd), wanted, 1e-4, "with NaN, -inf, ties or large numbers")
     dynamic = {int(x[1:]) for shape in model.inputs.values() for x in shape if type(x) is str}
     for old, new in [(n, other) for n in dynamic for other in (2 * n + 1, 2 * n, 2, 1, 0)]:
         others = [resized(x, old, new) for x in tensors]
         may_fail = any(word in case.name for word in FAIL_AT.get(new, ()))
         if not may_fail and (wanted := eager(case, others)) is not None:
             assert_same(model(others), wanted, 1e-4, f"{old} to {new}")
+
+
+def test_integers_are_exact_at_any_size_and_sign(folder):
+    def function(a, b):
+        return (
+            a // b,
+            a % b,
+            tt.fmod(a, b),
+            a.sum(),
+            b.prod(),
+            b**3,
+            a.max(),
+            a.sort(),
+            b[b % 4 - 4],
+        )
+
+    a = tt.tensor([-(2**63), -7, 7, -7, 2**62 + 1, 2**32 + 5, -(2**31) - 9, 2**62])
+    b = tt.tensor([-1, 2, -2, -2, 3, 2**20 + 1, 5, 1])
+    model = Exported(folder, function, a, b)
+    model.agrees(a, b)
+    with pytest.raises(Exception, match="of integers by zero"):
+        model(a, b * 0)

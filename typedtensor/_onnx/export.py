@@ -60,7 +60,7 @@ def export_onnx(
 def _export(path: Path, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
     from . import files, protobuf
 
-    name = getattr(function, "__name__", type(unwrapped(function)).__name__)
+    name = getattr(unwrapped(function), "__name__", type(unwrapped(function)).__name__)
     arguments = Arguments(function, args, kwargs)
     general = General(name, function, arguments)
     trace = general.trace

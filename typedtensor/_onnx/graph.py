@@ -19,6 +19,7 @@ from .._errors import GraphError, ShapeError
 from .._graph.node import Constant, Live, Node, Placeholder, Scope, ancestors
 from .._graph.subgraph import Subgraph
 from .._ops.base import Composite, Concrete, Op, Value, from_host, scalar
+from .._ops.lazy import Draw, DrawLike
 from .._ops.tuples import TUPLE, Pack, Result
 from .._shapes.spec import Spec
 from .._shapes.varying import Size
@@ -34,12 +35,16 @@ _REWRITES: Final = (simplify.unpack_tuples, simplify.drop_identities, simplify.d
 _SMALL: Final = 1024
 ABSENT: Final = Placeholder("an optional input that is left out")
 
-_LACKS: Final[dict[str, dict[str | None, str]]] = {
-    **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual"), {"bool_": "i32"}),  # noqa: RUF024
-    **dict.fromkeys(("Max", "Min", "Where", "ArgMax", "ArgMin", "TopK"), {"bool_": "i32"}),  # noqa: RUF024
-    **dict.fromkeys(("ReduceMax", "ReduceMin"), {"bool_": "i32", "u8": "i32"}),  # noqa: RUF024
-    **dict.fromkeys(("Expand", "Pad", "Tile", "Trilu"), {"bf16": "f32", "f16": "f32", "u8": "i32"}),  # noqa: RUF024
-    **dict.fromkeys(("Neg", "MatMul", "ScatterElements"), {"u8": "i32"}),  # noqa: RUF024
+_ORDERING: Final = "Less LessOrEqual Greater GreaterOrEqual Max Min ArgMax ArgMin"
+_LACKS: Final[dict[tuple[str, str | None], str]] = {
+    (kind, dtype): wide
+    for kinds, dtype, wide in [
+        (f"{_ORDERING} ReduceMax ReduceMin Where", "bool_", "i32"),
+        ("Neg MatMul ReduceMax ReduceMin ScatterElements", "u8", "i32"),
+        ("Expand Pad Trilu", "f16", "f32"),
+        ("Expand Pad Trilu", "bf16", "f32"),
+    ]
+    for kind in kinds.split()
 }
 """The dtypes that ONNX or ONNX Runtime lacks for an operator, and one that holds them exactly."""
 
@@ -112,10 +117,13 @@ class Graph(Scope):
             return self.add(node.op, node.spec, tuple(inputs))
         if isinstance(node.op, Constant):
             return self.lift(node.op.value)
-        raise Unsupported(node.op.name if isinstance(node.op, Live) else "a lazy tensor")
+        raise Unsupported("a lazy tensor")
 
     def _refusal(self, node: Node, error: Exception, roots: Sequence[Node]) -> GraphError:
-        users = (x for x in ancestors(roots) if x is node or node in x.inputs)
+        users = {node: None}  # A draw has no line of its own, but what uses it has.
+        for later in ancestors(roots):
+            if not users.keys().isdisjoint(later.inputs):
+                users[later] = None
         site = next((f" ({self._sites[x]})" for x in users if x in self._sites), "")
         name = node.op.name if isinstance(node.op, Op) else str(error)
         if isinstance(error, Undecided):
@@ -125,7 +133,7 @@ class Graph(Scope):
             )
         if isinstance(error, ShapeError):
             return GraphError(f"{name} does not fit all sizes{site}: {error}; annotate a `Literal`")
-        if "draw" in str(error):
+        if isinstance(node.op, Live | Draw | DrawLike):
             return GraphError(
                 f"a random draw has no ONNX form{site}; draw outside, and pass the numbers as an "
                 "argument"
@@ -176,15 +184,13 @@ class Graph(Scope):
         self, kind: str, out: Value, *inputs: Value | None, label: str = "", **attributes: Any
     ) -> Node:
         """An operator whose result is like `out`."""
-        lacks, spec = _LACKS.get(kind, {}), out.spec
-        if (last := inputs[-1 if kind == "Where" else 0]) is not None and last.dtype in lacks:
-            skipped, wide = kind == "Where", lacks[last.dtype]
-            rest = (x.astype(wide) if x and x.dtype == last.dtype else x for x in inputs[skipped:])
-            keeps = out.dtype == last.dtype and not kind.startswith(("Less", "Greater"))
+        first, spec = int(kind == "Where"), out.spec
+        if (data := inputs[first]) and (wide := _LACKS.get((kind, data.dtype))):
+            rest = (x.astype(wide) if x and x.dtype == data.dtype else x for x in inputs[first:])
+            keeps = out.dtype == data.dtype and not kind.startswith(("Less", "Greater"))
             like = shaped(out.shape, wide) if keeps else out
-            return self.lift(
-                self.emit(kind, like, *inputs[:skipped], *rest, **attributes).astype(out.dtype)
-            )
+            found = self.emit(kind, like, *inputs[:first], *rest, **attributes)
+            return self.lift(found.astype(out.dtype))
         nodes = (self.source(ABSENT, spec, CPU) if x is None else self.lift(x) for x in inputs)
         return self.add(Operator(kind, tuple(attributes.items()), label), spec, tuple(nodes))
 

@@ -42,8 +42,9 @@ class Writer:
         self, name: str, main: Body, outputs: Sequence[str], axes: Mapping[Node, Sequence[Any]]
     ) -> onnx.ModelProto:
         """`axes` has the names of the inputs' axes."""
-        for node, names in reversed(list(axes.items())):
-            self._sizes.update(zip(map(repr, node.shape), names, strict=True))
+        for node, names in axes.items():
+            for size, axis in zip(node.shape, names, strict=True):
+                self._sizes.setdefault(repr(size), axis)
         inputs = [self._described(self._name(x), x, axes[x]) for x in main.inputs]
         self._taken.update(outputs)
         self._mark(main, main.outputs)
