@@ -314,12 +314,12 @@ def _largest(name: str, given: dict[str, Value], result: Static) -> int | None:
         start, stop = (0, start) if stop is None else (start, stop)
         is_known = type(start) is type(stop) is type(step) is int and step > 0 and stop > start
         return range(start, stop, step)[-1] if is_known else None
-    x, *rest = [*given.values(), ANYTHING]
+    x, other = [*given.values(), None, None][:2]
     if (largest := getattr(x, "largest", None)) is None or 0 in result.shape:
         return None
-    if name == "add" and type(rest[0]) is int:
-        return int(largest + rest[0])
-    is_whole = name == "index" and all(k in (None, ..., WHOLE) for k in rest[0])
+    if name == "add" and type(other) is int:
+        return int(largest + other)
+    is_whole = name == "index" and all(k in (None, ..., WHOLE) for k in other or ())
     return largest if is_whole or name in _KEEP_ELEMENTS else None
 
 
