@@ -15,6 +15,7 @@ import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor._compiler.cpu import toolchain
 from typedtensor._compiler.cpu.eager import layouts, plans
+from typedtensor._ops import products
 from typedtensor._tensor import variables
 
 
@@ -24,6 +25,7 @@ def native_from(elements):
         for op in [op for op in library_ops() if op.native_from]:
             patch.setattr(op, "native_from", elements)
         patch.setattr(variables, "LARGE", elements)
+        patch.setattr(products, "_beats_blas", lambda *sizes: True)
         yield
 
 
@@ -167,6 +169,13 @@ def test_an_optimizer_takes_the_very_same_steps(make):
                 opt.step(w.trace().square().sum().backward())
         found.append(w.tolist())
     assert found[0] == found[1] != start.tolist()
+
+
+def test_a_product_with_a_vector_stays_on_numpy():
+    matrix, before = tt.randn(300, 301), plan_count()
+    nn.linear(tt.randn(301).trace(), matrix).sum().backward()
+    assert_close(matrix @ tt.ones(301), matrix.sum(1), scaled=True)
+    assert plan_count() == before
 
 
 def test_a_bad_index_is_an_error():

@@ -19,6 +19,11 @@ class MatMul(Op):
 
     native_from = LARGE
 
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        return super().is_large(inputs) and _beats_blas(
+            inputs[0], inputs[0].shape[-2:-1], inputs[1].shape[-1]
+        )
+
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.matmul(a, b)
 
@@ -49,6 +54,11 @@ class Linear(Composite):
     """`x @ weight.T + bias`, where the bias is optional."""
 
     native_from = LARGE
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        return super().is_large(inputs) and _beats_blas(
+            inputs[0], inputs[0].shape[:-1], inputs[1].shape[0]
+        )
 
     def infer(self, x: Spec, weight: Spec, *bias: Spec) -> Spec:
         return rules.linear(x, weight, *bias)
@@ -85,6 +95,14 @@ class Linear(Composite):
             return shares
 
         return result if x.ndim == 2 else result.reshape(*x.shape[:-1], len(weight)), vjp
+
+
+def _beats_blas(a: Value, rows: Sequence[int], columns: int) -> bool:
+    """NumPy is faster for a vector, a narrow matrix or little work, in the dtypes that BLAS has."""
+    if a.dtype not in ("f32", "f64"):
+        return True
+    sizes = sorted((math.prod(rows), columns, a.shape[-1]))
+    return sizes[0] > 1 and sizes[1] >= 32 and a.shape[-1] >= 8 and math.prod(sizes) >= 1 << 20
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -140,7 +140,7 @@ def tell_observers(
 
 def _by_shortcut(op: Op, operands: tuple[Any, ...]) -> Any:
     """`apply` for a tape on plain host arrays, or `None` where anything else has to be weighed."""
-    owns_tape, source = False, None
+    owns_tape, large, source = False, False, None
     inputs, specs, arrays, parents = [], [], [], []
     for operand in operands:
         cell = operand._cell
@@ -149,8 +149,8 @@ def _by_shortcut(op: Op, operands: tuple[Any, ...]) -> Any:
             return None
         if role == CUT or value.spec.dtype in HALVES:
             return None
-        if 0 < op.native_from <= value.array.size and _native.kernels().has_compiler():
-            return None
+        if 0 < op.native_from <= value.array.size:
+            large = True
         if operand._owns_tape:
             owns_tape = True
         parent = cell.origin if role == HISTORY else None
@@ -163,6 +163,12 @@ def _by_shortcut(op: Op, operands: tuple[Any, ...]) -> Any:
     if source is None or not owns_tape or MONITORS:
         return None
     spec = op.infer(*specs)
+    if (
+        large
+        and op.is_large([x._cell.value for x in operands])
+        and _native.kernels().has_compiler()
+    ):
+        return None
     if (found := quiet().run(op.shortcut, np, *arrays)) is None:
         return None
     out = Concrete(spec, found[0], CPU)
