@@ -15,7 +15,9 @@ from typing import Any, Final
 from ..._analysis.interpreter import Interpreter
 from ..._analysis.running.machine import Frame
 from ..._analysis.sources import is_generator, statements_under
+from ..._analysis.values.joining import any_one, is_fixed
 from ..._analysis.values.objects import (
+    ANYTHING,
     CLOCK,
     Arguments,
     Bound,
@@ -23,12 +25,16 @@ from ..._analysis.values.objects import (
     Foreign,
     Function,
     Instance,
+    ListValue,
     Mutable,
+    Repeat,
     Scope,
     Value,
     is_float,
+    is_number,
     options,
 )
+from ..._analysis.values.sequences import Items, length, without_runs
 
 MAY_CHANGE_ANY_NAME: Final = frozenset(("exec", "get_ipython", "globals", "locals", "user_ns"))
 
@@ -104,10 +110,18 @@ class Wary(Interpreter):
         if name == "builtins.setattr":
             self._set(arguments.get(0), arguments.get(1))
         self._has_doubts |= name == "builtins.vars" and type(arguments.get(0)) is not Instance
+        if name == "builtins.zip" and not all(map(self._is_counted, arguments.positional)):
+            super().call(callee, arguments)
+            return ANYTHING  # The checker takes an unknown length not to be the shortest.
         if name != "builtins.map" and not _runs_later(callee):
             return super().call(callee, arguments)
         with self._put_off():
             return super().call(callee, arguments)
+
+    def _is_counted(self, value: Value) -> bool:
+        """An iterator is not asked, since that would use it up."""
+        is_iterator = type(value) is ListValue and value.is_iterator
+        return is_fixed(self.contents(value) if is_iterator else self.items(value))
 
     @contextmanager
     def _put_off(self) -> Iterator[None]:
@@ -116,6 +130,19 @@ class Wary(Interpreter):
         with self.catching_errors(True):
             yield
         self._has_doubts |= any(target.born < time for target, _, _ in self.trail[mark:])
+
+    def items(self, value: Value) -> Items:
+        """Of `range(n)`, the checker runs a first trip that may never be."""
+        items = super().items(value)
+        if isinstance(count := length(items), int):
+            return items
+        return (Repeat((any_one(without_runs(items)),), count),)
+
+    def write(self, target: Mutable, key: Hashable, value: Value) -> None:
+        """After a loop with no trips, a name is still `None`, and a sum still 0."""
+        old = target.cells.get(key, ANYTHING)
+        is_unsure = self.summarising and (old is None or is_number(old)) and not is_number(value)
+        super().write(target, key, ANYTHING if is_unsure else value)
 
     def note(self, node: ast.AST, value: Value) -> None:
         """Each target of an assignment comes here."""
