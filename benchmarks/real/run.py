@@ -34,7 +34,7 @@ CONTENDERS = {
     "torch.compile": ("with_torch", True),
     "jax.jit": ("with_jax", True),
 }
-LEAST_STEPS, MOST_STEPS, SECONDS = 3, 15, 4.0
+LEAST_STEPS, MOST_STEPS, SECONDS = 3, 15, 3.0
 
 
 class Workload(NamedTuple):

@@ -140,7 +140,8 @@ class GraphNetwork(nn.Module):
 class DecoderLayer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        linear, keys = partial(nn.Linear, bias=False), SMOL.key_heads * SMOL.head_size
+        linear = partial(nn.utils.skip_init, nn.Linear, bias=False)
+        keys = SMOL.key_heads * SMOL.head_size
         self.before, self.between = nn.RMSNorm(SMOL.width, 1e-5), nn.RMSNorm(SMOL.width, 1e-5)
         self.query, self.output = linear(SMOL.width, SMOL.width), linear(SMOL.width, SMOL.width)
         self.key, self.value = linear(SMOL.width, keys), linear(SMOL.width, keys)

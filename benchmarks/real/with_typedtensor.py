@@ -129,7 +129,8 @@ class GraphNetwork(nn.Module):
 
 class DecoderLayer(nn.Module):
     def __init__(self) -> None:
-        linear, keys = partial(nn.Linear, bias=False), SMOL.key_heads * SMOL.head_size
+        linear = partial(nn.Linear, bias=False, weight_init=nn.init.Zeros())  # It saves the draws.
+        keys = SMOL.key_heads * SMOL.head_size
         self.before, self.between = (
             nn.RMSNorm(SMOL.width, eps=1e-5),
             nn.RMSNorm(SMOL.width, eps=1e-5),
