@@ -152,6 +152,28 @@ def test_a_script_must_fit_its_default_options():
         assert not check(HEADER + OPTIONS.format(other)).problems
 
 
+@pytest.mark.parametrize(
+    ("call", "cure"), [("tt.zeros(x.shape)", "unpack it with `*`"), ("x.reshape(n / 2, 2)", "`//`")]
+)
+def test_sizes_of_the_wrong_kind_are_found_without_annotations(call, cure):
+    source = HEADER + f"def f(x, n):\n    return {call}\nf(tt.ones(2, 3), 6)"
+    [problem] = check(source).problems
+    assert cure in problem.message and cure in str(run(source).error)
+
+
+def test_the_windows_of_a_dataset_have_their_length():
+    source = HEADER + dedent("""
+        class Windows:
+            def __len__(self):
+                return 4
+            def __getitem__(self, index):
+                return tt.ones(9)[index : index + 5]
+        for x in tt.data.batches(Windows(), size=2):
+            x.pad((0, 1)) + x
+    """)
+    assert isinstance(run(source).error, tt.ShapeError) and reported(source) == {13}
+
+
 def test_a_summary_calls_the_model():
     source = HEADER + "nn.Linear(3, 2).summary(tt.ones(5, 4))"
     assert isinstance(run(source).error, tt.ShapeError) and reported(source) == {6}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from ..._shapes.spec import RULES, Spec
@@ -24,7 +25,7 @@ from ..values.objects import (
     inside,
 )
 from ..values.tensors import Static
-from .kinds import refuses
+from .kinds import refuses, refuses_integers
 from .ops import apply_named, frozen
 from .rules import by_rule_names, parameters
 
@@ -117,6 +118,9 @@ def by_rule(m: Interpreter, name: str, call: LibraryCall) -> Value:
             and p.name in given
             and refuses(m, given[p.name], name.partition(".")[0])
         ):
+            return ANYTHING
+        is_of_integers = p.kind is Parameter.VAR_POSITIONAL and not p.admits(Spec)
+        if is_of_integers and refuses_integers(m, given[p.name], call.function.name, p.name):
             return ANYTHING
     for p in () if m.depth else parameters(name):
         if p.name in given and Spec in p.classes and _has_only_tensors(frozen(m, given[p.name])):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from ..._shapes import dtypes
-from ..._shapes.dims import Dim, as_symbol, symbols_in
+from ..._shapes.dims import Dim, Integer, as_symbol
 from ..python import containers
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
@@ -22,19 +22,18 @@ from ..values.objects import (
 )
 from ..values.sequences import repeated
 from ..values.tensors import NO_TAPE, Array, Static
+from .ops import WINDOW
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
-_INDEX: Final = "the sample's index"
-
 
 def batch_of(m: Interpreter, dataset: Value, size: Dim, collate: Value) -> Value:
     if collate is None:
-        return _stacked(m, containers.item(m, dataset, m.fresh(_INDEX)), size)
+        return _stacked(m, containers.item(m, dataset, m.fresh("index")), size)
     m.summarising += 1  # What has no number is another size in each sample.
     try:
-        sample = containers.item(m, dataset, m.fresh(_INDEX))
+        sample = containers.item(m, dataset, m.fresh("index"))
     finally:
         m.summarising -= 1
     return _with_tensors(m, m.call(collate, Arguments((ListValue(repeated((sample,), size)),))))
@@ -63,10 +62,7 @@ def _stacked(m: Interpreter, sample: Value, size: Dim) -> Value:
 def _unclamped(size: Value) -> Value:
     """A window such as `data[index : index + n]` is whole, or the samples could not be stacked."""
     key = getattr(as_symbol(size), "key", None)
-    if getattr(key, "identity", None) != "min":
-        return size
-    fixed = [x for x in getattr(key, "options", ()) if _INDEX not in map(str, symbols_in(x))]
-    return fixed[0] if len(fixed) == 1 else size
+    return key.options[0] if isinstance(key, Integer) and key.identity == WINDOW else size
 
 
 def _with_tensors(m: Interpreter, batch: Value) -> Value:

@@ -1,15 +1,15 @@
 """Values that surely are no tensor, where one is needed: above all a pair that was not unpacked.
 
-mypy finds these too, but not through a list of layers or a `Sequential`.
+mypy finds these too, but not through a list of layers, a `Sequential` or a missing annotation.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..._errors import DTypeError
+from ..._errors import DTypeError, ShapeError
 from ..values.joining import is_fixed
-from ..values.objects import DictValue, Instance, ListValue, Value, is_layer
+from ..values.objects import DictValue, Instance, ListValue, Ratio, Value, is_layer
 from ..values.tensors import Static
 
 if TYPE_CHECKING:
@@ -37,3 +37,18 @@ def refuses(m: Interpreter, value: Value, who: str) -> bool:
         return False
     m.fail(DTypeError(f"{who} needs a tensor but gets {found}")).is_of_kind = True
     return True
+
+
+def refuses_integers(m: Interpreter, values: tuple[Value, ...], who: str, what: str) -> bool:
+    """Report a shape that was not unpacked, or a quotient that is a float."""
+    for value in () if m.path else values:
+        if isinstance(value, tuple | ListValue):
+            found = f"a {'tuple' if type(value) is tuple else 'list'}; unpack it with `*`"
+        elif isinstance(value, float | Ratio):
+            found = "a float; `//` keeps integers"
+        else:
+            continue
+        error = ShapeError(f"{who} needs integer {what}, each an argument, but gets {found}")
+        m.fail(error).is_of_kind = True
+        return True
+    return False
