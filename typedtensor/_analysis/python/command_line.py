@@ -6,6 +6,9 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
+from ..running.machine import MOST_STEPS
+from ..running.parameters import parameters_of
+from ..sources import may_give_a_value
 from ..values.objects import (
     ANYTHING,
     Arguments,
@@ -31,7 +34,13 @@ _OF_FLAGS: Final = {"store_true": False, "store_false": True}
 
 def _takes_defaults(m: Interpreter) -> bool:
     m.program.has_options = True
-    return m.program.takes_defaults and not m.program.is_at_any_time
+    if m.program.is_at_any_time:
+        return False
+    main = m.frames[1].function if m.depth else None
+    is_main = main is not None and not parameters_of(main) and not may_give_a_value(main.node)
+    if is_main and m.frames[1].scope.source is m.records.source and not m.program.takes_defaults:
+        m.steps += MOST_STEPS  # It is checked by itself with these same symbols, so stop here.
+    return m.program.takes_defaults
 
 
 @native("argparse.ArgumentParser")

@@ -78,17 +78,19 @@ def run_over(m: Interpreter, items: Items, step: Step, unread: Unread = _none_is
     is_steady = False  # The last trip has left nothing for the next to read.
     for at, item in enumerate(items):
         if type(item) is Repeat:
-            _summarise(m, item, step, unread)
+            _summarise(m, item, step, unread, is_warm=at > 0)
             continue
-        # A loop that would tire before its end may as well stop after its third trip.
-        to_come = (m.steps - last_step) * max(len(items) - at - 3, 0) if at > 2 else 0
+        # A loop that would tire before its end may as well stop after its second trip.
+        to_come = (m.steps - last_step) * max(len(items) - at - 3, 0) if at > 1 else 0
         is_tired = m.steps - first_step + to_come > UNROLLED_STEPS and work == m.layer_work
         last_step = m.steps
         is_long = at > 1 and len(items) - at > 2 and (is_tired or m.steps > MOST_STEPS)
         is_long |= is_steady and is_tired
         are_alike = is_steady and remembering.are_alike(items[at:])
         if are_alike or (is_long and all(map(_is_plain, items[at:]))):
-            _summarise(m, Repeat((any_one(items[at:]),), length(items[at:])), step, unread)
+            _summarise(
+                m, Repeat((any_one(items[at:]),), length(items[at:])), step, unread, is_warm=True
+            )
             break
         work = m.layer_work
         if len(items) - at <= _MANY_TRIPS:
@@ -130,7 +132,9 @@ def _holds_for_no_trip(was: Value, now: Value) -> bool:
     return was == () or (added is not None and all(type(item) is Repeat for item in added))
 
 
-def _summarise(m: Interpreter, run: Repeat, step: Step, unread: Unread) -> None:
+def _summarise(
+    m: Interpreter, run: Repeat, step: Step, unread: Unread, is_warm: bool = False
+) -> None:
     def trip() -> None:
         for item in without_runs(run.items):
             if type(item) is Repeat:
@@ -139,7 +143,7 @@ def _summarise(m: Interpreter, run: Repeat, step: Step, unread: Unread) -> None:
                 step(item)
 
     if run.count != 0:
-        settle(m, trip, run.count, unread)
+        settle(m, trip, run.count, unread, is_warm)
 
 
 def settle(
@@ -147,8 +151,12 @@ def settle(
     trip: Callable[[], object],
     count: Dim = UNKNOWN,
     unread: Unread = _none_is_unread,
+    is_warm: bool = False,
 ) -> None:
-    """Run trips until the state after one is covered by the state before it."""
+    """Run trips until the state after one is covered by the state before it.
+
+    It `is_warm` if the loop's first trip has been run already.
+    """
     m.summarising += 1
     try:
         start, began = len(m.trail), next(CLOCK)
@@ -161,7 +169,7 @@ def settle(
             are_alike = all(unread(*cell) for cell in changes) and all(
                 _each_trip_adds(runs) for runs in added.values()
             )
-            if (are_alike and not number) or _is_settled(m, changes, number):
+            if (are_alike and not number) or _is_settled(m, changes, number + is_warm):
                 break
         before = m.before(start)
         for target, runs in added.items():
