@@ -44,7 +44,7 @@ def test_a_correct_program_passes_when_less_is_known_of_its_tensors(blur):
         def evaluate(self, node):
             value = super().evaluate(node)
             if type(value) is Static and isinstance(node, ast.Call):
-                is_chosen = is_blurred.setdefault(node, generator.random() < 0.15)
+                is_chosen = is_blurred.setdefault(node, generator.random() < 0.3)
                 return BLURS[blur](value) if is_chosen else value
             return value
 

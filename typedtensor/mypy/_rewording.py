@@ -107,6 +107,9 @@ def _types_in(place: Place) -> list[Type]:
     """Those of the expression that the error marks, and of its parts."""
     with _types_at(place, always=True):
         outer = next(filter(place.is_on, place.expressions), None)
+        if place.info.code == codes.OPERATOR:  # It may mark just one operand.
+            around = [x for x in place.all(nodes.OpExpr) if place.is_inside(x)]
+            outer = around[-1] if around else outer
         parts = place.expressions if outer is None else get_subexpressions(outer)
         is_written = nodes.NameExpr, nodes.MemberExpr, nodes.IndexExpr, nodes.CallExpr
         named = (x for x in parts if isinstance(x, is_written) and getattr(x, "name", "") != "None")
