@@ -108,7 +108,12 @@ def test_deep_convolutions():
         return lambda x, w: nn.conv2d(nn.conv2d(x, w, padding=1).tanh(), w, None, stride, 1)
 
     inputs = [tt.randn(2, 83, 5, 5), tt.randn(83, 83, 3, 3) / 30]
-    check_compiled([(f"stride {stride}", twice(stride), inputs) for stride in (1, 2)])
+    jobs = [(f"stride {stride}", twice(stride), inputs) for stride in (1, 2)]
+
+    def grouped(x, w):
+        return nn.conv2d(x.permute(0, 3, 1, 2), w, padding=1, groups=3)
+
+    check_compiled([*jobs, ("groups", grouped, [tt.randn(4, 24, 24, 12), tt.randn(12, 4, 3, 3)])])
 
 
 @pytest.mark.parametrize("width", [16, 64])

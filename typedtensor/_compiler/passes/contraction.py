@@ -16,6 +16,8 @@ from ..ir.views import Sizes, View
 from .builder import Builder, largest_divisor
 
 _NARROW: Final = 4
+_LINE: Final = 16  # elements
+_IMAGE: Final = 1 << 12
 _THIN_FROM: Final = 1 << 12  # multiplications
 _THIN_RUN: Final = 32
 _SMALL_RESULT: Final = 1 << 14
@@ -67,7 +69,9 @@ def _contract(builder: Builder, name: str, a: Term, b: Term, c: Term, *, depth: 
         terms = Term(a.shape, formula(a.dtype, "{0} * {1}", a.expression, b.expression))
         builder.write(result, builder.reduce(terms, depth, "sum").expression)
         return
-    if typical(result.count) <= _SMALL_RESULT and k >= _LONG_DEPTH and min(m, n) > _NARROW:
+    interleaved = any(typical(views[0].strides[axis]) < _LINE for axis in batch)
+    wide = min(m, n) > _NARROW or interleaved
+    if typical(result.count) <= _SMALL_RESULT and k >= _LONG_DEPTH and wide:
         # Partial results give threads something to share, and keep rounding errors small.
         axis = max(depth, key=lambda i: typical(views[0].strides[i]))
         if (split := largest_divisor(a.shape[axis], 8)) > 1:
@@ -83,6 +87,9 @@ def _contract(builder: Builder, name: str, a: Term, b: Term, c: Term, *, depth: 
             total = builder.reduce(partial, [axis], "sum").reshape(result.shape)
             builder.write(result, total.expression)
             return
+    if rows[1:] and interleaved and typical(views[0].strides[rows[0]]) >= _IMAGE:
+        # The groups of a convolution share lines of cache, so they go through one image together.
+        batch, rows = [rows[0], *batch], rows[1:]
     builder.kernels.append(_product(name, a, b, c, (batch, rows, columns, depth)))
 
 

@@ -107,7 +107,8 @@ def _fits(group: Rows, kernel: Kernel, state: Collection[Buffer]) -> bool:
 def _keeps_to_rows(group: Rows, nest: Nest, written: Collection[Buffer]) -> bool:
     lead = group.lead(nest)
     loads = [part for part in nest.expressions() if part.buffer in written]
-    places = [(x.buffer, x.view) for x in (*loads, *nest.stores) if x.buffer in written]
+    places = [(x.buffer, x.view) for x in loads]
+    places += [(x.buffer, x.view) for x in nest.stores if x.buffer in written]
 
     def is_row_by_row(buffer: Buffer | None, view: View | None) -> bool:
         assert buffer is not None and view is not None

@@ -35,7 +35,7 @@ class Layout:
         )
         self._bytes = Table(buffer.count * buffer.itemsize for buffer in self.buffers)
         self._needs: Sequence[int] = self._bytes.distinct()
-        self._rooms = self._needs
+        self._rooms: Sequence[int] = self._needs
         self._place()
 
     def refit(self) -> bool:

@@ -232,9 +232,11 @@ SEPARATE double cost(Product *p, int order) {
     sort_axes(&p->columns, order);
     const double rows = p->rows.size, columns = p->columns.size, depth = p->depth.size;
     const i64 size = bytes_of(p->b.kind);
-    double packing = 1.2;
-    for (i64 at = 0; at < p->depth.rank; at++)
-        if (magnitude(p->depth.axes[at].stride[B]) == size) packing = 0.5;
+    i64 run = 1; /* Along the depth, in any order of its axes. Short runs are not worth transposing. */
+    for (i64 round = 0; round < p->depth.rank; round++)
+        for (i64 at = 0; at < p->depth.rank; at++)
+            if (magnitude(p->depth.axes[at].stride[B]) == run * size) run *= p->depth.axes[at].size;
+    double packing = 2 * run > LANES ? 0.5 : 1.2;
     if (run_length(&p->columns, B, size) >= LANES) packing = lies_in_panels(p) ? 0 : 0.1;
     double storing = is_dense(&p->columns, C, REAL_BYTES) ? 0.1 : rows * columns > B_ELEMENTS ? 5 : 2;
     double vectors = p->columns.size > LANES ? blocks(p->columns.size, LANES) : 1.3;
