@@ -13,6 +13,7 @@ enum {
     /* A packed block of B stays in the L2 cache, which is 1 MiB or more where vectors are widest. */
     B_ELEMENTS = (VECTOR_BYTES == 64 ? 384 : 192) * 1024 / REAL_BYTES,
     A_ELEMENTS = ROW_BLOCK * (LONGEST_SIDE + LANES),
+    C_ELEMENTS = 1 << 19,
     PANEL_BYTES = 64 * REAL_BYTES, /* as in panels.py */
     THIN_ROWS = 12,
     THIN_COLUMNS = 2048,
@@ -32,7 +33,7 @@ typedef struct {
     void (*tile)(const Tile *);
     /* The rest is worked out by `run`. Threads divide `strips` of `strip` rows or columns an item. */
     enum { TILES, DOTS, LINES, BLAS } method;
-    i64 gemm, wide, own_threads, parts, strips, strip, by_columns, depth_block, column_block, packs_a, packs_b;
+    i64 gemm, wide, own_threads, parts, strips, strip, by_columns, depth_block, column_block, packs_a, packs_b, packs_c;
     i64 *item[3], *a_row, *c_row, *b_column, *c_column, *a_depth, *b_depth;
     i32 *depth_row;
     char *memory;
@@ -121,9 +122,22 @@ typedef struct {
     REAL *memory;
 } Share;
 
+/* Moves the share's sums for some columns to C, in so few columns at a time that those stay in cache. */
+SEPARATE void scatter(const Product *p, const Share *s, const REAL *sums, i64 left, i64 columns) {
+    for (i64 first = 0; first < columns; first += 8)
+        for (i64 i = s->top; i < s->bottom; i++)
+            for (i64 j = first; j < least(first + 8, columns); j++) {
+                REAL *c = (REAL *)(s->c + p->c_row[i] + p->c_column[left + j]);
+                const REAL sum = sums[(i - s->top) * p->column_block + j];
+                *c = p->adds ? *c + sum : sum;
+            }
+}
+
 static void by_tiles(const Product *p, Share s) {
     REAL *panels = s.memory, *packed = panels + p->column_block * p->depth_block;
-    i64 packed_row[ROW_BLOCK], packed_depth[LONGEST_SIDE];
+    REAL *sums = packed + (p->packs_a ? A_ELEMENTS : 0);
+    i64 packed_row[ROW_BLOCK], packed_depth[LONGEST_SIDE], sums_row[ROWS];
+    steps(sums_row, ROWS, p->column_block * REAL_BYTES);
     const i64 pitch = rounded(p->depth_block, LANES) | LANES;
     const int upright = is_dense(&p->depth, A, bytes_of(s.a.kind)) || last_stride(&p->rows, A) != bytes_of(s.a.kind);
     if (p->packs_a) {
@@ -135,7 +149,7 @@ static void by_tiles(const Product *p, Share s) {
     for (i64 left = s.left; left < s.right; left += p->column_block) {
         const i64 columns = least(p->column_block, s.right - left);
         for (i64 k = 0; k < p->depth.size; k += p->depth_block) {
-            t.depth = least(p->depth_block, p->depth.size - k), t.adds = p->adds || k;
+            t.depth = least(p->depth_block, p->depth.size - k), t.adds = (p->adds && !p->packs_c) || k;
             if (p->packs_b)
                 p->blocks->pack(&(Block){panels, WIDTH, WIDTH * t.depth, s.b, p->b_depth + k, p->b_column + left,
                               t.depth, columns, p->depth_row ? p->depth_row + k : NULL});
@@ -155,6 +169,10 @@ static void by_tiles(const Product *p, Share s) {
                         t.b = p->packs_b ? panels + j * t.depth : (REAL *)(s.b.start + p->b_depth[k] + p->b_column[left + j]);
                         t.c = dense ? s.c + (left + j) * REAL_BYTES : s.c;
                         t.c_column = dense ? NULL : p->c_column + left + j;
+                        if (p->packs_c) {
+                            t.c = (char *)(sums + (top + i - s.top) * p->column_block + j);
+                            t.c_row = sums_row, t.c_column = NULL, t.columns = rounded(t.columns, LANES);
+                        }
                         for (i64 r = 0; dense && t.depth > 32 && r < t.rows; r++)
                             for (i64 at = 0; at < t.columns * REAL_BYTES; at += 64)
                                 __builtin_prefetch(t.c + t.c_row[r] + at, 1);
@@ -163,6 +181,7 @@ static void by_tiles(const Product *p, Share s) {
                 }
             }
         }
+        if (p->packs_c) scatter(p, &s, sums, left, columns);
     }
 }
 
@@ -308,6 +327,8 @@ static void choose_blocks(Product *p, i64 taps) {
     const int far = taps == 1 && magnitude(last_stride(&p->depth, A)) >= 1024 && depth > 32;
     p->packs_a = p->a.kind != PLAIN || (far && last_stride(&p->rows, A) == REAL_BYTES);
     p->packs_b = taps > 1 || !lies_in_panels(p);
+    /* Where the columns of C lie apart, it is not added to for each block of the depth. */
+    p->packs_c = depth > p->depth_block && !is_dense(&p->columns, C, REAL_BYTES) && p->rows.size * p->column_block <= C_ELEMENTS;
 }
 
 /* B is read in its own order, and packed so that a tile goes through the channels of one tap. */
@@ -330,7 +351,7 @@ static int run(Product *p) {
     i64 room = thin ? rows * (THIN_COLUMNS + rounded(depth, LANES)) : 0;
     if (p->method == TILES) {
         choose_blocks(p, taps);
-        room = p->column_block * p->depth_block + (p->packs_a ? A_ELEMENTS : 0);
+        room = p->column_block * p->depth_block + (p->packs_a ? A_ELEMENTS : 0) + (p->packs_c ? rows * p->column_block : 0);
     }
     p->by_columns = thin || columns >= rows, p->strip = p->by_columns ? WIDTH : ROWS;
     p->strips = blocks(p->by_columns ? columns : rows, p->strip);
