@@ -138,6 +138,7 @@ def _match(m: Interpreter, value: Value, hint: Hint, variables: Matcher, where: 
             _check(m, variables, Matcher.tensor, hint.detail, value, where)
         case "tensor":
             refuses(m, value, where)
+            variables.forget_tape(hint.detail.tape, where)
         case "size" if is_dim(value) or is_vague(value):
             _check(m, variables, Matcher.size, hint.detail, size_of(value), where)
         case "dtype" if isinstance(value, DTypeValue | Class):

@@ -49,6 +49,8 @@ class Matcher:
             raise rules.wrong_shape(where, needed, given, why)
         if (dtype := self._marker(needed.dtype, given.dtype, where)) is not None:
             raise rules.wrong_dtype(where, dtype, given.dtype)
+        if given.tape is None:
+            self.forget_tape(needed.tape, where)
         if (tape := self._marker(needed.tape, given.tape, where)) is None:
             return
         is_free = self.is_free(needed.tape)
@@ -62,6 +64,11 @@ class Matcher:
             )
         is_missing = given.tape == NO_TAPE or needed.tape == OWNS_TAPE
         raise rules.wrong_tape(where, tape, given.tape, trace=is_missing, variable=is_free)
+
+    def forget_tape(self, needed: Marker, where: str) -> None:
+        """An argument whose tape is not known need not have that of the others."""
+        if self.mixes_tapes and isinstance(needed, Symbol) and self.is_free(needed):
+            self.bound[needed] = None, where
 
     def size(self, needed: Dim, given: Dim, where: str) -> None:
         """The same for an argument that is a size."""

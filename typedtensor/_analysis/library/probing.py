@@ -162,6 +162,8 @@ def _over_runs(rule: Rule, arguments: tuple[Value, ...]) -> Value:
         if independent > 1 and unnamed and isinstance(error, ShapeError | IndexError):
             raise Unfollowed  # Not every pair of ranks was tried.
         raise error
+    if unnamed and independent > 2 and len(answers) < 3:
+        raise Unfollowed  # The ranks must differ, and only equal ones were tried.
     return _collapsed(answers)
 
 

@@ -204,7 +204,8 @@ def _prepared(value: Value, p: Parameter) -> Value:
     if is_dim(value) and not isinstance(value, int):
         return value if p.admits(Polynomial) else _stand_in(p, 1)
     if is_vague(value) and p.admits(Polynomial):
-        return value.size
+        may_be_several = p.admits(Spec) or (p.admits(tuple) and p.name in ("size", "output_size"))
+        return UNKNOWN if may_be_several else value.size
     if is_vague(value) and p.admits(Spec):
         return _TENSOR_OR_PAIR if p.admits(tuple) else ANY_TENSOR
     if not isinstance(value, _CONSTANTS):

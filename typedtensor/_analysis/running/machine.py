@@ -14,7 +14,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, symbol
-from ..values.conditions import Condition, Facts, Test, Truth, all_of, negated
+from ..values.conditions import Condition, Facts, Not, Test, Truth, all_of, negated
 from ..values.joining import any_one, chosen
 from ..values.objects import (
     CLOCK,
@@ -284,9 +284,15 @@ class Machine:
                 choice.condition,
                 lambda: self.each(yes, work),  # noqa: B023
                 lambda: self.each(no, work),  # noqa: B023
-                lenient=bool(self.path) or choice.condition is None,
+                lenient=bool(self.path) or self._is_by_convention(choice.condition),
             )
         return work(*values)
+
+    def _is_by_convention(self, condition: Condition | None) -> bool:
+        """Whether one option may never occur, as a caller's unknown value may never be `None`."""
+        test = condition.inner if isinstance(condition, Not) else condition
+        is_about_none = isinstance(test, Test) and (test.relation, test.other) == ("is", None)
+        return test is None or (is_about_none and self.depth > 0)
 
 
 class Junction:
