@@ -77,7 +77,7 @@ def share(part: int, whole: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("models", nargs="*", type=Path, default=sorted(MODELS.glob("*.py")))
-    parser.add_argument("--mutants", type=int, default=60, help="how many of each model")
+    parser.add_argument("--mutants", type=int, default=40, help="how many of each model")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--confirm", type=int, default=40, help="mutants to give to the command")
     parser.add_argument("--verbose", action="store_true", help="list what is missed or refused")

@@ -48,6 +48,12 @@ PROGRAMS = {
         cfg.heads = 4
         x = tt.ones(cfg.width, cfg["depth"], cfg["heads"])
     """,
+    "attributes that are set together": """
+        class Net(nn.Module):
+            def __init__(self, **sizes):
+                self.__dict__.update(sizes, depth=2)
+        x = tt.ones(Net(width=3).width, Net().depth)
+    """,
     "layers by their names": """
         def wide(size):
             return nn.Linear(size, 2 * size)

@@ -18,11 +18,11 @@ from ..values.objects import (
     Native,
     Opaque,
     Value,
+    empty_class,
     foreign,
 )
 from . import dicts
 from .natives import native
-from .records import empty_class
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter

@@ -24,6 +24,7 @@ from ..values.objects import (
     Native,
     Repeat,
     Value,
+    empty_class,
 )
 from ..values.sequences import Items, backwards, mapped
 from . import containers, dicts
@@ -63,12 +64,26 @@ def method_of(holder: Value, name: str) -> Value:
 def namespace_of(m: Interpreter, instance: Instance) -> Value:
     """`vars(instance)`. If it is there to be changed, the attributes are no longer known."""
     text = m.frame.scope.source.text.splitlines()[m.frame.node.lineno - 1]
+    if "__dict__.update(" in text:
+        proxy = Instance(empty_class("dict"))
+        proxy.cells["update"] = Native(partial(_set_attributes, instance))
+        return proxy
     if any(f"{end}{use}" in text for end in ("__dict__", ")") for use in (".update(", "[")):
         unsettling.open_up(m, instance)
         return ANYTHING
     return DictValue(
         tuple((name, x) for name, x in instance.cells.items() if isinstance(name, str))
     )
+
+
+def _set_attributes(instance: Instance, m: Interpreter, given: Arguments) -> None:
+    pairs = DictValue(())
+    update(pairs, m, given)
+    named, is_open = dicts.as_named(m, pairs)
+    if is_open:
+        unsettling.open_up(m, instance)
+    for name, value in named.items():
+        m.write(instance, name, value)
 
 
 def _of_text(method: Callable[..., Any], m: Interpreter, given: Arguments) -> Value:

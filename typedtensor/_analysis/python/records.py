@@ -7,17 +7,15 @@ from keyword import iskeyword
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN
-from ..sources import Source
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
     Arguments,
-    Class,
     DictValue,
     ListValue,
     Repeat,
-    Scope,
     Value,
+    empty_class,
     foreign,
     size_of,
 )
@@ -27,15 +25,6 @@ from .natives import native
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
-
-
-def empty_class(name: str, *bases: Value) -> Class:
-    source = Source("types", "", f"class {name}: pass")
-    node = source.tree.body[0]
-    assert isinstance(node, ast.ClassDef)
-    cls = Class(node, Scope(source, node), bases)
-    cls.mro = (cls,)
-    return cls
 
 
 @native("collections.namedtuple")

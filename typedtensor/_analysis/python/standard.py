@@ -34,6 +34,7 @@ from ..values.objects import (
     Repeat,
     TypeVariable,
     Value,
+    empty_class,
     foreign,
     is_dim,
     is_number,
@@ -45,7 +46,6 @@ from ..values.trees import copied
 from . import arrays, operators
 from .builtins import folded, for_each_option, iterator
 from .natives import native
-from .records import empty_class
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter

@@ -74,7 +74,9 @@ def is_there(m: Interpreter, holder: Value, name: str) -> bool:
         return False
     for x in ours:
         mro = tensors.tensor_class().mro if type(x) is Static else x.cls.mro
-        if name not in getattr(x, "cells", ()) and not any(name in cls.attributes for cls in mro):
+        if {name, IS_OPEN}.isdisjoint(getattr(x, "cells", ())) and not any(
+            name in cls.attributes for cls in mro
+        ):
             return False
     return True
 

@@ -292,6 +292,15 @@ class Class:
         return "typing.NamedTuple" in self.ancestors
 
 
+def empty_class(name: str, *bases: Value) -> Class:
+    source = Source("types", "", f"class {name}: pass")
+    node = source.tree.body[0]
+    assert isinstance(node, ast.ClassDef)
+    cls = Class(node, Scope(source, node), bases)
+    cls.mro = (cls,)
+    return cls
+
+
 @dataclass(frozen=True)
 class Super:
     after: Class
