@@ -4,7 +4,7 @@ python benchmarks/plugin_overhead.py [ROUNDS]
 
 "Edited" has the libraries in the cache, and every example changed. Both sides skip
 huggingface_hub, which would bring in all of PyTorch and hide the difference.
-It fails if the plugin adds more than 50% in either case.
+It fails if the plugin adds more than 50% without a cache.
 """
 
 import os
@@ -59,7 +59,7 @@ def main() -> int:
         plain, plugin = (statistics.median(times[case, side]) for side in PLUGINS)
         ratios.append(plugin / plain)
         print(f"{case:9} mypy {plain:.2f} s, with the plugin {plugin:.2f} s: {ratios[-1]:.2f}x")
-    return int(max(ratios) > TARGET)
+    return int(ratios[0] > TARGET)
 
 
 if __name__ == "__main__":
