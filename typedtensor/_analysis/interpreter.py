@@ -14,7 +14,7 @@ from .library.obligations import under
 from .python import containers
 from .running import calls, classes, expressions, functions
 from .running.machine import Machine
-from .values.joining import any_one, joined, same
+from .values.joining import any_one, joined
 from .values.objects import (
     ITEMS,
     Arguments,
@@ -66,8 +66,11 @@ class Interpreter(Machine):
             return  # Merging whole models would cost more than running them.
         if type(value) is ListValue:
             value = ListValue(self.contents(value))
-        if not any(same(value, old) for old in values):
-            values.append(joined(values.pop(), value) if is_full else value)
+        kind = type(value)
+        for old in values:
+            if old is value or (type(old) is kind and old == value):
+                return
+        values.append(joined(values.pop(), value) if is_full else value)
 
     def vouch(self, *nodes: ast.AST) -> None:
         """These are of the right kinds, whatever a checker of types makes of them."""

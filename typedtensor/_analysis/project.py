@@ -15,6 +15,7 @@ from . import interpreter as interpreter
 from . import library, python
 from .losses import losses
 from .problems import Problem, problems_of, undecided
+from .room import with_room
 from .running import checking, statements, unsettling
 from .running.machine import Frame
 from .running.names import Program
@@ -58,7 +59,8 @@ class Project:
         if source is None:
             raise ModuleNotFoundError(module)
         if source not in self._surveys:
-            self._surveys[source] = Survey(self, source, self._run(source, prepare))
+            records = with_room(lambda: self._run(source, prepare))
+            self._surveys[source] = Survey(self, source, records)
         return self._surveys[source]
 
     def _top_level(

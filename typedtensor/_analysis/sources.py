@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Final, TypeVar, cast
+from typing import Final, TypeVar
 
 Node = TypeVar("Node", bound=ast.AST)
 Found = TypeVar("Found")
@@ -171,7 +171,8 @@ def per_node(find: Callable[[Node], Found]) -> Callable[[Node], Found]:
     def kept(node: Node) -> Found:
         if key not in node.__dict__:
             node.__dict__[key] = find(node)
-        return cast(Found, node.__dict__[key])
+        found: Found = node.__dict__[key]
+        return found
 
     return kept
 

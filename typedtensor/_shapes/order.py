@@ -5,6 +5,7 @@ Only the checker asks. At run time any reshape with the right number of elements
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from math import gcd
 from typing import TypeAlias
 
@@ -32,6 +33,7 @@ def factors_of(shape: Shape, merged: Merged) -> Shape:
     return tuple(factor for size in shape for factor in parts.get(size, (size,)) if factor != 1)
 
 
+@lru_cache(maxsize=1024)
 def merges(old: Shape, new: Shape) -> Merged:
     """Which axes of `new` are runs of the axes of `old`."""
     edges = [assume_exact(product(old[:at])) for at in range(len(old) + 1)]
@@ -44,6 +46,7 @@ def merges(old: Shape, new: Shape) -> Merged:
     return tuple(found)
 
 
+@lru_cache(maxsize=1024)
 def carried(old: Shape, new: Shape) -> Dim | None:
     """A symbolic size that the reshape moves across another, if it does."""
     old, new = (tuple(size for size in shape if size != 1) for shape in (old, new))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from inspect import Parameter
 from typing import TYPE_CHECKING, Final, TypeAlias
 
@@ -19,6 +20,7 @@ from ..values.objects import (
     ANYTHING,
     SIZES,
     Arguments,
+    Class,
     Function,
     Instance,
     Value,
@@ -97,6 +99,12 @@ def _names(function: Function, receiver: Value) -> list[str]:
         is_plain = not package.startswith(_WITHOUT_RULES)
         return [f"{package.partition('.')[0].strip('_')}.{name}", *[name] * is_plain]
     classes = receiver.cls.mro if isinstance(receiver, Instance) else (owner,)
+    is_ours = classes[0].is_library  # The cache must not keep a user's class, and so its whole run.
+    return (_method_names if is_ours else _method_names.__wrapped__)(classes, owner, name)
+
+
+@cache
+def _method_names(classes: tuple[Class, ...], owner: Class, name: str) -> list[str]:
     return [f"{cls.name}.{name}" for cls in classes if cls.is_library and owner in cls.mro]
 
 

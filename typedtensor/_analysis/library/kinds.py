@@ -33,7 +33,7 @@ def _refusal(m: Interpreter, value: Value) -> str | None:
 
 def refuses(m: Interpreter, value: Value, who: str) -> bool:
     """Report it, if it surely is no tensor. On a branch, the two may depend on the same flag."""
-    if m.path or (found := _refusal(m, value)) is None:
+    if m.path or type(value) is Static or (found := _refusal(m, value)) is None:
         return False
     m.fail(DTypeError(f"{who} needs a tensor but gets {found}")).is_of_kind = True
     return True

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from ..._shapes.dims import (
@@ -63,7 +63,7 @@ def with_each_size(value: Value, change: Callable[[Polynomial], Dim]) -> Value:
     if kind is tuple:
         return tuple([with_each_size(item, change) for item in value])
     if kind is Static:
-        return replace(value, shape=with_each_size(value.shape, change))
+        return value.with_shape(with_each_size(value.shape, change))
     if kind is Span:
         return Span(*with_each_size((value.start, value.stop, value.step), change))
     if kind is Repeat:
@@ -81,6 +81,7 @@ def under(sizes: Mapping[Symbol, Dim]) -> Known:
     return partial(with_each_size, change=partial(with_sizes, sizes=sizes))
 
 
+@lru_cache(maxsize=1024)
 def _exact(dim: Polynomial) -> Dim:
     return substitute(dim, lambda name: symbol(name.name, Exact(name.key)))
 
@@ -126,13 +127,27 @@ def obliging(
             _record(m, Obligation(strict.error, clashes, layer, operands), operands, layer)
             if clashes and all(m.facts.show_equal(*pair) for pair in clashes):
                 m.records.settled.add((m.frame.scope.source.path, m.frame.node))
-        elif m.depth:
-            m.records.settled.add((m.frame.scope.source.path, m.frame.node))
+        else:
+            owes_nothing(m)
     if outcome.error is None:
         return outcome.result
     fault = m.fail(outcome.error, outcome.clashes)
     fault.layer, fault.operands = layer, operands
     return fault
+
+
+def outright(attempt: Attempt) -> Outcome | None:
+    """The outcome, if the values fit whatever numbers their symbols stand for."""
+    outcome = tried(partial(attempt, under({})))
+    if outcome.error or tried(partial(attempt, partial(with_each_size, change=_exact))).error:
+        return None
+    return outcome
+
+
+def owes_nothing(m: Interpreter) -> None:
+    """The op fits outright. In a call, that settles what it needed in its own function."""
+    if m.depth:
+        m.records.settled.add((m.frame.scope.source.path, m.frame.node))
 
 
 def sizes_in(value: Value) -> list[Dim]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
@@ -14,6 +15,7 @@ from ..._shapes.dims import (
     Dim,
     Polynomial,
     Shape,
+    Unknown,
     Variable,
     as_symbol,
     show,
@@ -37,13 +39,12 @@ from ..values.objects import (
     Repeat,
     Value,
     inside,
-    is_dim,
     size_of,
 )
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
-from .obligations import Known, obliging, sizes_in, under
+from .obligations import Known, Outcome, obliging, outright, owes_nothing, sizes_in, under
 from .probing import Either
-from .rules import ask, by_rule_names, fallback
+from .rules import _kinds, ask, by_rule_names, fallback
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -62,14 +63,16 @@ _BROADCAST: Final = ("add", "subtract", "multiply", "divide")
 _LOOK_UP: Final = ("embedding", "Embedding.forward")
 _KEEP_ELEMENTS: Final = ("unsqueeze", "reshape", "broadcast_to", "tile", "flatten", "squeeze")
 _REORDER: Final = ("rearrange", "einsum")
-_HASHABLE: Final = (Static, Opaque, DTypeValue, bool, float, str, type(None), type(...))
+_AS_THEY_ARE: Final = frozenset((Static, int, Polynomial, Unknown, bool, float, str, type(None)))
+_HASHABLE: Final = (Static, Opaque, DTypeValue, Span, Run, Either, type(...))
 
 
 def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
     """The value as a rule takes it: with a tuple for each list, and nothing that can change."""
-    value = m.resolved(value)
-    if type(value) is Static or is_dim(value) or depth > 8:
-        return value if depth <= 8 else ANYTHING
+    if depth > 8:
+        return ANYTHING
+    if type(value) in _AS_THEY_ARE or type(value := m.resolved(value)) in _AS_THEY_ARE:
+        return value
     if isinstance(value, ListValue):
         return frozen(m, m.read(value, ITEMS, ()), depth + 1)
     if isinstance(value, Instance) and value.cls.is_named_tuple:
@@ -88,7 +91,7 @@ def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
         is_false = is_zero(value.size)
         if isinstance(is_false, Condition):
             return m.resolved(Choice(is_false, False, True))
-    return value if isinstance(value, (*_HASHABLE, Span, Run, Either)) else ANYTHING
+    return value if isinstance(value, _HASHABLE) else ANYTHING
 
 
 def for_each_option(m: Interpreter, values: Value, work: Callable[[Value], Value]) -> Value:
@@ -101,7 +104,10 @@ def for_each_option(m: Interpreter, values: Value, work: Callable[[Value], Value
 def _first_choice(value: Value) -> Choice | None:
     if type(value) is Choice:
         return value
-    return next(filter(None, map(_first_choice, inside(value) or ())), None)
+    for part in inside(value) or ():
+        if type(part) not in _AS_THEY_ARE and (choice := _first_choice(part)) is not None:
+            return choice
+    return None
 
 
 def _with(value: Value, choice: Choice, option: Value) -> Value:
@@ -137,14 +143,25 @@ def _not_empty(lists: Value) -> Value:
     return yes if no == () else no if yes == () else Choice(lists.condition, yes, no)
 
 
-def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None) -> Value:
-    def attempt(known: Known) -> Value:
-        return ask(name, {key: known(value) for key, value in given.items()})
+def _attempt(name: str, given: dict[str, Value], known: Known) -> Value:
+    return ask(name, {key: known(value) for key, value in given.items()})
 
+
+@lru_cache(maxsize=4096)
+def _outright(name: str, keys: tuple[str, ...], values: Value, kinds: object) -> Outcome | None:
+    return outright(partial(_attempt, name, dict(zip(keys, values, strict=True))))
+
+
+def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None) -> Value:
     operands = tuple(given.values())
     if given.get("tensors") == () and "[]" not in written(m.frame.node):
         return _value(fallback(name))  # A hook or a callback may have filled the list.
-    answer = obliging(m, attempt, operands, layer)
+    known = m.under_facts(operands)
+    if (outcome := _outright(name, tuple(given), known, _kinds(known))) is not None:
+        owes_nothing(m)
+        answer = outcome.result
+    else:
+        answer = obliging(m, partial(_attempt, name, given), operands, layer)
     if isinstance(answer, Fault) or answer is None:
         answer = fallback(name, () if answer else operands)
     elif isinstance(answer, Static):

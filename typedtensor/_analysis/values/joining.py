@@ -32,6 +32,7 @@ from .tensors import ANY_AXES, Run, Static, merged
 
 MOST_OPTIONS: Final = 8
 _DEEPEST: Final = 12
+_OF_ANY_LENGTH: Final = frozenset((Repeat, Run))
 
 
 def same(a: Value, b: Value) -> bool:
@@ -40,7 +41,7 @@ def same(a: Value, b: Value) -> bool:
 
 def is_fixed(items: Value) -> bool:
     """Whether it is a tuple of known length."""
-    return type(items) is tuple and not any(type(item) in (Repeat, Run) for item in items)
+    return type(items) is tuple and _OF_ANY_LENGTH.isdisjoint(map(type, items))
 
 
 def chosen(condition: Condition | None, yes: Value, no: Value) -> Value:

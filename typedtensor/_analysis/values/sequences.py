@@ -57,12 +57,14 @@ def first_and_rest(items: Items) -> tuple[Value, Items]:
     if not items:
         return ANYTHING, ()
     first = items[0]
+    if type(first) is not Repeat and type(first) is not Run:
+        return first, items[1:]
     if isinstance(first, Repeat) and items[1:] and may_be_zero(first.count):
         either = any_one([first_and_rest(first.items)[0], first_and_rest(items[1:])[0]])
         return either, (Repeat((any_one(items),), length(items) - 1),)
     if isinstance(first, Repeat):
         return first_and_rest(first.items + repeated(first.items, first.count - 1) + items[1:])
-    return (UNKNOWN, (ANY_AXES, *items[1:])) if isinstance(first, Run) else (first, items[1:])
+    return UNKNOWN, (ANY_AXES, *items[1:])
 
 
 def cut(items: Items, at: int) -> tuple[Items, Items]:

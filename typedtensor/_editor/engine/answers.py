@@ -7,7 +7,7 @@ for as long as each import gives the text that it gave then, so it can never be 
 from __future__ import annotations
 
 import traceback
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final
@@ -39,7 +39,9 @@ class Result:
 
 
 class Answers:
-    def __init__(self) -> None:
+    def __init__(self, collect: Callable[[], object] = lambda: None) -> None:
+        """`collect` is called before each check, when the one that it replaces is garbage."""
+        self._collect = collect
         self._files = Files()
         self._results: dict[str, Result] = {}
 
@@ -71,6 +73,7 @@ class Answers:
         if self._files.is_too_large(question.path):
             return Report(notice=_TOO_LARGE)
         source = Source(live.notebook.module, question.path, question.buffers[question.path])
+        self._collect()
         try:
             return verdicts.verdict(source, live, partial(self._find, folders=[*question.folders]))
         except Exception as error:
@@ -96,9 +99,14 @@ class Answers:
             return self._half_typed(name, question, folders)
         for other in self._results.keys() - question.buffers.keys():
             self._results[other].survey = None
-        result = self._results.get(path)
-        if result is None or not self._holds(result, source, folders, path in question.buffers):
-            result = self._results[path] = self._check(source, folders)
+        return self._current(source, folders, is_open=path in question.buffers)
+
+    def _current(self, source: Source, folders: list[str], is_open: bool) -> Result:
+        result = self._results.get(source.path)
+        if result is None or not self._holds(result, source, folders, is_open):
+            if result is not None:
+                result.source = result.survey = None
+            result = self._results[source.path] = self._check(source, folders)
         return result
 
     def _half_typed(self, name: str, question: Question, folders: list[str]) -> Result:
@@ -109,8 +117,7 @@ class Answers:
         result = self._results.get(path)
         old = result.source if result and result.is_mended else None
         source = old if old and (old.module, old.text) == (name, code) else Source(name, path, code)
-        if result is None or not self._holds(result, source, folders, is_open=True):
-            result = self._results[path] = self._check(source, folders)
+        result = self._current(source, folders, is_open=True)
         result.is_mended, result.report = True, result.report._replace(text=text, problems=())
         return result
 
@@ -140,6 +147,7 @@ class Answers:
         return result
 
     def _try(self, source: Source, folders: list[str], skip: Collection[str] = ()) -> Result:
+        self._collect()
         result = Result(source, folders)
 
         def find(module: str) -> Source | None:

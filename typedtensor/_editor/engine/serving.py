@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import pickle
 import sys
@@ -11,6 +10,7 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from .answers import Answers
+from .collector import Collector
 
 
 def serve() -> None:
@@ -20,10 +20,7 @@ def serve() -> None:
     stream = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     threading.Thread(target=_listen, args=(stream, questions), daemon=True).start()
 
-    # A check makes many objects that die young, and by default each 700 start a collection.
-    gc.set_threshold(20_000, 2, 2)
-    gc.freeze()
-    engine = Answers()
+    engine = Answers(Collector())
     while True:
         method, arguments = questions.get()
         answers.write(pickle.dumps(getattr(engine, method)(*arguments)))
