@@ -12,7 +12,7 @@ from .hints.reading import Hint
 from .library import layers
 from .library.obligations import under
 from .python import containers
-from .running import calls, classes, expressions, functions
+from .running import calls, classes, expressions, functions, names
 from .running.machine import Machine
 from .values.joining import any_one, joined
 from .values.objects import (
@@ -45,7 +45,10 @@ class Interpreter(Machine):
 
     def evaluate(self, node: ast.expr) -> Value:
         self.steps += 1
-        value = expressions.FORMS.get(type(node), expressions.unfollowed)(self, node)
+        if type(node) is ast.Name:
+            value = names.look_up(self, node.id)
+        else:
+            value = expressions.FORMS.get(type(node), expressions.unfollowed)(self, node)
         if type(value) is Choice:
             value = self.resolved(value)
         if type(node) is not ast.Constant and not (self.depth and type(value) in _NEVER_SHOWN):

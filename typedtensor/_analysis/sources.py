@@ -92,10 +92,14 @@ class Source:
         return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
 
     @cached_property
+    def _statements(self) -> list[tuple[ast.stmt, str]]:
+        return list(_statements_by_function(self.tree, ""))
+
+    @cached_property
     def makers(self) -> frozenset[str]:
         """The methods that only constructors call."""
         callers: dict[str, set[str]] = {}
-        for statement, function in _statements_by_function(self.tree, ""):
+        for statement, function in self._statements:
             for part in _own_expressions(statement):
                 if isinstance(part, ast.Attribute):
                     callers.setdefault(part.attr, set()).add(function)
@@ -118,7 +122,7 @@ class Source:
         return self.attributes_later.assigned
 
     def _attributes(self, but: frozenset[str]) -> Changes:
-        later = [x for x, function in _statements_by_function(self.tree, "") if function not in but]
+        later = [x for x, function in self._statements if function not in but]
         assigned, mutated = (
             frozenset(x.attr for each in later for x in find(each) if isinstance(x, ast.Attribute))
             for find in (_targets, _mutated)
@@ -199,9 +203,14 @@ def _file_names(folder: Path) -> list[str]:
 
 
 def statements_in(node: ast.AST) -> Iterator[ast.stmt]:
-    for part in "body", "handlers", "cases", "orelse", "finalbody":
+    for part in _blocks_of(type(node)):
         for child in block if isinstance(block := getattr(node, part, None), list) else ():
             yield from [child] if isinstance(child, ast.stmt) else statements_in(child)
+
+
+@cache
+def _blocks_of(kind: type[ast.AST]) -> list[str]:
+    return [x for x in ("body", "handlers", "cases", "orelse", "finalbody") if x in kind._fields]
 
 
 def statements_under(node: ast.AST) -> Iterator[ast.stmt]:
@@ -218,10 +227,21 @@ def own_statements(node: ast.AST) -> Iterator[ast.stmt]:
             yield from own_statements(statement)
 
 
-def _own_expressions(statement: ast.stmt) -> Iterator[ast.AST]:
-    for part in ast.iter_child_nodes(statement):
-        if isinstance(part, ast.expr | ast.withitem):
-            yield from ast.walk(part)
+def nodes_under(*roots: ast.AST) -> list[ast.AST]:
+    """As `ast.walk` gives them, but for the parts of names. It is much faster."""
+    found = list(roots)
+    for node in found:
+        for name in () if type(node) is ast.Name else node._fields:
+            if type(part := getattr(node, name, None)) is list:
+                found += [x for x in part if isinstance(x, ast.AST)]
+            elif isinstance(part, ast.AST):
+                found.append(part)
+    return found
+
+
+def _own_expressions(statement: ast.stmt) -> list[ast.AST]:
+    parts = ast.iter_child_nodes(statement)
+    return nodes_under(*[x for x in parts if isinstance(x, (ast.expr, ast.withitem))])
 
 
 @per_node

@@ -109,7 +109,8 @@ def _method_names(classes: tuple[Class, ...], owner: Class, name: str) -> list[s
 
 
 def by_rule(m: Interpreter, name: str, call: LibraryCall) -> Value:
-    receiver, first = call.receiver, next(iter(parameters(name)), None)
+    declared, who = parameters(name), name.partition(".")[0]
+    receiver, first = call.receiver, declared[0] if declared else None
     layer, leading = None, (receiver,) if isinstance(receiver, Static) else ()
     if (
         isinstance(receiver, Instance)
@@ -117,20 +118,16 @@ def by_rule(m: Interpreter, name: str, call: LibraryCall) -> Value:
         and first.name == "sizes"
         and first.takes_tuple_only
     ):
-        layer, leading = receiver, (m.sizes_of(receiver, name.partition(".")[0]),)
+        layer, leading = receiver, (m.sizes_of(receiver, who),)
         m.records.layers.pop(layer, None)
     given = by_rule_names(name, leading, call.given, call.names)
-    for p in parameters(name):
-        if (
-            p.takes_one_tensor
-            and p.name in given
-            and refuses(m, given[p.name], name.partition(".")[0])
-        ):
+    for p in declared:
+        if p.takes_one_tensor and p.name in given and refuses(m, given[p.name], who):
             return ANYTHING
         is_of_integers = p.kind is Parameter.VAR_POSITIONAL and not p.admits(Spec)
         if is_of_integers and refuses_integers(m, given[p.name], call.function.name, p.name):
             return ANYTHING
-    for p in () if m.depth else parameters(name):
+    for p in () if m.depth else declared:
         if p.name in given and Spec in p.classes and _has_only_tensors(frozen(m, given[p.name])):
             m.frame.accepted.append(given[p.name])
     answer = apply_named(m, name, given, layer)

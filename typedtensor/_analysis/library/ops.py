@@ -44,7 +44,7 @@ from ..values.objects import (
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
 from .obligations import Known, Outcome, obliging, outright, owes_nothing, sizes_in, under
 from .probing import Either
-from .rules import _kinds, ask, by_rule_names, fallback
+from .rules import ask, by_rule_names, fallback, kinds_of
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -157,7 +157,7 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
     if given.get("tensors") == () and "[]" not in written(m.frame.node):
         return _value(fallback(name))  # A hook or a callback may have filled the list.
     known = m.under_facts(operands)
-    if (outcome := _outright(name, tuple(given), known, _kinds(known))) is not None:
+    if (outcome := _outright(name, tuple(given), known, kinds_of(known))) is not None:
         owes_nothing(m)
         answer = outcome.result
     else:

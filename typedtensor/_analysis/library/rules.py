@@ -104,7 +104,7 @@ def by_rule_names(
 
 def ask(name: str, given: dict[str, Value]) -> Value:
     """The rule's answer, or `None` if too little is known. It raises the rule's error."""
-    outcome = _outcome(name, _kinds(tuple(given.values())), **given)
+    outcome = _outcome(name, kinds_of(tuple(given.values())), **given)
     if outcome.error is not None:
         optional = (p for p in parameters(name) if p.admits(type(None)) and p.name != "dtype")
         if not outcome.clashes and any(is_vague(given.get(p.name)) for p in optional):
@@ -113,9 +113,9 @@ def ask(name: str, given: dict[str, Value]) -> Value:
     return outcome.result
 
 
-def _kinds(values: tuple[Value, ...]) -> tuple[object, ...]:
+def kinds_of(values: tuple[Value, ...]) -> tuple[object, ...]:
     """To a cache, `(1, 2)` would be `(True, 2.0)`."""
-    return tuple([_kinds(x) if type(x) is tuple else type(x) for x in values])
+    return tuple([kinds_of(x) if type(x) is tuple else type(x) for x in values])
 
 
 @lru_cache(maxsize=8192)

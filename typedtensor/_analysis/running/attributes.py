@@ -132,6 +132,8 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
 
 def member_of(m: Interpreter, mro: Sequence[Class], name: str) -> tuple[Class | None, Value]:
     for cls in mro:
+        if cls.is_library and name not in cls.scope.cells:
+            continue
         if (value := names.in_scope(m, cls.scope, name)) is not MISSING:
             return cls, value
     return None, MISSING

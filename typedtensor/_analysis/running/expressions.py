@@ -233,14 +233,12 @@ def _conditional(m: Interpreter, node: ast.IfExp) -> Value:
 
 def _call(m: Interpreter, node: ast.Call) -> Value:
     callee, frame = m.evaluate(node.func), m.frame
-    given = [
-        (part, m.evaluate(part.value if type(part) is ast.Starred else part)) for part in node.args
-    ]
-    positional = tuple(
-        item
-        for part, value in given
-        for item in (m.items(value) if type(part) is ast.Starred else (value,))
-    )
+    given: list[tuple[ast.expr, Value]] = []
+    for part in node.args:
+        given.append((part, m.evaluate(part.value if type(part) is ast.Starred else part)))
+    positional: Items = ()
+    for part, value in given:
+        positional += m.items(value) if type(part) is ast.Starred else (value,)
     arguments = Arguments(positional, {})
     for keyword in node.keywords:
         value = m.evaluate(keyword.value)
@@ -337,7 +335,6 @@ def is_about_sizes(m: Interpreter, test: ast.expr) -> list[Value] | None:
 
 FORMS: Final[dict[type, Callable[[Interpreter, Any], Value]]] = {
     ast.Constant: _constant,
-    ast.Name: lambda m, node: names.look_up(m, node.id),
     ast.Tuple: lambda m, node: _listed(m, node.elts),
     ast.List: lambda m, node: ListValue(_listed(m, node.elts)),
     ast.Dict: _dict,

@@ -233,8 +233,7 @@ class Machine:
 
     def present(self, value: Value, numbers: bool = True) -> Value:
         """Without the option `None`, where that would be an error that mypy reports."""
-        value = self.resolved(value)
-        if type(value) is not Choice:
+        if type(value) is not Choice or type(value := self.resolved(value)) is not Choice:
             return value
         yes, no = self.present(value.yes, numbers), self.present(value.no, numbers)
         for kept, other in (yes, no), (no, yes):
@@ -271,6 +270,8 @@ class Machine:
     def each(self, values: Sequence[Value], work: Callable[..., Value]) -> Value:
         """`work(*values)`, for each option of those that are choices. Each must fit, unless the
         path rests on another condition too, since the two may depend on each other."""
+        if Choice not in map(type, values):
+            return work(*values)
         values = [self.resolved(value) for value in values]
         for at, choice in enumerate(values):
             if type(choice) is not Choice:

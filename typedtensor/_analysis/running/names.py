@@ -9,10 +9,21 @@ from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Final
 
-from ..._shapes.dims import Dim, Symbol
+from ..._shapes.dims import Dim, Polynomial, Symbol
 from ..python.natives import foreign_value
 from ..sources import LIBRARY, Source, bindings, library_source, local_names
-from ..values.objects import ANYTHING, MISSING, Choice, Class, Imported, Postponed, Scope, Value
+from ..values.objects import (
+    ANYTHING,
+    MISSING,
+    Choice,
+    Class,
+    Imported,
+    Instance,
+    Postponed,
+    Scope,
+    Value,
+)
+from ..values.tensors import Static
 from .machine import Frame
 from .records import Records
 
@@ -20,6 +31,7 @@ if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
 _LONGEST_CHAIN: Final = 16
+_AS_THEY_ARE: Final = frozenset((Static, Instance, Polynomial, tuple))
 
 
 class Program:
@@ -152,6 +164,9 @@ def _worked_out(scope: Scope, name: str, postponed: Postponed) -> Value:
 
 
 def look_up(m: Interpreter, name: str) -> Value:
+    own = m.frame.scope
+    if type(value := own.cells.get(name)) in _AS_THEY_ARE and name not in own.outer_names:
+        return value
     scope: Scope | None = m.frame.scope.outer_names.get(name, m.frame.scope)
     first = scope
     while scope is not None:

@@ -48,8 +48,11 @@ def bind(declared: tuple[Parameter, ...], arguments: Arguments) -> dict[str, Val
     """The parameters that get a value, or `None` if Python would refuse the call."""
     rest, named = arguments.positional, dict(arguments.named)
     bound: dict[str, Value] = {}
+    is_plain = is_fixed(rest)
     for p in declared:
-        if p.kind == "*":
+        if is_plain and rest and p.kind == "either" and p.name not in named:
+            bound[p.name], rest = rest[0], rest[1:]
+        elif p.kind == "*":
             bound[p.name], rest = rest, ()
         elif p.kind == "**":
             bound[p.name], named = named, {}

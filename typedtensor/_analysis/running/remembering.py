@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 _MOST_OBJECTS: Final = 64
 """Past this many, an instance is known by its identity and no longer by what it holds."""
+_CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
 _PLAIN: Final = (Static, Opaque, DTypeValue, Run, Symbol, str, float, bool, type(None))
 
 
@@ -71,8 +72,10 @@ class _Description:
 
     def key(self, value: Value) -> object:
         kind = type(value)
+        if kind in _CONSTANTS:
+            return kind, value
         if kind is tuple:
-            return tuple([self.key(item) for item in value])
+            return tuple([x if type(x) is int else self.key(x) for x in value])
         if kind is Static:
             return value, value.merged, value.largest
         if kind is Repeat:
@@ -116,6 +119,8 @@ def are_alike(values: tuple[Value, ...]) -> bool:
 def _is_lasting(value: Value, time: int, identity: int, depth: int = 0) -> bool:
     """Whether it holds no closure and no symbol that the call has made. The next call's unknown
     size may be another."""
+    if type(value) in _CONSTANTS:
+        return True
     if isinstance(value, Instance | ListValue | DictValue):
         if value.born < time:
             return True

@@ -10,7 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
-from ..sources import Source, bindings, statements_under
+from ..sources import Source, bindings, nodes_under, statements_under
 from .conditions import Condition
 from .tensors import Marker
 
@@ -23,6 +23,8 @@ Value: TypeAlias = Any
 
 MISSING: Final[Value] = object()
 """What a name or an attribute holds before it is assigned."""
+
+_DIMS: Final = frozenset((int, Polynomial, Unknown))
 
 CLOCK: Final = count()
 """It orders the making of objects and the points at which paths part."""
@@ -188,7 +190,7 @@ class Function:
     is_cached: bool = False  # A `cached_property` may be assigned to.
     setter: Function | None = None
 
-    @property
+    @cached_property
     def name(self) -> str:
         return getattr(self.node, "name", "lambda")
 
@@ -223,7 +225,7 @@ class Field:
     is_named: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Arguments:
     """A call's. It is open if `**` passes names that are not known."""
 
@@ -256,7 +258,7 @@ class Class:
     @cached_property
     def attributes(self) -> frozenset[str]:
         """The names that its body defines, or that its methods assign to."""
-        stored = (x for x in ast.walk(self.node) if isinstance(x, ast.Attribute))
+        stored = (x for x in nodes_under(self.node) if isinstance(x, ast.Attribute))
         names = (x.attr for x in stored if isinstance(x.ctx, ast.Store))
         return frozenset([*bindings(self.node), *names])
 
@@ -274,7 +276,7 @@ class Class:
     def name(self) -> str:
         return self.node.name
 
-    @property
+    @cached_property
     def is_library(self) -> bool:
         return self.scope.source.is_library
 
@@ -331,7 +333,7 @@ class NamedSize:
 
 
 def is_dim(value: Value) -> bool:
-    return type(value) in (int, Polynomial, Unknown)
+    return type(value) in _DIMS
 
 
 def is_float(value: Value) -> bool:

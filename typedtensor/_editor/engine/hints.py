@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from ..._analysis import Survey
 from ..._analysis.showing import shown, sizes_of
+from ..._analysis.sources import nodes_under
 from ..._analysis.values.joining import is_fixed
 from ..._analysis.values.objects import ITEMS, Choice, ListValue, Repeat, Value, is_layer, options
 from ..._analysis.values.tensors import ANY_AXES, OWNS_TAPE, Static, merged, parts_of
@@ -23,7 +24,7 @@ _MOST_SIZES: Final = 3
 
 def hints(survey: Survey) -> tuple[Hint, ...]:
     text, found = Text(survey.source.text), []
-    for node in ast.walk(survey.source.tree):
+    for node in nodes_under(survey.source.tree):
         if isinstance(node, ast.Call):
             found += [Hint(text.span(at).end, name, "axis") for at, name in _axes(survey, node)]
         elif isinstance(node, ast.For):
