@@ -68,6 +68,7 @@ class Project:
     ) -> interpreter.Interpreter:
         program, records = Program(self.find), Records(source)
         program.takes_defaults = takes_defaults
+        program.integers.begin_a_part()  # The first is the library's.
         scope = program.modules[source.module] = Scope(source, source.tree)
         scope.cells["__name__"] = "__main__"
         m = self._machine(program, records, Frame(scope, ast.Pass()))
@@ -91,6 +92,7 @@ class Project:
         for module in filter(None, list(program.modules.values())):
             unsettling.unsettle_module(m, module)
         for defined in records.definitions:
+            program.integers.begin_a_part()
             checking.check(m, defined)
         records.memories.clear()
         return records

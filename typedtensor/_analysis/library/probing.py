@@ -48,7 +48,7 @@ def probe(rule: Rule, arguments: tuple[Value, ...]) -> Value:
         try:
             answers.append(_over_runs(rule, choice))
         except MISTAKES as error:
-            errors.append(error)
+            errors.append(error.with_traceback(None))
     if not answers:
         raise errors[0]
     return merged_answers(answers)
@@ -155,7 +155,7 @@ def _over_runs(rule: Rule, arguments: tuple[Value, ...]) -> Value:
                 (fresh, _ask(rule, _expanded(arguments, fresh, [*counts[len(named) :]])))
             )
         except MISTAKES as error:
-            errors.append(error)
+            errors.append(error.with_traceback(None))
     # Code that is generic in its leading axes is wrong if it works only when there are none.
     if not answers or (independent == len(named) == 1 and not any(*answers[0][0].values())):
         error = next((e for e in errors if not isinstance(e, ShapeError | IndexError)), errors[0])

@@ -95,10 +95,10 @@ def _check_function(m: Interpreter, function: Function, receiver: Value) -> None
 def _check_class(m: Interpreter, cls: Class) -> None:
     instance, outer = Instance(cls, is_exact=False), m.settings
     m.settings = Settings(outer.variables | {variable.symbol for variable in cls.parameters})
-    count, first = len(m.records.faults), next(m.program.identities)
+    count, first = len(m.records.faults), len(m.program.integers)
     with m.in_place_of(Frame(cls.scope, cls.node)):
         classes.initialise_freely(m, instance, "", rigid=True)
-        m.settings = Settings(m.settings.variables, range(first, next(m.program.identities)))
+        m.settings = Settings(m.settings.variables, m.program.integers.since(first))
         if not any(method.name == "__init__" for method in cls.methods):
             del m.records.faults[count:]  # They are those of a base, or of `__post_init__`.
         for method in cls.methods:

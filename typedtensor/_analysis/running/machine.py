@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
-from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, symbol
+from ..._shapes.dims import UNKNOWN, Dim, Polynomial, Symbol
 from ..values.conditions import Condition, Facts, Not, Test, Truth, all_of, negated
 from ..values.joining import any_one, chosen
 from ..values.objects import (
@@ -79,10 +79,10 @@ class Settings:
     """The symbols that come from the constructor of the class that is being checked."""
 
     variables: frozenset[Symbol] = frozenset()
-    integers: range = range(0)
+    integers: frozenset[Symbol] = frozenset()
 
     def __contains__(self, name: Any) -> bool:
-        return name in self.variables or getattr(name.key, "identity", None) in self.integers
+        return name in self.variables or name in self.integers
 
 
 class Machine:
@@ -120,14 +120,14 @@ class Machine:
 
     def fresh(self, name: str) -> Dim:
         """A symbol for an integer. In a summarised loop it would be another one on each trip."""
-        return UNKNOWN if self.summarising else symbol(name, Integer(next(self.program.identities)))
+        return UNKNOWN if self.summarising else self.program.integers.new(name)
 
     def derived(self, name: str, *parts: Hashable) -> Dim:
         """A symbol that is the same whenever it is worked out from the same parts."""
         if UNKNOWN in parts:
             return UNKNOWN
         if parts not in (known := self.program.derived):
-            known[parts] = symbol(name, Integer(next(self.program.identities)))
+            known[parts] = self.program.integers.new(name)
         return known[parts]
 
     def identified(self, truth: Truth) -> Truth:

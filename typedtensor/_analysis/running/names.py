@@ -6,12 +6,12 @@ import ast
 import builtins
 from collections.abc import Callable, Hashable
 from functools import cache
-from itertools import count
 from typing import TYPE_CHECKING, Final
 
 from ..._shapes.dims import Dim, Polynomial, Symbol
 from ..python.natives import foreign_value
 from ..sources import LIBRARY, Source, bindings, library_source, local_names
+from ..values.integers import Integers
 from ..values.objects import (
     ANYTHING,
     MISSING,
@@ -40,7 +40,7 @@ class Program:
     def __init__(self, find: Callable[[str], Source | None]) -> None:
         self.find = find
         self.modules: dict[str, Scope | None] = {}
-        self.identities = count()
+        self.integers = Integers()
         self.derived: dict[Hashable, Dim] = {}
         self.numbers: dict[Symbol, list[Dim]] = {}  # what each named size has been made from
         self.is_at_any_time = False  # Otherwise it is at the point that the run has reached.

@@ -7,6 +7,7 @@ they hold, so of a stack of like blocks only the first is run.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from ..._shapes.dims import Symbol, symbols_in
@@ -116,7 +117,7 @@ def are_alike(values: tuple[Value, ...]) -> bool:
     return (key := next(keys)) is not None and all(key == other for other in keys)
 
 
-def _is_lasting(value: Value, time: int, identity: int, depth: int = 0) -> bool:
+def _is_lasting(value: Value, time: int, is_new: Callable[[Symbol], bool], depth: int = 0) -> bool:
     """Whether it holds no closure and no symbol that the call has made. The next call's unknown
     size may be another."""
     if type(value) in _CONSTANTS:
@@ -124,14 +125,13 @@ def _is_lasting(value: Value, time: int, identity: int, depth: int = 0) -> bool:
     if isinstance(value, Instance | ListValue | DictValue):
         if value.born < time:
             return True
-        return depth < 12 and _is_lasting(tuple(value.cells.values()), time, identity, depth + 1)
+        return depth < 12 and _is_lasting(tuple(value.cells.values()), time, is_new, depth + 1)
     if (parts := inside(value)) is not None:
-        return all(_is_lasting(part, time, identity, depth) for part in parts)
+        return all(_is_lasting(part, time, is_new, depth) for part in parts)
     if isinstance(value, Function | Class):
         return value.scope.born < time
     sizes = sizes_in(value) if not isinstance(value, Opaque) or is_vague(value) else []
-    made = (getattr(name.key, "identity", None) for size in sizes for name in symbols_in(size))
-    if any(type(number) is int and number > identity for number in made):
+    if any(is_new(name) for size in sizes for name in symbols_in(size)):
         return False
     return is_dim(value) or isinstance(value, _PLAIN)
 
@@ -153,7 +153,7 @@ def recalled(
             outer += memory.reads
         return copied(memory.result, dict(zip(memory.given, given, strict=True)), since=memory.time)
     mark, time, facts, count = len(m.trail), next(CLOCK), m.facts, len(m.records.faults)
-    made, unused, identity = m.layers_made, len(m.records.layers), next(m.program.identities)
+    made, unused, integers = m.layers_made, len(m.records.layers), len(m.program.integers)
     reads = m.reads = []
     try:
         result = work()
@@ -164,7 +164,7 @@ def recalled(
             outer += reads
     is_pure = all(target.born > time for target, _, _ in m.trail[mark:]) and facts == m.facts
     is_pure = is_pure and count == len(m.records.faults) and len(m.records.layers) <= unused
-    if is_pure and _is_lasting(result, time, identity):
+    if is_pure and _is_lasting(result, time, partial(m.program.integers.is_since, integers)):
         accepted = [at for at, x in enumerate(values) if any(x is y for y in m.frame.accepted)]
         others = [read for read in reads if read[0] not in given]
         kept = copied(result, {}, since=time)

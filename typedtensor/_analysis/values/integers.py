@@ -1,0 +1,35 @@
+"""Making a symbol for each integer that a run cannot know."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ..._shapes.dims import Integer, Polynomial, Symbol, symbol
+
+
+class Integers:
+    """Symbols are numbered by name, within a part of the run. So an edit leaves most of them as
+    they were, and the rules' remembered answers about them stay of use."""
+
+    def __init__(self) -> None:
+        self._part, self._counts = 0, Counter[str]()
+        self._order: dict[Symbol, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def begin_a_part(self) -> None:
+        self._part, self._counts = self._part + 1, Counter()
+
+    def new(self, name: str) -> Polynomial:
+        self._counts[name] += 1
+        key = Integer((self._part, self._counts[name]))
+        self._order[Symbol(name, key)] = len(self._order)
+        return symbol(name, key)
+
+    def since(self, count: int) -> frozenset[Symbol]:
+        """Those that were made after the first so many."""
+        return frozenset(list(self._order)[count:])
+
+    def is_since(self, count: int, name: Symbol) -> bool:
+        return self._order.get(name, -1) >= count
