@@ -60,7 +60,8 @@ def attention(
     """
     name = "attention"
     operands = need_tensor(name, q), need_tensor(name, k), need_tensor(name, v)
-    rules.attention(*specs(name, q, k, v, mask, bias), enable_gqa=bool(enable_gqa))
+    of_q, of_k, of_v, of_mask, of_bias = specs(name, q, k, v, mask, bias)
+    rules.attention(of_q, of_k, of_v, of_mask, of_bias, bool(enable_gqa))
     need_probability(name, dropout_p)
     options: dict[str, Any] = {"mask": mask, "bias": bias, "scale": _scale(scale, q)}
     options = {key: value for key, value in options.items() if value is not None}
@@ -168,7 +169,7 @@ class MultiheadAttention(Module, Generic[Width, Heads, KeyWidth, ValueWidth]):
         value = key if value is None else value
         shared = query is key is value
         inputs = together(query, key, value, mask, key_mask)[:3]
-        heads = self.num_heads, self.num_kv_heads, self.num_kv_heads
+        heads: list[int] = [self.num_heads, self.num_kv_heads, self.num_kv_heads]
         q, k, v = map(apply, map(ops.SplitHeads, heads), self._project(*inputs, shared=shared))
         options = _per_head(len(query.shape), mask, key_mask)
         if self.dropout and self.is_training(q):
