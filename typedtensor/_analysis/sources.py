@@ -203,14 +203,14 @@ def _file_names(folder: Path) -> list[str]:
 
 
 def statements_in(node: ast.AST) -> Iterator[ast.stmt]:
-    for part in _blocks_of(type(node)):
+    for part in _blocks_among(node._fields):
         for child in block if isinstance(block := getattr(node, part, None), list) else ():
             yield from [child] if isinstance(child, ast.stmt) else statements_in(child)
 
 
 @cache
-def _blocks_of(kind: type[ast.AST]) -> list[str]:
-    return [x for x in ("body", "handlers", "cases", "orelse", "finalbody") if x in kind._fields]
+def _blocks_among(fields: tuple[str, ...]) -> list[str]:
+    return [x for x in ("body", "handlers", "cases", "orelse", "finalbody") if x in fields]
 
 
 def statements_under(node: ast.AST) -> Iterator[ast.stmt]:
