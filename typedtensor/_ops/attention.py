@@ -89,11 +89,8 @@ class AttentionWeights(Composite):
 
     def scaled(self, x: Value, given: Sequence[Value]) -> Value:
         """`x`, which is as wide as the queries, times the scale."""
-        scale = self.named(given).get("scale")
-        if scale is not None:
-            return x * scale.astype(x.dtype)
-        usual: float = max(x.shape[-1], 1) ** -0.5
-        return x * usual
+        scale: Value | None = self.named(given).get("scale")
+        return x * x.like(max(x.shape[-1], 1) ** -0.5 if scale is None else scale.astype(x.dtype))
 
     def scores(self, q: Value, k: Value, given: Sequence[Value]) -> tuple[Value, Value | None]:
         """The scores, and which of them count."""
