@@ -3,9 +3,10 @@
 python benchmarks/editor.py [EDITS]
 
 The models are those of benchmarks/mutation, each with the script that runs it, and the large file
-is several of them, joined. An edit changes one size in a function at the end. The whole file is
-checked again, and the edit ends when its errors and hints have come. The benchmark fails if a
-figure misses its target.
+is several of them, joined. An edit adds or removes lines in the first `forward`, and changes a
+size there and in a mistake at the end, so no text comes twice. The whole file is checked again, and
+the edit ends when its errors and hints have come. The benchmark fails if a figure misses its
+target.
 """
 
 import asyncio
@@ -30,6 +31,7 @@ MODELS = sorted(Path(__file__).with_name("mutation").glob("models/[a-z]*.py"))
 TYPEDTENSOR = [sys.executable, "-m", "typedtensor"]
 EVERYWHERE = types.Range(types.Position(0, 0), types.Position(10**6, 0))
 EDITED = "\n\ndef edited():\n    return nn.Linear(8, {size})(tt.zeros(4, 8)) @ tt.zeros(1, 2)\n"
+ADDED = "        noise = tt.rand({size}).sum().item()\n"
 CELL = """\
 for step in range(1000):
     logits = model(ids.trace())
@@ -82,6 +84,13 @@ def joined(lines: int) -> str:
     return text
 
 
+def edited(text: str, size: int) -> str:
+    added = ADDED.format(size=size) * (size % 8)
+    text, count = re.subn(r"    def forward\(.*:\n", lambda x: x[0] + added, text, count=1)
+    assert count
+    return text + EDITED.format(size=size)
+
+
 class Editor:
     def __init__(self, path: Path, text: str) -> None:
         self.uri, self.text, self.version = path.as_uri(), text, 1
@@ -98,7 +107,7 @@ class Editor:
         await self.client.start_io(*TYPEDTENSOR, "lsp")
         [self.server] = set(psutil.Process().children()) - before
         await self.client.initialize_async(types.InitializeParams(types.ClientCapabilities()))
-        item = types.TextDocumentItem(self.uri, "python", 1, self.text + EDITED.format(size=1))
+        item = types.TextDocumentItem(self.uri, "python", 1, edited(self.text, 1))
         self.client.text_document_did_open(types.DidOpenTextDocumentParams(item))
         await self._answers()
         return cpu(self.server)
@@ -109,7 +118,7 @@ class Editor:
         for _ in range(count):
             self.version += 1
             which = types.VersionedTextDocumentIdentifier(self.version, self.uri)
-            text = self.text + EDITED.format(size=self.version)
+            text = edited(self.text, self.version)
             change = types.TextDocumentContentChangeWholeDocument(text)
             self.client.text_document_did_change(types.DidChangeTextDocumentParams(which, [change]))
             assert f"[4, {self.version}]" in await self._answers()
@@ -131,7 +140,7 @@ class Editor:
 def warm_check(path: Path, text: str) -> float:
     times = []
     for size in range(2, 6):
-        path.write_text(text + EDITED.format(size=size), "utf-8")
+        path.write_text(edited(text, size), "utf-8")
         before = cpu(psutil.Process())
         done = subprocess.run([*TYPEDTENSOR, "check", path], capture_output=True, text=True)
         times.append(cpu(psutil.Process()) - before)
