@@ -33,7 +33,7 @@ def f64(*numbers):
         (D.Gamma(500.0, 2.0), stats.gamma(500, scale=0.5)),
         (D.Beta(0.5, 3.0), stats.beta(0.5, 3)),
     ],
-    ids=repr,
+    ids=lambda law: type(law).__name__,
 )
 def test_draws_follow_the_law(ours, theirs):
     assert stats.kstest(ours.sample(COUNT, rng=seeded()).numpy(), theirs.cdf).pvalue > 0.01
