@@ -147,7 +147,7 @@ def _attempt(name: str, given: dict[str, Value], known: Known) -> Value:
     return ask(name, {key: known(value) for key, value in given.items()})
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def _outright(name: str, keys: tuple[str, ...], values: Value, kinds: object) -> Outcome | None:
     return outright(partial(_attempt, name, dict(zip(keys, values, strict=True))))
 

@@ -1,0 +1,71 @@
+"""What keeps an edit cheap: work that is not done again, and memory that is given back."""
+
+import gc
+import weakref
+
+import pytest
+
+from typedtensor._analysis.library import rules
+from typedtensor._analysis.room import with_room
+from typedtensor._editor.engine.answers import Answers
+from typedtensor._editor.records import Question
+
+MODEL = """\
+import typedtensor as tt
+from typedtensor import nn
+
+class Block(nn.Module):
+    def __init__(self, dim, hidden):
+        self.up, self.down = nn.Linear(dim, hidden), nn.Linear(hidden, dim)
+
+    def forward(self, x):
+        {added}
+        return x + self.down(self.up(x).gelu())
+
+class Model(nn.Module):
+    def __init__(self, dim, classes):
+        self.block, self.head = Block(dim, 4 * dim), nn.Linear(dim, classes)
+
+    def forward(self, x):
+        return self.head(self.block(x))
+"""
+
+
+@pytest.fixture
+def question(tmp_path):
+    path = str(tmp_path / "model.py")
+    return lambda added: Question(path, {path: MODEL.format(added=added)})
+
+
+def test_a_new_symbol_asks_no_rule_about_the_others_again(question):
+    answers = Answers()
+    before = answers.report(question("pass"))
+    asked = rules._outcome.cache_info().misses
+    after = answers.report(question("width = int(input())"))
+    assert before.hints and after.hints == before.hints
+    assert rules._outcome.cache_info().misses == asked
+
+
+def test_the_replaced_survey_is_garbage_before_the_next_is_made(question):
+    old, alive = [], []
+
+    def collect():
+        gc.collect()
+        alive.extend(survey() is not None for survey in old)
+
+    answers = Answers(collect)
+    old.append(weakref.ref(answers._result(question("pass")).survey))
+    answers.report(question("y = x"))
+    assert alive == [False]
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_a_run_leaves_the_collector_as_it_was_even_if_it_fails(collects):
+    (gc.enable if collects else gc.disable)()
+    try:
+        assert with_room(gc.isenabled) is False
+        with pytest.raises(ZeroDivisionError):
+            with_room(lambda: 1 / 0)
+        assert gc.isenabled() is collects
+    finally:
+        gc.enable()
