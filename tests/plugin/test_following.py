@@ -151,6 +151,18 @@ def test_a_wrong_shape_is_a_contradiction():
     assert found == "line 6: tt.ones(2, 3) is (2, 4), not [2, 3]"
 
 
+def test_the_end_of_a_list_may_be_missing():
+    source = HEADER + dedent("""
+        sizes = [2, 3]
+        while np.random.rand() > 2:
+            sizes.append(4)
+        for size in sizes:
+            pass
+        x = tt.ones(size)
+    """)
+    assert contradictions(check(source), run(source)) == []
+
+
 def test_a_script_must_fit_its_default_options():
     [problem] = check(HEADER + OPTIONS.format("default=5")).problems
     assert problem.message.startswith("with the default options, Linear(4, 2) needs last axis 4")

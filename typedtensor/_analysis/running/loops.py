@@ -78,7 +78,10 @@ def run_over(m: Interpreter, items: Items, step: Step, unread: Unread = _none_is
     is_steady = False  # The last trip has left nothing for the next to read.
     for at, item in enumerate(items):
         if type(item) is Repeat:
+            before = len(m.trail), next(CLOCK)
             _summarise(m, item, step, unread, is_warm=at > 0)
+            if len(items) > 1 and item.count is UNKNOWN:
+                _allow_for_no_trip(m, *before)
             continue
         # A loop that would tire before its end may as well stop after its second trip.
         to_come = (m.steps - last_step) * max(len(items) - at - 3, 0) if at > 1 else 0
