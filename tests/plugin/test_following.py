@@ -126,6 +126,7 @@ PROGRAMS = {
         x = (tt.arange(5) > 1).nonzero().T, tt.arange(5).unique()[None]
     """,
 }
+SEEDS_THAT_FOUND_FAULTS = 459, 532, 826, 990, 1093, 1683, 11448, 13329, 13779, 14852
 OPTIONS = """
 parser = argparse.ArgumentParser()
 parser.add_argument("--in-size", type=int, default=4)
@@ -216,7 +217,7 @@ def test_mutants_that_fail_are_found():
 
 
 def test_random_models_get_the_verdict_and_shapes_of_the_run_time():
-    verdicts, reports = model_programs.compare(range(200))
+    verdicts, reports = model_programs.compare([*range(200), *SEEDS_THAT_FOUND_FAULTS])
     assert reports == []
     assert verdicts["runs, accepted"] > 150 and verdicts["fails, found"] > 10
 

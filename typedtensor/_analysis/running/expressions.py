@@ -228,7 +228,13 @@ def _either(m: Interpreter, node: ast.BoolOp, at: int = 0) -> Value:
 
 def _conditional(m: Interpreter, node: ast.IfExp) -> Value:
     truth = condition(m, node.test)
-    return m.fork(truth, lambda: m.evaluate(node.body), lambda: m.evaluate(node.orelse))
+    lenient = is_lost_flag(truth, node.test)
+    return m.fork(truth, lambda: m.evaluate(node.body), lambda: m.evaluate(node.orelse), lenient)
+
+
+def is_lost_flag(truth: Truth, test: ast.expr) -> bool:
+    """Of layers that are taken together, a flag no longer says which sizes it compared."""
+    return truth is None and isinstance(test, ast.Attribute)
 
 
 def _call(m: Interpreter, node: ast.Call) -> Value:

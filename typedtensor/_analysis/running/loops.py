@@ -24,6 +24,7 @@ from ..values.objects import (
     is_dim,
     is_float,
     is_number,
+    options,
 )
 from ..values.sequences import (
     ANY_ITEMS,
@@ -126,7 +127,8 @@ def _is_taken_to_be_set(was: Value, now: Value) -> bool:
     """The loop is taken to have added its tape, and to have replaced `None` or a sum's zero."""
     if isinstance(was, Static) and isinstance(now, Static):
         return was.shape == now.shape
-    return was is MISSING or was is None or (is_number(was) and not is_number(now))
+    is_a_sum = is_number(was) and not all(map(is_number, options(now)))
+    return was is MISSING or was is None or is_a_sum
 
 
 def _holds_for_no_trip(was: Value, now: Value) -> bool:

@@ -95,7 +95,8 @@ def _if(m: Interpreter, statement: ast.If) -> None:
         _visit_dead(m, statement.orelse if truth else statement.body)
         if truth and isinstance(statement.body[0], ast.Raise):
             _refuse(m, statement.test, is_needed=False)
-    m.fork(truth, lambda: run(m, statement.body), lambda: run(m, statement.orelse))
+    lenient = expressions.is_lost_flag(truth, statement.test)
+    m.fork(truth, lambda: run(m, statement.body), lambda: run(m, statement.orelse), lenient)
 
 
 def _visit_dead(m: Interpreter, block: list[ast.stmt]) -> None:
