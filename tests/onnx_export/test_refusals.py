@@ -111,6 +111,14 @@ def test_a_function_that_updates_state_is_refused(method, says, refused):
     assert model.total.tolist() == model.norm.running_mean.tolist() == [0, 0, 0]
 
 
+def test_asking_for_the_type_of_a_size_is_refused(refused):
+    def scaled(x: Tensor2D[B, D]):
+        size = x.shape[0]
+        return x * (2 if type(size) is int else 3)
+
+    refused(tt.GraphError, "write `isinstance", scaled, tt.randn(2, 3))
+
+
 def test_a_training_step_is_refused(refused):
     layer = nn.Linear(3, 1)
     opt, before = optim.Adam(layer, lr=0.1), layer.weight.tolist()

@@ -54,6 +54,8 @@ class Observer:
         self._raised: GraphError | None = None
         self._displaced: tuple[Any, Any, bool] | None = None
         self.asks_type = False
+        self.asks_if_int: Site | None = None
+        """A function of the user's that may compare `type(...)` with `int`."""
         self.asks_identity = False
         self.fault: BaseException | None = None
         """What stopped the hook. Python removes one that raises, so the rest was not seen."""
@@ -216,6 +218,8 @@ class Observer:
             self._reach.enter_users(code, frame.f_globals, given)
             self.asks_identity |= uses.asks_identity and author is Author.USER
             self.asks_type |= uses.asks_type
+            if (uses.asks_type or uses.typed) and "int" in code.co_names and author is Author.USER:
+                self.asks_if_int = Site(code.co_filename, code.co_firstlineno)
             if uses.catches and author is Author.USER:
                 self.catches = Site(code.co_filename, uses.catches)
         # Before 3.13 Python now copies `f_locals` back, so it must have the cells' stand-ins.

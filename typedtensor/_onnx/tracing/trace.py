@@ -71,6 +71,11 @@ class Trace(Recording):
                 f"{self.name} changes `{label}` ({site}), but an ONNX graph has "
                 "no state; take the old value as an argument, and return the new one"
             )
+        if self.axes.sizes and (site := self.observer.asks_if_int):
+            raise GraphError(
+                f"{self.name} calls `type` in a function that names `int` ({site}), but the type "
+                "of a dynamic size is not `int`; write `isinstance(size, int)`"
+            )
         named = parts(result) is not None and all(type(k) is str for k, _ in parts(result) or ())
         for path, leaf in leaves(result, "" if named else "output"):
             if leaf is not None:
