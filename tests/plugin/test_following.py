@@ -126,7 +126,10 @@ PROGRAMS = {
         x = (tt.arange(5) > 1).nonzero().T, tt.arange(5).unique()[None]
     """,
 }
-SEEDS_THAT_FOUND_FAULTS = 459, 532, 826, 990, 1093, 1683, 11448, 13329, 13779, 14852
+SEEDS_THAT_FOUND_FAULTS = (
+    *(459, 532, 826, 990, 1093, 1683, 11448, 13329, 13779, 14852),
+    *(50422, 51140, 62423, 62575),
+)
 OPTIONS = """
 parser = argparse.ArgumentParser()
 parser.add_argument("--in-size", type=int, default=4)

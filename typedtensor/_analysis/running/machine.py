@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Polynomial, Symbol
 from ..values.conditions import Condition, Facts, Not, Test, Truth, all_of, negated
-from ..values.joining import any_one, chosen
+from ..values.joining import any_one, chosen, joined
 from ..values.objects import (
     CLOCK,
+    ITEMS,
     MISSING,
     Choice,
     Class,
@@ -208,8 +209,13 @@ class Machine:
     # Changes
 
     def write(self, target: Mutable, key: Hashable, value: Value) -> None:
-        self.trail.append((target, key, target.cells.get(key, MISSING)))
-        _store(target, key, value)
+        if target.aliases is not None and key == ITEMS:  # Any one of them may be what changes.
+            for alias in sorted((target, *target.aliases), key=lambda x: x.born):
+                self.trail.append((alias, key, old := alias.cells[key]))
+                _store(alias, key, joined(old, value))
+        else:
+            self.trail.append((target, key, target.cells.get(key, MISSING)))
+            _store(target, key, value)
 
     def before(self, mark: int) -> dict[Cell, Value]:
         """What each cell that has been written since the mark held at that time."""

@@ -23,6 +23,7 @@ from ..values.objects import (
     ListValue,
     Scope,
     Value,
+    options,
 )
 from ..values.tensors import Static
 from . import assigning, attributes, classes, expressions, functions, loops, names, unsettling
@@ -80,6 +81,10 @@ def _update(m: Interpreter, statement: ast.AugAssign) -> None:
     if type(old) is ListValue and type(statement.op) is ast.Add:
         if containers.add(m, old, m.items(change), "what is added"):
             m.vouch(statement, *expressions.parts_of(statement.value))
+        return
+    if type(statement.op) is ast.Add and all(type(x) is ListValue for x in options(old)):
+        more = m.items(change)
+        m.each([old], lambda holder: containers.add(m, holder, more, "what is added"))
         return
     value = operators.binary(m, type(statement.op), old, change)
     if assigning.assign(m, statement.target, value) and operators.are_known(m, old, change):

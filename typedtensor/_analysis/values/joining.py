@@ -108,7 +108,10 @@ def _joined_alike(a: Value, b: Value, depth: int) -> Value:
         return _joined_items(a, b, depth)
     if isinstance(a, ListValue | DictValue):
         items = joined(a.cells[ITEMS], b.cells[ITEMS], depth)
-        return a if same(items, a.cells[ITEMS]) else type(a)(items)
+        either = a if same(items, a.cells[ITEMS]) else type(a)(items)
+        for alias in (a, b, *(a.aliases or ()), *(b.aliases or ())):
+            either.may_be(alias)
+        return either
     if isinstance(a, Instance) and a.cls is b.cls:
         cells = {key: joined(x, b.cells.get(key, MISSING), depth) for key, x in a.cells.items()}
         if all(same(x, a.cells[key]) for key, x in cells.items()):

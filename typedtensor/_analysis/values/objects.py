@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
+from weakref import WeakSet
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
 from ..sources import Source, bindings, nodes_under, statements_under
@@ -97,9 +98,18 @@ class DTypeValue:
 class Mutable:
     """What a program can change. `Machine.write` does that, so that it can be undone."""
 
+    aliases: WeakSet[Mutable] | None = None
+    """The lists or dicts that this one may be, since one value has stood for both."""
+
     def __init__(self, cells: dict[Hashable, Value] | None = None) -> None:
         self.cells = cells or {}
         self.born = next(CLOCK)
+
+    def may_be(self, other: Mutable) -> None:
+        for one, another in (self, other), (other, self):
+            if one is not another:
+                one.aliases = one.aliases or WeakSet()
+                one.aliases.add(another)
 
 
 ITEMS: Final = ("items",)
