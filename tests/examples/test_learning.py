@@ -186,9 +186,9 @@ def test_the_ode_is_solved_accurately_and_learnt_with_one_recording(script, monk
     ode, start, times = example("neural_ode"), tt.tensor([[1.0, 2.0]]), tt.tensor([0.5, 2.0])
     states, _ = ode.solve(lambda y: -y, start, times, 1e-5)
     assert (states[:, 0] - start * (-times).exp()[:, None]).abs().max().item() < 1e-4
-    recordings, loss = [], tt.nn.mse_loss
-    monkeypatch.setattr(tt.nn, "mse_loss", lambda *pair: recordings.append(1) or loss(*pair))
-    first, last = script("neural_ode", "--steps", 150)
+    loss = tt.nn.mse_loss
+    monkeypatch.setattr(tt.nn, "mse_loss", lambda *pair: print("recorded") or loss(*pair))
+    recorded, first, last = script("neural_ode", "--steps", 150)
     assert last_number(last) < last_number(first) / 100
     assert first.split()[2] != last.split()[2]  # The number of the solver's steps has changed.
-    assert len(recordings) == 1
+    assert recorded == "recorded"  # A compiled function prints only while it is recorded.

@@ -1,4 +1,4 @@
-"""The tutorial passes the checker, and each mistake that it names gets the report that it quotes."""
+"""The tutorial passes the checker, and each mistake in it gets the report that it quotes."""
 
 import re
 import subprocess

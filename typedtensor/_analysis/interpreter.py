@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Final
 
 from .hints import conforming
 from .hints.matching import Matcher
 from .hints.reading import Hint
-from .library import layers
+from .library import data, layers
 from .library.obligations import under
 from .python import containers
-from .running import calls, classes, expressions, functions, names
+from .running import (
+    assigning,
+    attributes,
+    calls,
+    checking,
+    classes,
+    expressions,
+    functions,
+    names,
+    statements,
+)
 from .running.machine import Machine
+from .values.conditions import Truth
 from .values.joining import any_one, joined
 from .values.objects import (
     ITEMS,
@@ -32,6 +43,7 @@ from .values.objects import (
 )
 from .values.objects import options as options_of
 from .values.sequences import ANY_ITEMS, Items
+from .values.tensors import Axes, Static
 
 if TYPE_CHECKING:
     from .running.names import Program
@@ -116,3 +128,35 @@ class Interpreter(Machine):
 
     def initialise_freely(self, instance: Instance, prefix: str, rigid: bool) -> None:
         classes.initialise_freely(self, instance, prefix, rigid)
+
+    def run(self, block: Sequence[ast.stmt]) -> None:
+        statements.run(self, block)
+
+    def run_module(self) -> None:
+        statements.run_module(self)
+
+    def condition(self, node: ast.expr) -> Truth:
+        return expressions.condition(self, node)
+
+    def holds_ours(self, value: Value) -> bool:
+        return expressions.holds_ours(self, value)
+
+    def bound_attribute(self, holder: Instance, name: str) -> Value:
+        return attributes.bound_attribute(self, holder, name)
+
+    def declaration(self, holder: Instance, name: str) -> tuple[Hint, Matcher] | None:
+        return assigning.declaration(self, holder, name)
+
+    def schedule(self, defined: Function | Class) -> None:
+        checking.schedule(self, defined)
+
+    def any_call(
+        self, function: Function, receiver: Value, prefix: str, rigid: bool
+    ) -> functions.Entry:
+        return checking.any_call(self, function, receiver, prefix, rigid)
+
+    def typed_tensor(self, cls: Value, arguments: Arguments) -> Static:
+        return data.typed_tensor(self, cls, arguments)
+
+    def layout(self, nested: Value) -> tuple[Axes, data.Kinds]:
+        return data.layout(nested)

@@ -66,7 +66,7 @@ class Project:
     def _top_level(
         self, source: Source, prepare: Preparation | None, takes_defaults: bool = False
     ) -> interpreter.Interpreter:
-        program, records = Program(self.find), Records(source)
+        program, records = Program(self.find, interpreter.Interpreter), Records(source)
         program.takes_defaults = takes_defaults
         program.integers.begin_a_part()  # The first is the library's.
         scope = program.modules[source.module] = Scope(source, source.tree)

@@ -353,3 +353,21 @@ def _mutated(statement: ast.stmt) -> Iterator[ast.expr]:
         while isinstance(container, ast.Subscript):
             container = container.value
         yield container
+
+
+def parts_of(node: ast.expr) -> list[ast.expr]:
+    """The expression, and those whose values it holds."""
+    inner: list[ast.expr] = []
+    if isinstance(node, ast.List | ast.Tuple):
+        inner = node.elts
+    elif isinstance(node, ast.ListComp | ast.GeneratorExp):
+        inner = [node.elt]
+    elif isinstance(node, ast.Dict):
+        inner = [*filter(None, node.keys), *node.values]
+    elif isinstance(node, ast.IfExp):
+        inner = [node.body, node.orelse]
+    elif isinstance(node, ast.DictComp | ast.Starred):
+        inner = [node.value]
+    elif isinstance(node, ast.Lambda):
+        inner = [node.body]
+    return [node, *(part for x in inner for part in parts_of(x))]

@@ -12,6 +12,7 @@ from ..._shapes.dims import UNKNOWN, product
 from ..._shapes.elementwise import need_one_element
 from ..hints.matching import Matcher
 from ..hints.reading import Reader
+from ..running.names import Program
 from ..sources import written
 from ..values.joining import is_fixed
 from ..values.objects import (
@@ -40,11 +41,13 @@ if TYPE_CHECKING:
 _MARKER = ("marker",)
 
 
-@cache
-def tensor_class() -> Class:
-    from ..running.names import Program
+def tensor_class(m: Interpreter) -> Class:
+    return _tensor_class(m.program.interpreter)
 
-    found: Class = Program(lambda _: None).library_name("typedtensor", "Tensor")
+
+@cache
+def _tensor_class(interpreter: Callable[..., Interpreter]) -> Class:
+    found: Class = Program(lambda _: None, interpreter).library_name("typedtensor", "Tensor")
     return found
 
 

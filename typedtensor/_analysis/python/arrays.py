@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Final
 from ..._errors import ShapeError
 from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN
-from ..library import data, indexing, ops
+from ..library import indexing, ops
 from ..library.rules import by_rule_names, parameters
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
@@ -96,7 +96,7 @@ native("numpy.random.integers", "numpy.random.randint")(partial(_sampled, 2, "i6
 @native("numpy.array", "numpy.asarray")
 def from_data(m: Interpreter, given: Arguments) -> Value:
     try:
-        shape, kinds = data.layout(ops.frozen(m, given.get(0)))
+        shape, kinds = m.layout(ops.frozen(m, given.get(0)))
     except ShapeError:
         return ANYTHING
     own: Marker = (

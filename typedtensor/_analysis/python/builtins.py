@@ -11,7 +11,7 @@ from ..library import tensors
 from ..library.ops import apply, holds_a_window
 from ..running import assigning, attributes, expressions, loops, unsettling
 from ..running.machine import PathEnds
-from ..running.names import look_up, module_of
+from ..running.names import look_up, member_of, module_of
 from ..values.conditions import all_of, any_of, is_positive
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
@@ -361,12 +361,12 @@ def _has(m: Interpreter, holder: Value, name: Value) -> bool | None:
     if type(holder) is not Instance or type(name) is not str:
         return None
     own = m.resolved(m.read(holder, name, MISSING))
-    if attributes.member_of(m, holder.cls.mro, name)[0] is not None or own is not MISSING:
+    if member_of(m, holder.cls.mro, name)[0] is not None or own is not MISSING:
         return True if type(own) is not Choice else None
     is_whole = holder.is_exact and IS_OPEN not in holder.cells and not m.program.is_at_any_time
     bases = m.program.library_name("typedtensor.nn", "Module").mro
     is_own = all(not cls.is_library or cls in bases for cls in holder.cls.mro)
-    has_fallback = attributes.member_of(m, holder.cls.mro, "__getattr__")[0] is not None
+    has_fallback = member_of(m, holder.cls.mro, "__getattr__")[0] is not None
     return False if is_whole and is_own and not has_fallback else None
 
 

@@ -12,7 +12,8 @@ from ..._shapes.indexing import Span
 from ..hints.conforming import need_result, refine
 from ..hints.reading import annotation, is_type, subscripted
 from ..library import indexing, tensors
-from ..running import attributes, classes, expressions, unsettling
+from ..running import classes, unsettling
+from ..running.names import member_of
 from ..sources import written
 from ..values.joining import any_one, chosen, is_fixed, joined
 from ..values.objects import (
@@ -53,9 +54,9 @@ if TYPE_CHECKING:
 
 
 def _special(m: Interpreter, holder: Instance, name: str, *given: Value) -> Value:
-    if attributes.member_of(m, holder.cls.mro, name)[0] is None:
+    if member_of(m, holder.cls.mro, name)[0] is None:
         return ANYTHING
-    return m.call(attributes.bound_attribute(m, holder, name), Arguments(given))
+    return m.call(m.bound_attribute(holder, name), Arguments(given))
 
 
 def items_of(m: Interpreter, value: Value) -> Items:
@@ -84,10 +85,9 @@ def items_of(m: Interpreter, value: Value) -> Items:
         return (Repeat((ANYTHING,), count_of(m, value)),) if is_vague(value) else ANY_ITEMS
     if value.cls.is_named_tuple:
         return tuple(
-            attributes.bound_attribute(m, value, p.name)
-            for p, _, _ in classes.fields_of(m, value.cls)
+            m.bound_attribute(value, p.name) for p, _, _ in classes.fields_of(m, value.cls)
         )
-    owner = attributes.member_of(m, value.cls.mro, "__iter__")[0]
+    owner = member_of(m, value.cls.mro, "__iter__")[0]
     if ITEMS in value.cells and owner is not None and owner.is_library:
         return m.contents(value)
     iterator = _special(m, value, "__iter__")
@@ -195,7 +195,7 @@ def _admitted(
 ) -> tuple[Value, bool]:
     """The value as the container's annotation has it, and whether that is sure to allow it."""
     if holder.declared is None:
-        return value, not m.depth and expressions.holds_ours(m, value)
+        return value, not m.depth and m.holds_ours(value)
     (whole, variables), m.frame.accepted = holder.declared, []
     hint = whole.parts[-1]
     if isinstance(cls := whole.detail, Class):

@@ -15,7 +15,7 @@ from ..._shapes.dims import UNKNOWN, Dim, product
 from ..hints.reading import UNION, is_type
 from ..library.kinds import refuses
 from ..library.ops import apply
-from ..running import attributes
+from ..running.names import member_of
 from ..sources import written
 from ..values.objects import (
     ANYTHING,
@@ -86,8 +86,8 @@ def _binary(m: Interpreter, op: type, a: Value, b: Value) -> Value:
     if is_number(a) and is_number(b):
         return _of_numbers(m, op, a, b)
     for holder, other, name in (a, b, f"__{method}__"), (b, a, f"__r{method}__"):
-        if type(holder) is Instance and attributes.member_of(m, holder.cls.mro, name)[0]:
-            return m.call(attributes.bound_attribute(m, holder, name), Arguments((other,)))
+        if type(holder) is Instance and member_of(m, holder.cls.mro, name)[0]:
+            return m.call(m.bound_attribute(holder, name), Arguments((other,)))
     if type(a) is Static or type(b) is Static:
         return of_tensors(m, rule, a, b)
     if type(a) is Array or type(b) is Array:

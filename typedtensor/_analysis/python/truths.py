@@ -11,6 +11,7 @@ from ..._shapes.dims import UNKNOWN, Polynomial
 from ..hints.reading import UNION, is_tensor_class
 from ..library import tensors
 from ..running import attributes
+from ..running.names import member_of
 from ..values.conditions import (
     Condition,
     Test,
@@ -121,7 +122,7 @@ def _truth(m: Interpreter, value: Value) -> Truth:
     if type(value) is tuple:
         return any(type(x) not in (Repeat, Run) for x in value) or negated(is_zero(length(value)))
     for name in ("__bool__", "__len__") if type(value) is Instance else ():
-        if attributes.member_of(m, value.cls.mro, name)[0] is not None:
+        if member_of(m, value.cls.mro, name)[0] is not None:
             return truth(m, m.call(attributes.bound_attribute(m, value, name), Arguments()))
     return None if type(value) is Instance and _has_foreign_base(value.cls) else True
 

@@ -15,7 +15,7 @@ from ..hints.matching import Matcher
 from ..hints.reading import ANY, Hint, annotation
 from ..library import indexing
 from ..python import containers, dicts
-from ..sources import written
+from ..sources import parts_of, written
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -40,7 +40,8 @@ from ..values.objects import (
 )
 from ..values.sequences import Items, cut, item_at
 from ..values.tensors import ANY_AXES, ANY_TENSOR, Static, refined
-from . import attributes, expressions, unsettling
+from . import unsettling
+from .names import member_of
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -74,7 +75,7 @@ def assign(m: Interpreter, target: ast.expr, value: Value, source: ast.expr | No
         is_taken = _to_item(m, target, value, source)
     m.note(target, value)
     if is_taken:
-        m.vouch(target, *(expressions.parts_of(source) if source else ()))
+        m.vouch(target, *(parts_of(source) if source else ()))
     return is_taken
 
 
@@ -116,9 +117,9 @@ def _may_follow(m: Interpreter, old: Value, new: Value) -> bool:
     if is_dim(new) and is_dim(old):
         return True
     is_number = any(is_dim(x) or is_float(x) or is_vague(x) for x in options(old))
-    if not expressions.holds_ours(m, new):
+    if not m.holds_ours(new):
         return False
-    return is_number or old is MISSING or old is None or expressions.holds_ours(m, old)
+    return is_number or old is MISSING or old is None or m.holds_ours(old)
 
 
 def declaration(m: Interpreter, holder: Instance, name: str) -> tuple[Hint, Matcher] | None:
@@ -144,7 +145,7 @@ def set_attribute(
     if name == "__dict__":
         unsettling.open_up(m, holder)
         return False
-    _, member = attributes.member_of(m, holder.cls.mro, name)
+    _, member = member_of(m, holder.cls.mro, name)
     if isinstance(member, Function) and member.role == "property" and not member.is_cached:
         if member.setter is not None:
             m.call(member.setter, Arguments((holder, value)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections import OrderedDict
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN
@@ -42,6 +41,7 @@ from ..values.objects import (
 )
 from ..values.tensors import Array, Static
 from . import assigning, classes, functions, names
+from .names import member_of
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -57,7 +57,7 @@ def attribute(m: Interpreter, holder: Value, name: str) -> Value:
     )
     if value is not MISSING:
         return value
-    if _is_record(holder) and member_of(m, tensors.tensor_class().mro, name)[0] is not None:
+    if _is_record(holder) and member_of(m, tensors.tensor_class(m).mro, name)[0] is not None:
         refuses(m, holder, f"`.{name}`")
     return _unknown(m, holder, name)
 
@@ -73,7 +73,7 @@ def is_there(m: Interpreter, holder: Value, name: str) -> bool:
     if not ours or not all(is_number(x) or type(x) is Static or is_layer(x) for x in every):
         return False
     for x in ours:
-        mro = tensors.tensor_class().mro if type(x) is Static else x.cls.mro
+        mro = tensors.tensor_class(m).mro if type(x) is Static else x.cls.mro
         if {name, IS_OPEN}.isdisjoint(getattr(x, "cells", ())) and not any(
             name in cls.attributes for cls in mro
         ):
@@ -84,7 +84,7 @@ def is_there(m: Interpreter, holder: Value, name: str) -> bool:
 def may_be_there(m: Interpreter, holder: Value, name: str) -> bool:
     """Whether it may be a tensor, and tensors have the attribute."""
     is_unknown = any(map(is_vague, options(holder)))
-    return is_unknown and any(name in cls.attributes for cls in tensors.tensor_class().mro)
+    return is_unknown and any(name in cls.attributes for cls in tensors.tensor_class(m).mro)
 
 
 def bound_attribute(m: Interpreter, holder: Instance, name: str) -> Value:
@@ -111,7 +111,7 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
     if kind is Static:
         if (value := tensors.attribute(m, holder, name)) is not MISSING:
             return value
-        return _bound(m, member_of(m, tensors.tensor_class().mro, name)[1], holder)
+        return _bound(m, member_of(m, tensors.tensor_class(m).mro, name)[1], holder)
     if kind is Scope:
         return names.resolved(m, Imported(holder.source.module, name))
     if kind is Function and name == "__name__":
@@ -128,15 +128,6 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
     if kind is Class or (kind is Applied and type(holder.origin) is Class):
         return _of_class(m, holder, name)
     return methods.method_of(holder, name)
-
-
-def member_of(m: Interpreter, mro: Sequence[Class], name: str) -> tuple[Class | None, Value]:
-    for cls in mro:
-        if cls.is_library and name not in cls.scope.cells:
-            continue
-        if (value := names.in_scope(m, cls.scope, name)) is not MISSING:
-            return cls, value
-    return None, MISSING
 
 
 def _bound(m: Interpreter, member: Value, receiver: Value) -> Value:
@@ -202,7 +193,7 @@ def _of_class(m: Interpreter, holder: Class | Applied, name: str) -> Value:
     cls = holder.origin if isinstance(holder, Applied) else holder
     if name == "__name__":
         return cls.name
-    mro = tensors.tensor_class().mro if is_tensor_class(cls) else cls.mro
+    mro = tensors.tensor_class(m).mro if is_tensor_class(cls) else cls.mro
     owner, member = member_of(m, mro, name)
     if type(member) is Function:
         return Bound(member, holder) if member.role == "class" else member

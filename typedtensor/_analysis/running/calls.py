@@ -26,6 +26,7 @@ from ..values.objects import (
     size_of,
 )
 from . import attributes, classes, functions, unsettling
+from .names import member_of
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -61,7 +62,7 @@ def call(m: Interpreter, callee: Value, arguments: Arguments) -> Value:
 
 
 def _call_instance(m: Interpreter, callee: Instance, arguments: Arguments) -> Value:
-    owner, method = attributes.member_of(m, callee.cls.mro, "__call__")
+    owner, method = member_of(m, callee.cls.mro, "__call__")
     if is_layer(callee) and (owner is None or owner.is_library):
         m.records.layers.pop(callee, None)
         if m.read(callee, IS_HOOKED, False):

@@ -13,8 +13,9 @@ from ..sources import MAKERS
 from ..values.objects import ANYTHING, Arguments, Class, Function, Instance, Repeat, Scope, Value
 from ..values.objects import options as options_of
 from ..values.tensors import Static
-from . import attributes, classes, functions, unsettling
+from . import classes, functions, unsettling
 from .machine import Frame, Settings
+from .names import member_of
 from .parameters import parameters_of
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ def try_defaults(m: Interpreter) -> None:
 
 def _defaults(m: Interpreter, cls: Class) -> Arguments | None:
     """Each argument is left out, or is a dataclass that needs none itself."""
-    owner, method = attributes.member_of(m, cls.mro, "__init__")
+    owner, method = member_of(m, cls.mro, "__init__")
     if owner is not cls or not isinstance(method, Function):
         return None
     named, declared = {}, [p for p in parameters_of(method)[1:] if p.kind not in ("*", "**")]
@@ -149,7 +150,7 @@ def _defaults(m: Interpreter, cls: Class) -> Arguments | None:
 def try_unused(m: Interpreter) -> None:
     """A model that is made and never called must still be able to take an input."""
     for layer, place in list(m.records.layers.items()):
-        forward = attributes.member_of(m, layer.cls.mro, "forward")[1]
+        forward = member_of(m, layer.cls.mro, "forward")[1]
         if not isinstance(forward, Function) or forward.scope.source.is_library:
             continue
         m.steps = 0

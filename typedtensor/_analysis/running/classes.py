@@ -11,7 +11,6 @@ from ..hints.examples import bind_freely, example
 from ..hints.generics import remember, values_of, variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import Hint, Reader, annotation, is_tensor_class, type_variables
-from ..library import data
 from ..sources import written
 from ..values.objects import (
     ANYTHING,
@@ -31,8 +30,9 @@ from ..values.objects import (
     is_layer,
     is_vague,
 )
-from . import attributes, checking, functions, names, remembering, statements, unsettling
+from . import functions, names, remembering, unsettling
 from .machine import Frame, PathEnds
+from .names import member_of
 from .parameters import Parameter, bind
 
 if TYPE_CHECKING:
@@ -60,13 +60,13 @@ def define(m: Interpreter, node: ast.ClassDef) -> Value:
         cls.is_dataclass |= any("dataclass" in written(x) for x in node.decorator_list)
         return cls
     with m.in_place_of(Frame(cls.scope, node)), suppress(PathEnds):
-        statements.run(m, node.body)
+        m.run(node.body)
     if not ENUMS.isdisjoint(cls.ancestors):
         _make_members(m, cls)
     result: Value = cls
     for decorator in reversed(node.decorator_list):
         result = m.call(m.evaluate(decorator), Arguments((result,)))
-    checking.schedule(m, cls)
+    m.schedule(cls)
     return result
 
 
@@ -83,12 +83,12 @@ def _make_members(m: Interpreter, cls: Class) -> None:
 def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Value:
     cls: Class = made.origin if isinstance(made, Applied) else made
     if is_tensor_class(cls):
-        return data.typed_tensor(m, made, arguments)
+        return m.typed_tensor(made, arguments)
     if "typing.TypedDict" in cls.ancestors:
         return DictValue(tuple(arguments.named.items())) if not arguments.positional else ANYTHING
     if _is_dict_with_attributes(cls):
         return m.call(foreign("builtins.dict"), arguments)
-    is_special = not cls.is_library and attributes.member_of(m, cls.mro, "__new__")[0] is not None
+    is_special = not cls.is_library and member_of(m, cls.mro, "__new__")[0] is not None
     if is_special or not ENUMS.isdisjoint(cls.ancestors):
         return ANYTHING
     if "Module" not in cls.ancestors or made is not cls or not m.depth or _is_top(m, cls):
@@ -172,7 +172,7 @@ def fields_of(m: Interpreter, cls: Class) -> list[tuple[Parameter, Hint, Value]]
             is_named |= written(node).endswith("KW_ONLY")
             if "ClassVar" in written(node) or written(node).endswith("KW_ONLY"):
                 continue
-            default = attributes.member_of(m, owner.mro, name)[1]
+            default = member_of(m, owner.mro, name)[1]
             field = default if type(default) is Field else Field(default)
             has_default = field.default is not MISSING or field.factory is not MISSING
             kind = "named" if is_named or field.is_named else "either"
@@ -203,7 +203,7 @@ def _finish(
 ) -> None:
     for name, value in bound.items():
         m.write(instance, name, value)
-    owner, method = attributes.member_of(m, instance.cls.mro, "__post_init__")
+    owner, method = member_of(m, instance.cls.mro, "__post_init__")
     if owner is not None and not owner.is_library:
         passed = [bound.get(p.name, ANYTHING) for p in fields if "InitVar" in written(p.node)]
         m.call(method, Arguments((instance, *passed)))
@@ -227,7 +227,7 @@ def initialise_freely(m: Interpreter, instance: Instance, prefix: str, rigid: bo
             bound = {p.name: example(m, hint, variables, prefix + p.name) for p, hint, _ in fields}
             _finish(m, instance, [p for p, _, _ in fields], bound)
         elif found is not None and not found.scope.source.is_library:
-            entry = checking.any_call(m, found, instance, prefix, rigid)
+            entry = m.any_call(found, instance, prefix, rigid)
             is_own = rigid and found.owner is cls
             with suppress(PathEnds):
                 functions.run_body(m, entry, 0 if is_own else m.depth + 1, is_open=True)

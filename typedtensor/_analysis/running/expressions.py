@@ -12,7 +12,7 @@ from ..._shapes.dims import UNKNOWN, Integer, symbol, symbols_in
 from ..._shapes.indexing import Span
 from ..library.indexing import ANY_START
 from ..python import containers, dicts, operators, truths
-from ..sources import written
+from ..sources import parts_of, written
 from ..values.conditions import Truth, all_of, any_of, negated
 from ..values.joining import is_fixed
 from ..values.objects import (
@@ -150,24 +150,6 @@ def _binary(m: Interpreter, node: ast.BinOp) -> Value:
         m.records.found.add(node)
         m.vouch(*parts_of(node.left), *parts_of(node.right))
     return value
-
-
-def parts_of(node: ast.expr) -> list[ast.expr]:
-    """The expression, and those whose values it holds."""
-    inner: list[ast.expr] = []
-    if isinstance(node, ast.List | ast.Tuple):
-        inner = node.elts
-    elif isinstance(node, ast.ListComp | ast.GeneratorExp):
-        inner = [node.elt]
-    elif isinstance(node, ast.Dict):
-        inner = [*filter(None, node.keys), *node.values]
-    elif isinstance(node, ast.IfExp):
-        inner = [node.body, node.orelse]
-    elif isinstance(node, ast.DictComp | ast.Starred):
-        inner = [node.value]
-    elif isinstance(node, ast.Lambda):
-        inner = [node.body]
-    return [node, *(part for x in inner for part in parts_of(x))]
 
 
 def _unary(m: Interpreter, node: ast.UnaryOp) -> Value:

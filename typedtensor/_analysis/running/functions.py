@@ -12,7 +12,7 @@ from ..hints.examples import bind_freely, example
 from ..hints.generics import remember, variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import ANY, Hint, annotation
-from ..sources import is_generator, is_stub, written
+from ..sources import is_generator, is_stub, parts_of, written
 from ..values.joining import any_one
 from ..values.objects import (
     ANYTHING,
@@ -30,7 +30,7 @@ from ..values.objects import (
     is_vague,
 )
 from ..values.sequences import ANY_ITEMS
-from . import checking, expressions, remembering, statements, unsettling
+from . import remembering, unsettling
 from .machine import MOST_STEPS, Frame, Junction, PathEnds
 from .parameters import Parameter, bind, parameters_of, refuse_call
 
@@ -96,7 +96,7 @@ def define(m: Interpreter, node: Definition) -> Value:
             callee = m.evaluate(decorator)
             m.frame.node = decorator
             result = m.call(callee, Arguments((result,)))
-    checking.schedule(m, function)
+    m.schedule(function)
     return result
 
 
@@ -114,7 +114,7 @@ def need_default(
         hint = annotation(m, declared, scope or m.frame.scope)
         need(m, getattr(value, "default", value), hint, Matcher(), where)
         if m.frame.accepted:
-            m.vouch(*expressions.parts_of(node))
+            m.vouch(*parts_of(node))
 
 
 def hint_of(m: Interpreter, function: Function, node: ast.expr | None) -> Hint:
@@ -305,7 +305,7 @@ def run_body(m: Interpreter, entry: Entry, depth: int, is_open: bool = False) ->
         if isinstance(node, ast.Lambda):
             give_back(m, node.body, node)
         else:
-            statements.run(m, node.body)
+            m.run(node.body)
             end.arrive()
     scope.is_over = not scope.is_captured
     result = end.close()
@@ -317,7 +317,7 @@ def give_back(m: Interpreter, source: ast.expr | None, statement: ast.stmt | ast
     if frame.function is not None and source is not None and frame.yielded is None:
         hint = result_hint(m, frame.function)
         if not m.depth and hint.kind != "any":
-            m.records.returned.update(expressions.parts_of(source))
+            m.records.returned.update(parts_of(source))
         value = _as_promised(m, value, hint, source, "the result", statement)
     if frame.exit is not None:
         frame.exit.arrive(value)
@@ -342,5 +342,5 @@ def _as_promised(
     if not need_result(m, value, hint, variables, f"{frame.function.title}: {what}"):
         return ANYTHING
     if any(x is value for x in frame.accepted):
-        m.vouch(whole, *expressions.parts_of(source))
+        m.vouch(whole, *parts_of(source))
     return refine(m, value, hint, variables, written(source))

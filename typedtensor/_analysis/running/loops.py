@@ -37,7 +37,7 @@ from ..values.sequences import (
     without_runs,
 )
 from ..values.tensors import Static
-from . import assigning, expressions, remembering, statements
+from . import assigning, remembering
 from .liveness import carried_by
 from .machine import MOST_STEPS, Cell, Junction, PathEnds
 
@@ -243,7 +243,7 @@ def _body(m: Interpreter, block: list[ast.stmt], after: Junction) -> None:
     m.frame.loops.append((after, end))
     try:
         with suppress(PathEnds):
-            statements.run(m, block)
+            m.run(block)
             end.arrive()
     finally:
         m.frame.loops.pop()
@@ -269,7 +269,7 @@ def run_for(m: Interpreter, statement: ast.For) -> None:
     with suppress(PathEnds):
         m.frame.node = statement.iter
         run_through(m, source, step, unread)
-        statements.run(m, statement.orelse)
+        m.run(statement.orelse)
         after.arrive()
     after.close()
 
@@ -278,14 +278,12 @@ def run_while(m: Interpreter, statement: ast.While) -> None:
     after, first_step = Junction(m, keeps_choices=False), m.steps
 
     def leave() -> None:
-        statements.run(m, statement.orelse)
+        m.run(statement.orelse)
         after.arrive()
         raise PathEnds
 
     def trip() -> None:
-        m.fork(
-            expressions.condition(m, statement.test), lambda: _body(m, statement.body, after), leave
-        )
+        m.fork(m.condition(statement.test), lambda: _body(m, statement.body, after), leave)
 
     with suppress(PathEnds):
         for _ in range(LONGEST):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Final
 
@@ -26,6 +26,7 @@ from ..values.objects import (
 from ..values.tensors import Static
 from .machine import Frame
 from .records import Records
+from .unsettling import unsettle_module
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -37,8 +38,10 @@ _AS_THEY_ARE: Final = frozenset((Static, Instance, Polynomial, tuple))
 class Program:
     """The modules of one run, which starts from one file."""
 
-    def __init__(self, find: Callable[[str], Source | None]) -> None:
-        self.find = find
+    def __init__(
+        self, find: Callable[[str], Source | None], interpreter: Callable[..., Interpreter]
+    ) -> None:
+        self.find, self.interpreter = find, interpreter
         self.modules: dict[str, Scope | None] = {}
         self.integers = Integers()
         self.derived: dict[Hashable, Dim] = {}
@@ -55,10 +58,8 @@ class Program:
 def machine_for(
     program: Program, scope: Scope | None, records: Records | None = None
 ) -> Interpreter:
-    from ..interpreter import Interpreter
-
     assert scope is not None
-    return Interpreter(program, records or Records(None), Frame(scope, ast.Pass()))
+    return program.interpreter(program, records or Records(None), Frame(scope, ast.Pass()))
 
 
 @cache
@@ -93,9 +94,6 @@ def module_named(m: Interpreter, name: str) -> Scope | None:
 
 
 def _load(program: Program, name: str) -> None:
-    from .statements import run_module
-    from .unsettling import unsettle_module
-
     source = program.find(name)
     if source is None or not source.is_readable:
         program.modules[name] = None
@@ -103,7 +101,7 @@ def _load(program: Program, name: str) -> None:
     scope = program.modules[name] = Scope(source, source.tree)
     scope.cells["__name__"] = name
     m = machine_for(program, scope)
-    run_module(m)
+    m.run_module()
     if program.is_at_any_time:
         unsettle_module(m, scope)
 
@@ -128,7 +126,7 @@ def in_scope(m: Interpreter, scope: Scope, name: str, follows: bool = True) -> V
     """`MISSING` if it is not there."""
     value = scope.cells.get(name, MISSING)
     if type(value) is Postponed:
-        value = _worked_out(scope, name, value)
+        value = _worked_out(m, scope, name, value)
     elif m.reads is not None and scope is not m.frame.scope and not scope.source.is_library:
         m.reads.append((scope, name, value, MISSING))
     if value is MISSING:
@@ -150,16 +148,14 @@ def filled(value: Value, default: Value) -> Value:
     return value if yes is value.yes and no is value.no else Choice(value.condition, yes, no)
 
 
-def _worked_out(scope: Scope, name: str, postponed: Postponed) -> Value:
-    from .statements import imported_by, run
-
+def _worked_out(m: Interpreter, scope: Scope, name: str, postponed: Postponed) -> Value:
     last = postponed.statements[-1]
     if isinstance(last, ast.Import | ast.ImportFrom):
         value = dict(imported_by(scope.source, last))[name]
         scope.cells[name] = value
         return value
     scope.cells[name] = ANYTHING  # It may refer to itself.
-    run(machine_for(Program(lambda _: None), scope), list(postponed.statements))
+    machine_for(Program(lambda _: None, m.program.interpreter), scope).run(postponed.statements)
     return scope.cells[name]
 
 
@@ -183,3 +179,24 @@ def look_up(m: Interpreter, name: str) -> Value:
 
 def module_of(scope: Scope) -> Scope:
     return scope if scope.parent is None else module_of(scope.parent)
+
+
+def imported_by(
+    source: Source, statement: ast.Import | ast.ImportFrom
+) -> Iterator[tuple[str, Imported]]:
+    for alias in statement.names:
+        if isinstance(statement, ast.ImportFrom):
+            yield alias.asname or alias.name, Imported(source.absolute(statement), alias.name)
+        elif alias.asname:
+            yield alias.asname, Imported(alias.name)
+        else:
+            yield (top := alias.name.partition(".")[0]), Imported(top)
+
+
+def member_of(m: Interpreter, mro: Sequence[Class], name: str) -> tuple[Class | None, Value]:
+    for cls in mro:
+        if cls.is_library and name not in cls.scope.cells:
+            continue
+        if (value := in_scope(m, cls.scope, name)) is not MISSING:
+            return cls, value
+    return None, MISSING

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
 from ..._errors import ShapeError
 from ..hints.reading import ALIAS
 from ..python import containers, operators, truths
-from ..sources import Source, own_statements, written
+from ..sources import own_statements, parts_of, written
 from ..values.conditions import Truth, all_of, any_of
 from ..values.objects import (
     ANYTHING,
@@ -18,7 +18,6 @@ from ..values.objects import (
     Applied,
     Arguments,
     Function,
-    Imported,
     Instance,
     ListValue,
     Scope,
@@ -66,7 +65,7 @@ def _declare(m: Interpreter, statement: ast.AnnAssign) -> None:
     if source is None:
         return
     if not m.depth:
-        m.records.declared.update(expressions.parts_of(source))
+        m.records.declared.update(parts_of(source))
     value = m.evaluate(source)
     if type(m.frame.scope.node) is ast.ClassDef and isinstance(target, ast.Name):
         functions.need_default(m, value, statement.annotation, source, f"`{target.id}`")
@@ -80,7 +79,7 @@ def _update(m: Interpreter, statement: ast.AugAssign) -> None:
     m.frame.node, m.frame.accepted = statement, []
     if type(old) is ListValue and type(statement.op) is ast.Add:
         if containers.add(m, old, m.items(change), "what is added"):
-            m.vouch(statement, *expressions.parts_of(statement.value))
+            m.vouch(statement, *parts_of(statement.value))
         return
     if type(statement.op) is ast.Add and all(type(x) is ListValue for x in options(old)):
         more = m.items(change)
@@ -238,23 +237,11 @@ def _matches(m: Interpreter, pattern: ast.pattern, subject: Value) -> Truth:
     return all_of([is_one, None if pattern.patterns or pattern.kwd_patterns else True])
 
 
-def imported_by(
-    source: Source, statement: ast.Import | ast.ImportFrom
-) -> Iterator[tuple[str, Imported]]:
-    for alias in statement.names:
-        if isinstance(statement, ast.ImportFrom):
-            yield alias.asname or alias.name, Imported(source.absolute(statement), alias.name)
-        elif alias.asname:
-            yield alias.asname, Imported(alias.name)
-        else:
-            yield (top := alias.name.partition(".")[0]), Imported(top)
-
-
 def _import(m: Interpreter, statement: ast.Import | ast.ImportFrom) -> None:
     scope = m.frame.scope
     for alias in statement.names if isinstance(statement, ast.Import) else ():
         names.module_named(m, alias.name)
-    for name, imported in imported_by(scope.source, statement):
+    for name, imported in names.imported_by(scope.source, statement):
         module = names.module_named(m, imported.module)
         if name == "*":
             scope.starred += [module] if module else []

@@ -37,7 +37,6 @@ from ..values.objects import (
 )
 from ..values.sequences import ANY_ITEMS, ANY_PAIRS
 from ..values.tensors import ANY_TENSOR, Static
-from . import assigning
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -71,7 +70,7 @@ def _changed(m: Interpreter, target: Mutable, name: str, is_assigned: bool, show
         empty(m, value)
         if type(value) is Static:
             m.write(target, name, Static(value.shape, None, value.dtype))
-    elif isinstance(target, Instance) and (declared := assigning.declaration(m, target, name)):
+    elif isinstance(target, Instance) and (declared := m.declaration(target, name)):
         if not is_layer(value):
             m.write(target, name, example(m, *declared, shown))
     elif isinstance(target, Scope) and name in target.declared:
@@ -130,7 +129,7 @@ def open_up(m: Interpreter, instance: Instance) -> None:
 
 def after_replacing(m: Interpreter, layer: Instance, name: str, value: Value) -> None:
     """A layer of the library's whose weight is replaced by one of another shape has other sizes."""
-    declared = assigning.declaration(m, layer, name)
+    declared = m.declaration(layer, name)
     if declared is None or value is None or SIZES not in layer.cells:
         return
     old = example(m, *declared, name)
