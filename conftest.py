@@ -4,8 +4,13 @@ import pytest
 
 import typedtensor as tt
 
-# Looking for docstring examples imports each module, and this one needs CuPy.
-collect_ignore = ["typedtensor/_compiler/cuda/executable.py"]
+# Looking for docstring examples imports each module, and these need CuPy, onnx or PyTorch.
+collect_ignore_glob = [
+    "typedtensor/_compiler/cuda/executable.py",
+    "typedtensor/_onnx/files.py",
+    "typedtensor/_onnx/protobuf.py",
+    "tests/support/opinfo*.py",
+]
 
 # The files that run mypy. One worker takes them all, so that they share its caches.
 _RUN_MYPY = "plugin/", "cli/test_demo", "/test_types", "/test_typed", "tensor/test_spellings"

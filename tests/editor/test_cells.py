@@ -255,7 +255,7 @@ def test_a_cell_that_must_fail_is_refused_before_it_starts(shell, mistake):
         "many[0].head = nn.Linear(3, 3)\ntuned(x) + x",
         "for _, part in net.named_modules():\n    part.head = nn.Linear(3, 3)\nnet(x) + x",
         "net.register_forward_hook(lambda layer, inputs, result: result.sum())\nnet(x) + x",
-        "rows.shape = (3, 4)\nx @ tt.tensor(rows)",
+        "rows.resize((3, 4), refcheck=False)\nx @ tt.tensor(rows)",
         "vars()['x'] = tt.zeros(3, 3)\nx @ x",
         "net.to(tt.f64)\nnet(x.astype(tt.f64))\nnet.head.weight @ x.astype(tt.f64).T",
     ],

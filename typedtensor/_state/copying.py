@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from contextlib import suppress
+from functools import partial
+from operator import is_not
 from types import CellType, FunctionType
 from typing import Any, Final
 
@@ -59,6 +61,8 @@ def deep_copy(module: Branch, memo: dict[Any, Any]) -> Any:
         twin = _rebuilt(module, memo)
         for function in functions:
             function.fill()
+        if functions:
+            _relink(memo)
     finally:
         del memo[_UNDER_WAY]
     _need_apart(module, twin, memo)
@@ -106,7 +110,7 @@ class _Closure:
         return cell
 
     def _own(self, value: object) -> object:
-        return copy.deepcopy(value, self.memo) if _is_state(value) else value
+        return _relinked(copy.deepcopy(value, self.memo), self.memo) if _is_state(value) else value
 
     def fill(self) -> None:
         old, twin = self.function, self.twin
@@ -116,6 +120,33 @@ class _Closure:
         twin.__defaults__ = tuple(map(self._own, old.__defaults__ or ()))
         twin.__kwdefaults__ = {k: self._own(x) for k, x in (old.__kwdefaults__ or {}).items()}
         vars(twin).update({name: self._own(value) for name, value in vars(old).items()})
+
+
+def _relinked(value: Any, memo: dict[Any, Any]) -> Any:
+    if isinstance(value, FunctionType):
+        return memo.get(id(value), value)
+    if isinstance(value, tuple):
+        items = [_relinked(item, memo) for item in value]
+        if any(map(is_not, items, value)):
+            return tuple.__new__(type(value), items)
+    return value
+
+
+def _relink(memo: dict[Any, Any]) -> None:
+    """Give the copies their own functions: from Python 3.14 `deepcopy` keeps every function."""
+    for original, twin in list(memo.items()):
+        if original in (id(twin), id(memo)):
+            continue
+        if type(twin) is partial:
+            function, args = _relinked((twin.func, twin.args), memo)
+            state = function, args, twin.keywords, vars(twin)
+            twin.__setstate__(state)  # type: ignore[attr-defined]
+        for holder in twin, getattr(twin, "__dict__", None):
+            if isinstance(holder, list | dict):
+                pairs = holder.items() if isinstance(holder, dict) else enumerate(holder)
+                for key, item in list(pairs):
+                    if (own := _relinked(item, memo)) is not item:
+                        holder[key] = own
 
 
 def _need_apart(module: Branch, twin: Branch, memo: dict[Any, Any]) -> None:

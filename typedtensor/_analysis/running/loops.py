@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim
-from ..values.joining import any_one, is_fixed, joined, same
+from ..values.joining import any_one, either, is_fixed, joined, same
 from ..values.objects import (
     ANYTHING,
     CLOCK,
@@ -120,7 +120,7 @@ def _allow_for_no_trip(m: Interpreter, mark: int, time: int) -> None:
         now = target.cells.get(key, MISSING)
         is_kept = _holds_for_no_trip(was, now) if key == ITEMS else _is_taken_to_be_set(was, now)
         if target.born < time and not is_kept and not same(was, now):
-            m.write(target, key, joined(was, now))
+            m.write(target, key, either(was, now))
 
 
 def _is_taken_to_be_set(was: Value, now: Value) -> bool:
@@ -204,7 +204,7 @@ def _is_settled(m: Interpreter, changes: dict[Cell, tuple[Value, Value]], number
         if number == 0:
             is_settled = False
             continue
-        both = joined(was, now)
+        both = either(was, now)
         if not same(both, was):
             is_settled = False
             if number >= _MOST_ROUNDS - 2:

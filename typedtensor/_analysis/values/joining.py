@@ -49,7 +49,7 @@ def chosen(condition: Condition | None, yes: Value, no: Value) -> Value:
     if same(yes, no):
         return yes
     if condition is None or (is_float(yes) and is_float(no)):
-        return joined(yes, no)
+        return either(yes, no)
     if type(yes) is type(no) is Static and yes.shape == no.shape:
         return merged([yes, no])
     if is_fixed(yes) and is_fixed(no) and len(yes) == len(no):
@@ -57,7 +57,7 @@ def chosen(condition: Condition | None, yes: Value, no: Value) -> Value:
     yes = yes.yes if isinstance(yes, Choice) and yes.condition == condition else yes
     no = no.no if isinstance(no, Choice) and no.condition == condition else no
     choice = Choice(condition, yes, no)
-    return choice if len(options(choice)) <= MOST_OPTIONS else joined(yes, no)
+    return choice if len(options(choice)) <= MOST_OPTIONS else either(yes, no)
 
 
 def any_one(values: Iterable[Value]) -> Value:
@@ -85,6 +85,17 @@ def joined(a: Value, b: Value, depth: int = 0) -> Value:
     return _joined_scalars(a, b)
 
 
+def either(a: Value, b: Value) -> Value:
+    """`joined`, for a name that one path has given to another list or dict."""
+    both = joined(a, b)
+    if a is not b and isinstance(both, ListValue | DictValue):
+        for one in options(a) + options(b):
+            if type(one) is type(both):
+                for alias in (one, *(one.aliases or ())):
+                    both.may_be(alias)
+    return both
+
+
 def _joined_tensors(a: Value, b: Value) -> Value:
     if type(a) is type(b) is Static:
         return merged([a, b])
@@ -108,10 +119,7 @@ def _joined_alike(a: Value, b: Value, depth: int) -> Value:
         return _joined_items(a, b, depth)
     if isinstance(a, ListValue | DictValue):
         items = joined(a.cells[ITEMS], b.cells[ITEMS], depth)
-        either = a if same(items, a.cells[ITEMS]) else type(a)(items)
-        for alias in (a, b, *(a.aliases or ()), *(b.aliases or ())):
-            either.may_be(alias)
-        return either
+        return a if same(items, a.cells[ITEMS]) else type(a)(items)
     if isinstance(a, Instance) and a.cls is b.cls:
         cells = {key: joined(x, b.cells.get(key, MISSING), depth) for key, x in a.cells.items()}
         if all(same(x, a.cells[key]) for key, x in cells.items()):
