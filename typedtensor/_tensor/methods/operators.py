@@ -23,7 +23,8 @@ class Operators(Core):
 
     def _binary(self, name: str, op: Op, other: object, reflected: bool = False) -> Any:
         # A comparison rounds the number, so that a tensor made from 0.1 equals 0.1.
-        if not isinstance(other, Core) and name != "compare" and is_half_with_number(self, other):
+        widens = not (isinstance(other, Core) or name == "compare" or type(op) is ops.Logical)
+        if widens and is_half_with_number(self, other):
             return in_single_precision(self, lambda x: x._binary(name, op, other, reflected))
         theirs = operand(name, other, self)
         if theirs is None:
