@@ -51,6 +51,9 @@ def _reference_pages() -> Iterator[tuple[str, str]]:
         for name in sorted(names, key=str.lower):
             if inspect.ismodule(thing := names[name]):
                 continue
+            if inspect.isclass(thing) and thing.__module__.startswith("numpy"):
+                parts.append(f"## {name}\n\nThis is `{thing.__module__}.{name}`.")
+                continue
             inherited = _inherited(thing, public) if inspect.isclass(thing) else []
             options = f"    options:\n      inherited_members: {inherited}"
             parts.append(f"::: {module.__name__}.{name}\n{options}")
