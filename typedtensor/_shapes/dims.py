@@ -16,6 +16,7 @@ from operator import and_
 from typing import Final, TypeAlias, final
 
 from .._errors import ShapeError
+from .interning import Interned
 
 _remembered: Final = lru_cache(maxsize=4096)
 """A type checker meets the same few sizes again and again."""
@@ -41,8 +42,8 @@ class Unknown:
 UNKNOWN: Final = Unknown()
 
 
-@dataclass(frozen=True)
-class Symbol:
+@dataclass(frozen=True, eq=False)
+class Symbol(Interned):
     """A variable or a named axis. `key` tells apart symbols that share a name."""
 
     name: str
@@ -78,8 +79,8 @@ class Exact:
     key: Hashable
 
 
-@dataclass(frozen=True)
-class Floor:
+@dataclass(frozen=True, eq=False)
+class Floor(Interned):
     """A division that could not be carried out."""
 
     numerator: int | Polynomial
@@ -94,18 +95,11 @@ Monomial: TypeAlias = tuple[Atom, ...]
 
 
 @final
-@dataclass(frozen=True, repr=False)
-class Polynomial:
+@dataclass(frozen=True, eq=False, repr=False)
+class Polynomial(Interned):
     """A sum of integer multiples of products of atoms. It is never a plain integer."""
 
     terms: tuple[tuple[Monomial, int], ...]
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self.terms)
 
     def __add__(self, other: Dim) -> Dim:
         return other if isinstance(other, Unknown) else _sum(self, other)
@@ -132,6 +126,10 @@ class Polynomial:
         return other if isinstance(other, Unknown) else _floor(other, self)
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         text = ""
         for atoms, count in sorted(self.terms, key=lambda term: term[1] < 0):
             alone = len(atoms) == 1 and abs(count) == 1 and (count > 0 or bool(text))
@@ -213,15 +211,15 @@ def symbols_in(dim: Dim) -> tuple[Symbol, ...]:
 
 def as_symbol(dim: object) -> Symbol | None:
     """The symbol, if the size is nothing more."""
-    match dim:
-        case Polynomial([([Symbol() as only], 1)]):
-            return only
-    return None
+    if type(dim) is not Polynomial or len(dim.terms) > 1:
+        return None
+    atoms, count = dim.terms[0]
+    return atoms[0] if count == 1 == len(atoms) and type(atoms[0]) is Symbol else None
 
 
 def replaced(dim: Dim, sizes: Mapping[Symbol, Dim]) -> Dim:
     """`dim` with these symbols replaced. The others stand for themselves."""
-    if not isinstance(dim, Polynomial) or not any(name in sizes for name in symbols_in(dim)):
+    if not isinstance(dim, Polynomial) or sizes.keys().isdisjoint(symbols_in(dim)):
         return dim
     return substitute(dim, lambda name: sizes.get(name, _from_atom(name)))
 

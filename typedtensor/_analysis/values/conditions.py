@@ -19,10 +19,11 @@ from ..._shapes.dims import (
     symbol,
     symbols_in,
 )
+from ..._shapes.interning import Interned
 
 
-@dataclass(frozen=True)
-class Test:
+@dataclass(frozen=True, eq=False)
+class Test(Interned):
     """`subject` is "zero" or "positive", or stands in a relation such as "is" to `other`."""
 
     relation: str
@@ -30,13 +31,13 @@ class Test:
     other: Hashable = None
 
 
-@dataclass(frozen=True)
-class Not:
+@dataclass(frozen=True, eq=False)
+class Not(Interned):
     inner: Test | All
 
 
-@dataclass(frozen=True)
-class All:
+@dataclass(frozen=True, eq=False)
+class All(Interned):
     parts: tuple[Condition, ...]
 
 
@@ -109,7 +110,9 @@ class Facts:
             return all_of(map(self.decide, truth.parts))
         if truth.relation == "is":
             is_other = any(
-                holds and isinstance(test, Test) and replace(test, other=truth.other) == truth
+                holds
+                and type(test) is Test
+                and (test.relation, test.subject) == ("is", truth.subject)
                 for test, holds in self.tests.items()
             )
             return False if is_other else truth
@@ -123,13 +126,13 @@ class Facts:
         if truth is None or isinstance(truth, bool):
             return self
         if isinstance(truth, Not):
-            return replace(self, tests={**self.tests, truth.inner: False})
+            return Facts({**self.tests, truth.inner: False}, self.sizes, self.needed)
         facts = self
         for part in truth.parts if isinstance(truth, All) else ():
             facts = facts.assuming(part)
         if isinstance(truth, Test) and truth.relation == "zero":
             facts = replace(self, sizes=_solved(self.sizes, self.size(truth.subject)))
-        return replace(facts, tests={**facts.tests, truth: True})
+        return Facts({**facts.tests, truth: True}, facts.sizes, facts.needed)
 
     def has_tested_equal(self, a: Dim, b: Dim) -> bool:
         """`sizes` do not show that where the test cannot be solved for a symbol."""

@@ -166,13 +166,13 @@ class Scope(Mutable):
         self.is_over = False
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Place:
     source: Source
     node: ast.expr | ast.stmt
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Imported:
     """`from module import name`, which is looked up when it is first used."""
 
@@ -211,7 +211,7 @@ class Function:
         return self.owner.name if self.name == "__init__" else f"{self.owner.name}.{self.name}"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Bound:
     function: Value
     receiver: Value

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Symbol, better_known
+from ..._shapes.interning import Interned
 from ..._shapes.order import Merged
 
 NO_TAPE: Final = "NoTape"
@@ -16,8 +17,8 @@ Marker: TypeAlias = str | Symbol | None
 """A tape or a dtype: its name, a type variable, or `None` where it is unknown."""
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, eq=False)
+class Run(Interned):
     """Any number of axes: those of a variable such as `*Lead`, or ones that are not known."""
 
     symbol: Symbol | None = None
@@ -31,9 +32,12 @@ ANY_AXES: Final = Run()
 Axes: TypeAlias = tuple[Dim | Run, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Static:
-    """A tensor's type. Its shape has at most one run."""
+    """A tensor's type. Its shape has at most one run.
+
+    It never changes, but is not `frozen`, which would make it five times slower to make.
+    """
 
     shape: Axes = (ANY_AXES,)
     tape: Marker = None
@@ -52,9 +56,10 @@ class Static:
         return UNKNOWN in self.shape or ANY_AXES in self.shape
 
 
-@dataclass(frozen=True)
 class Array(Static):
     """A NumPy array. Beside a tensor it acts as one."""
+
+    __slots__ = ()
 
 
 ANY_TENSOR: Final = Static()
