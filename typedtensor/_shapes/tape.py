@@ -1,5 +1,7 @@
 """Rules of the tape that can be checked from types alone."""
 
+from functools import cache
+
 from .._errors import ShapeError, TapeError
 from .spec import Spec
 
@@ -25,6 +27,7 @@ def no_tape(op: str, found: str) -> TapeError:
     )
 
 
+@cache
 def starts_afresh(rule: str) -> bool:
     """Whether the function with this rule gives `NoTape`, whatever its tensors have."""
     makers = ("parameter", "buffer", "Path.", "Entry.")

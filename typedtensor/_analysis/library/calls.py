@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache, partial
 from inspect import Parameter
-from typing import TYPE_CHECKING, Final, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from ..._shapes.spec import RULES, Spec
 from ..hints.reading import annotation
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
 
-@dataclass
+@dataclass(slots=True)
 class LibraryCall:
     """`given` has the arguments by name, with "*" for the rest of the positional ones, and
     "**key" for each other named one. `receiver` is `self`, which is not among them."""
@@ -43,7 +43,7 @@ class LibraryCall:
     function: Function
     receiver: Value
     given: dict[str, Value]
-    names: list[str]
+    names: tuple[str, ...]
 
     def __getitem__(self, position: int) -> Value:
         return self.given.get(self.names[position], ANYTHING)
@@ -67,9 +67,32 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
 
 
 def call(m: Interpreter, function: Function, arguments: Arguments) -> Value:
+    values, named = arguments.positional, arguments.named
+    if arguments.is_open or not is_fixed(values):
+        given = _by_name(function, arguments)
+    elif (places := _places(function, len(values), tuple(named))) is None:
+        given = None
+    else:
+        values += tuple(named.values())
+        given = {name: values[at] for name, at in places}
+    if given is None:
+        return ANYTHING
+    own, names = _parameter_names(function)
+    receiver = given.pop(own, None)
+    kind = receiver.cls if type(receiver) is Instance else isinstance(receiver, Static)
+    # The cache must not keep a user's class, and so its whole run.
+    is_users = type(kind) is Class and not kind.is_library
+    name = (_registered.__wrapped__ if is_users else _registered)(function, kind)
+    if name is None:
+        return m.call_declared(function, arguments)
+    whole = LibraryCall(function, receiver, given, names)
+    return HANDLERS[name](m, whole) if name in HANDLERS else by_rule(m, name, whole)
+
+
+def _by_name(function: Function, arguments: Arguments) -> dict[str, Value] | None:
     declared = parameters_of(function)
     if (bound := bind(declared, arguments)) is None:
-        return ANYTHING
+        return None
     given: dict[str, Value] = {}
     for p in declared:
         if p.kind == "**":
@@ -77,63 +100,86 @@ def call(m: Interpreter, function: Function, arguments: Arguments) -> Value:
             given |= {"**": ANYTHING} if arguments.is_open else {}
         elif p.name in bound:
             given["*" if p.kind == "*" else p.name] = bound[p.name]
-    names = [p.kind if p.kind in ("*", "**") else p.name for p in declared]
+    return given
+
+
+@lru_cache(maxsize=1024)
+def _places(
+    function: Function, count: int, keywords: tuple[str, ...]
+) -> list[tuple[str, int | slice]] | None:
+    """Where each parameter's value is, among so many positional arguments and these named ones."""
+    numbered = Arguments(tuple(range(count)), {key: count + at for at, key in enumerate(keywords)})
+    if (given := _by_name(function, numbered)) is None:
+        return None
+    return [(x, slice(count - len(at), count) if x == "*" else at) for x, at in given.items()]
+
+
+@lru_cache(maxsize=1024)
+def _parameter_names(function: Function) -> tuple[str, tuple[str, ...]]:
+    """That of its receiver, if it has one, and the others."""
+    names = tuple(p.kind if p.kind in ("*", "**") else p.name for p in parameters_of(function))
     is_method = function.owner is not None and function.role != "static"
-    receiver = given.pop(names.pop(0), None) if is_method and names else None
-    whole = LibraryCall(function, receiver, given, names)
-    for name in _names(function, receiver):
-        if name in HANDLERS:
-            return HANDLERS[name](m, whole)
-        if name in RULES:
-            return by_rule(m, name, whole)
-    return m.call_declared(function, arguments)
+    return (names[0], names[1:]) if is_method and names else ("", names)
 
 
-def _names(function: Function, receiver: Value) -> list[str]:
-    """Those under which it may have a handler or a rule."""
+@lru_cache(maxsize=1024)
+def _registered(function: Function, receiver: Class | bool) -> str | None:
+    """The name of its handler or its rule. `receiver` is a class, or whether it is a tensor."""
     name, owner = function.name, function.owner
-    if isinstance(receiver, Static):
-        return [f"Tensor.{name}", _OPERATORS.get(name, name)]
-    if owner is None:
+    if receiver is True:
+        names = [f"Tensor.{name}", _OPERATORS.get(name, name)]
+    elif owner is None:
         package = function.scope.source.module.removeprefix("typedtensor.")
         is_plain = not package.startswith(_WITHOUT_RULES)
-        return [f"{package.partition('.')[0].strip('_')}.{name}", *[name] * is_plain]
-    classes = receiver.cls.mro if isinstance(receiver, Instance) else (owner,)
-    is_ours = classes[0].is_library  # The cache must not keep a user's class, and so its whole run.
-    return (_method_names if is_ours else _method_names.__wrapped__)(classes, owner, name)
+        names = [f"{package.partition('.')[0].strip('_')}.{name}", *[name] * is_plain]
+    else:
+        classes = receiver.mro if receiver else (owner,)
+        names = [f"{cls.name}.{name}" for cls in classes if cls.is_library and owner in cls.mro]
+    return next((name for name in names if name in HANDLERS or name in RULES), None)
+
+
+class _Needs(NamedTuple):
+    """What a rule's parameters take."""
+
+    sizes: bool  # The first takes those of a layer.
+    strict: list[tuple[str, bool]]  # one tensor if true, and else any number of integers
+    tensors: list[str]
 
 
 @cache
-def _method_names(classes: tuple[Class, ...], owner: Class, name: str) -> list[str]:
-    return [f"{cls.name}.{name}" for cls in classes if cls.is_library and owner in cls.mro]
+def _needs(rule: str) -> _Needs:
+    declared = parameters(rule)
+    return _Needs(
+        any(p.name == "sizes" and p.takes_tuple_only for p in declared[:1]),
+        [
+            (p.name, p.takes_one_tensor)
+            for p in declared
+            if p.takes_one_tensor or (p.kind is Parameter.VAR_POSITIONAL and not p.admits(Spec))
+        ],
+        [p.name for p in declared if Spec in p.classes],
+    )
 
 
 def by_rule(m: Interpreter, name: str, call: LibraryCall) -> Value:
-    declared, who = parameters(name), name.partition(".")[0]
-    receiver, first = call.receiver, declared[0] if declared else None
+    needs, receiver = _needs(name), call.receiver
     layer, leading = None, (receiver,) if isinstance(receiver, Static) else ()
-    if (
-        isinstance(receiver, Instance)
-        and first
-        and first.name == "sizes"
-        and first.takes_tuple_only
-    ):
-        layer, leading = receiver, (m.sizes_of(receiver, who),)
+    if needs.sizes and isinstance(receiver, Instance):
+        layer, leading = receiver, (m.sizes_of(receiver, name.partition(".")[0]),)
         m.records.layers.pop(layer, None)
     given = by_rule_names(name, leading, call.given, call.names)
-    for p in declared:
-        if p.takes_one_tensor and p.name in given and refuses(m, given[p.name], who):
+    for key, is_a_tensor in needs.strict:
+        if not is_a_tensor:
+            if refuses_integers(m, given[key], call.function.name, key):
+                return ANYTHING
+        elif type(x := given.get(key)) is not Static and refuses(m, x, name.partition(".")[0]):
             return ANYTHING
-        is_of_integers = p.kind is Parameter.VAR_POSITIONAL and not p.admits(Spec)
-        if is_of_integers and refuses_integers(m, given[p.name], call.function.name, p.name):
-            return ANYTHING
-    for p in () if m.depth else declared:
-        if p.name in given and Spec in p.classes and _has_only_tensors(frozen(m, given[p.name])):
-            m.frame.accepted.append(given[p.name])
+    for key in () if m.depth else needs.tensors:
+        if key in given and _has_only_tensors(frozen(m, given[key])):
+            m.frame.accepted.append(given[key])
     answer = apply_named(m, name, given, layer)
     if call.function.name == "__init__":
-        return m.each([answer], lambda sizes: _keep_sizes(m, receiver, name, sizes))
-    return _in_declared_form(m, call.function, answer)
+        return m.each([answer], partial(_keep_sizes, m, receiver, name))
+    return _in_declared_form(m, call.function, answer) if type(answer) is tuple else answer
 
 
 def _has_only_tensors(value: Value) -> bool:

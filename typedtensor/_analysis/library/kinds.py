@@ -42,9 +42,9 @@ def refuses(m: Interpreter, value: Value, who: str) -> bool:
 def refuses_integers(m: Interpreter, values: tuple[Value, ...], who: str, what: str) -> bool:
     """Report a shape that was not unpacked, or a quotient that is a float."""
     for value in () if m.path else values:
-        if isinstance(value, tuple | ListValue):
+        if isinstance(value, (tuple, ListValue)):
             found = f"a {'tuple' if type(value) is tuple else 'list'}; unpack it with `*`"
-        elif isinstance(value, float | Ratio):
+        elif isinstance(value, (float, Ratio)):
             found = "a float; `//` keeps integers"
         else:
             continue

@@ -43,9 +43,9 @@ if TYPE_CHECKING:
 
 def sizes_of(m: Interpreter, layer: Instance, name: str) -> Value:
     """What its rule takes first. `name` is that of the class that has the rule."""
-    cls = next(cls for cls in layer.cls.mro if cls.is_library and cls.name == name)
     if (sizes := m.read(layer, SIZES, None)) is not None:
         return sizes
+    cls = next(cls for cls in layer.cls.mro if cls.is_library and cls.name == name)
     return tuple(map(size_of, arguments_of(m, layer, cls)))
 
 

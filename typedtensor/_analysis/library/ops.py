@@ -63,8 +63,23 @@ _BROADCAST: Final = ("add", "subtract", "multiply", "divide")
 _LOOK_UP: Final = ("embedding", "Embedding.forward")
 _KEEP_ELEMENTS: Final = ("unsqueeze", "reshape", "broadcast_to", "tile", "flatten", "squeeze")
 _REORDER: Final = ("rearrange", "einsum")
-_AS_THEY_ARE: Final = frozenset((Static, int, Polynomial, Unknown, bool, float, str, type(None)))
-_HASHABLE: Final = (Static, Opaque, DTypeValue, Span, Run, Either, type(...))
+_AS_THEY_ARE: Final = frozenset(
+    (
+        Static,
+        int,
+        Polynomial,
+        Unknown,
+        bool,
+        float,
+        str,
+        type(None),
+        DTypeValue,
+        Span,
+        Run,
+        Either,
+        type(...),
+    )
+)
 
 
 def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
@@ -72,6 +87,8 @@ def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
     if depth > 8:
         return ANYTHING
     if type(value) in _AS_THEY_ARE or type(value := m.resolved(value)) in _AS_THEY_ARE:
+        return value
+    if type(value) is tuple and _AS_THEY_ARE.issuperset(map(type, value)):
         return value
     if isinstance(value, ListValue):
         return frozen(m, m.read(value, ITEMS, ()), depth + 1)
@@ -91,7 +108,7 @@ def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
         is_false = is_zero(value.size)
         if isinstance(is_false, Condition):
             return m.resolved(Choice(is_false, False, True))
-    return value if isinstance(value, _HASHABLE) else ANYTHING
+    return value if isinstance(value, Opaque) else ANYTHING
 
 
 def for_each_option(m: Interpreter, values: Value, work: Callable[[Value], Value]) -> Value:
@@ -120,11 +137,20 @@ def _with(value: Value, choice: Choice, option: Value) -> Value:
 
 def apply(m: Interpreter, name: str, *operands: Value) -> Value:
     """The result of an op whose operands are all positional."""
-    return apply_named(m, name, by_rule_names(name, operands, {}, []))
+    return apply_named(m, name, by_rule_names(name, operands, {}))
 
 
 def apply_named(
     m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None = None
+) -> Value:
+    for value in given.values():
+        if not _AS_THEY_ARE.issuperset(map(type, value if type(value) is tuple else (value,))):
+            return _apply_to_options(m, name, given, layer)
+    return _applied(m, name, given, layer)
+
+
+def _apply_to_options(
+    m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None
 ) -> Value:
     def once(values: tuple[Value, ...]) -> Value:
         return _applied(m, name, dict(zip(given, values, strict=True)), layer)
@@ -226,7 +252,7 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
     if m.depth and all(type(size) is int for size in given.get("sizes", ())):
         moved = None  # The caller's sizes are not all known, and these numbers may be just those.
     if moved is None or _is_in_a_skew(m):
-        return replace(result, merged=order.merges(old, new))
+        return result.with_order(order.merges(old, new))
     sizes = (size if isinstance(size, Run) else size_of(size) for size in given["sizes"])
     origin = f", which was merged from {show(old)}," if len(old) > len(shape) else ""
     m.fail(
@@ -262,8 +288,11 @@ def _has_plain_arguments(call: ast.AST) -> bool:
 
 def _with_order(name: str, operands: Value, result: Static, made: tuple[Dim, ...]) -> Static:
     """An axis that passes through an op keeps its order. One that a layer makes has none."""
-    tensors = [x for item in operands for x in (item if type(item) is tuple else (item,))]
-    orders = {pair for x in tensors if type(x) is Static for pair in x.merged}
+    orders: set[tuple[Dim, Shape]] = set()
+    for item in operands:
+        for x in item if type(item) is tuple else (item,):
+            if type(x) is Static and x.merged:
+                orders.update(x.merged)
     if not orders or name in _REORDER:
         return result
     made = (*made, *result.shape[-1:]) if name in _MIX_THE_LAST_AXIS else made
@@ -273,7 +302,7 @@ def _with_order(name: str, operands: Value, result: Static, made: tuple[Dim, ...
         for size, factors in orders
         if result.shape.count(size) == sizes.count(size) == 1 and size not in made
     )
-    return replace(result, merged=tuple(kept))
+    return result.with_order(tuple(kept))
 
 
 def _lacks_a_transpose(m: Interpreter, a: Value, b: Value) -> bool:
@@ -298,9 +327,9 @@ def _lacks_a_transpose(m: Interpreter, a: Value, b: Value) -> bool:
 
 def _lacks_an_axis(m: Interpreter, name: str, *operands: Value) -> bool:
     """`[n] * [n, 4]` would fit only for data that happens to select four rows."""
-    if len(operands) != 2 or not all(type(x) is Static for x in operands):
+    if len(operands) != 2 or not type(operands[0]) is type(operands[1]) is Static:
         return False
-    short, long = sorted((x.shape for x in operands), key=len)
+    short, long = sorted((operands[0].shape, operands[1].shape), key=len)
     if not 0 < len(short) < len(long) or long[: len(short)] != short or short[-1] == long[-1]:
         return False
     count = as_symbol(short[-1])
@@ -331,9 +360,10 @@ def _largest(name: str, given: dict[str, Value], result: Static) -> int | None:
         start, stop = (0, start) if stop is None else (start, stop)
         is_known = type(start) is type(stop) is type(step) is int and step > 0 and stop > start
         return range(start, stop, step)[-1] if is_known else None
-    x, other = [*given.values(), None, None][:2]
-    if (largest := getattr(x, "largest", None)) is None or 0 in result.shape:
+    operands = iter(given.values())
+    if (largest := getattr(next(operands, None), "largest", None)) is None or 0 in result.shape:
         return None
+    other = next(operands, None)
     if name == "add" and type(other) is int:
         return int(largest + other)
     is_whole = name == "index" and all(k in (None, ..., WHOLE) for k in other or ())

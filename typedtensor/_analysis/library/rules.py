@@ -82,24 +82,33 @@ def fallback(name: str, values: tuple[Value, ...] = ()) -> Value:
 
 
 def by_rule_names(
-    name: str, leading: tuple[Value, ...], given: dict[str, Value], names: list[str]
+    name: str, leading: tuple[Value, ...], given: dict[str, Value], names: tuple[str, ...] = ()
 ) -> dict[str, Value]:
     """The values for the rule's parameters. `leading` come before the call's own arguments.
 
     `names` are the function's parameters, with "*" and "**" for those that take the rest.
     """
-    declared = parameters(name)
-    found = {p.name: value for p, value in zip(declared, leading, strict=False)}
-    for position, p in enumerate(declared[len(leading) :]):
+    values = (*leading, *given.values(), (), ANYTHING)
+    return {key: values[at] for key, at in _places(name, len(leading), tuple(given), names)}
+
+
+@lru_cache(maxsize=1024)
+def _places(
+    name: str, count: int, keys: tuple[str, ...], names: tuple[str, ...]
+) -> list[tuple[str, int]]:
+    """Where each one is among `count` leading values, the given ones, `()` and `ANYTHING`."""
+    declared, given = parameters(name), {key: count + at for at, key in enumerate(keys)}
+    found = {p.name: at for at, p in enumerate(declared[:count])}
+    for position, p in enumerate(declared[count:]):
         if p.kind is _Kind.VAR_POSITIONAL:
-            found[p.name] = given.get("*", ())
+            found[p.name] = given.get("*", -2)
         elif p.kind is _Kind.VAR_KEYWORD:
-            found.update({key: value for key, value in given.items() if key.startswith("**")})
+            found.update({key: at for key, at in given.items() if key.startswith("**")})
         elif p.name in given:
             found[p.name] = given[p.name]
         elif p.default is _Kind.empty:
-            found[p.name] = given.get(names[position], ANYTHING) if names[position:] else ANYTHING
-    return found
+            found[p.name] = given.get(names[position], -1) if names[position:] else -1
+    return list(found.items())
 
 
 def ask(name: str, given: dict[str, Value]) -> Value:
@@ -115,7 +124,8 @@ def ask(name: str, given: dict[str, Value]) -> Value:
 
 def kinds_of(values: tuple[Value, ...]) -> tuple[object, ...]:
     """To a cache, `(1, 2)` would be `(True, 2.0)`."""
-    return tuple([kinds_of(x) if type(x) is tuple else type(x) for x in values])
+    kinds = tuple(map(type, values))
+    return (kinds, *[kinds_of(x) for x in values if type(x) is tuple]) if tuple in kinds else kinds
 
 
 @lru_cache(maxsize=8192)

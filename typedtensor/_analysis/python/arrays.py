@@ -125,7 +125,7 @@ def _by_rule(m: Interpreter, name: str, *operands: Value) -> Value:
     leading = _of_one_dtype(operands)
     places = [p.kind is not inspect.Parameter.VAR_POSITIONAL for p in parameters(name)]
     count = places.index(False) if False in places else len(leading)
-    given = by_rule_names(name, leading[:count], {"*": leading[count:]}, [])
+    given = by_rule_names(name, leading[:count], {"*": leading[count:]})
     with m.quietly():
         return _like(merged(arrays), ops.apply_named(m, name, given))
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from ..._errors import ShapeError
@@ -64,6 +65,7 @@ _BINARY: Final[dict[type, Operator]] = {
     ast.LShift: Operator(None, "lshift", operator.lshift),
     ast.RShift: Operator(None, "rshift", operator.rshift),
 }
+_BESIDE_A_TENSOR: Final = frozenset((Static, int, float))
 _LARGEST: Final = 2**128
 _MOST_TERMS: Final = 24
 _PLAIN_FORMAT: Final = re.compile(r"([^%]|%0?\d?[ds])*")
@@ -76,9 +78,11 @@ def are_known(m: Interpreter, *operands: Value) -> bool:
 
 
 def binary(m: Interpreter, op: type, left: Value, right: Value) -> Value:
+    if type(left) is Static and type(right) in _BESIDE_A_TENSOR and (rule := _BINARY[op].rule):
+        return apply(m, rule, left, right)
     if op is ast.BitOr and all(x is None or is_type(x) or type(x) is str for x in (left, right)):
         return Applied(UNION, (left, right))
-    return m.each([m.present(left), m.present(right)], lambda a, b: _binary(m, op, a, b))
+    return m.each([m.present(left), m.present(right)], partial(_binary, m, op))
 
 
 def _binary(m: Interpreter, op: type, a: Value, b: Value) -> Value:
@@ -153,7 +157,7 @@ def _ratio(value: Value) -> tuple[Dim, Dim] | None:
 
 def _of_numbers(m: Interpreter, op: type, a: Value, b: Value) -> Value:
     name, work = _BINARY[op].method, _BINARY[op].work
-    if isinstance(a, int | float) and isinstance(b, int | float):
+    if isinstance(a, (int, float)) and isinstance(b, (int, float)):
         return _of_constants(op, a, b)
     if is_float(a) or is_float(b) or op is ast.Div or (op is ast.Pow and type(b) is int and b < 0):
         identity, x, y = derived(m, name, a, b), _ratio(a), _ratio(b)

@@ -51,6 +51,9 @@ class Static:
     def with_shape(self, shape: Axes) -> Static:
         return type(self)(shape, self.tape, self.dtype, self.merged, self.largest)
 
+    def with_order(self, merged: Merged) -> Static:
+        return type(self)(self.shape, self.tape, self.dtype, merged, self.largest)
+
     @property
     def has_unknown_size(self) -> bool:
         return UNKNOWN in self.shape or ANY_AXES in self.shape
