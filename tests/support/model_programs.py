@@ -295,7 +295,8 @@ def judge(source, writer):
     is_not_taken = not any(faults[0].places[-1].node.lineno == span[0] for span in ran.shapes)
     if writer.has_slipped and (faults[0].runs or is_not_taken or may_fail(source, writer)):
         return "runs, refused on purpose", []
-    return "runs, refused", problems
+    fails = any(isinstance(run(source, seed).error, tt.ShapeError) for seed in range(1, 9))
+    return "runs, refused", problems + ["it does fail when its coins fall otherwise"] * fails
 
 
 def compare(seeds):

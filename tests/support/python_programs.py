@@ -21,9 +21,11 @@ class Scribbler:
     def pick(self, *options):
         return self.random.choice(options)
 
+    def start(self):
+        return START.replace("= {}", f"= {self.pick('ns', 'ns[:]', '[4]')}")
+
     def program(self):
-        start = START.replace("= {}", f"= {self.pick('ns', 'ns[:]', '[4]')}")
-        return "\n".join([start, self.block(2, False), END])
+        return "\n".join([self.start(), self.block(2, False), END])
 
     def number(self):
         plain = "n", "m", "1", "3", "cfg.heads", "ns[0]", "ns[-1]", "len(ns)", "len(zs)", "d['a']"

@@ -15,9 +15,10 @@ from ..library import indexing, tensors
 from ..running import classes, unsettling
 from ..running.names import member_of
 from ..sources import written
-from ..values.joining import any_one, chosen, is_fixed, joined
+from ..values.joining import any_one, chosen, either, is_fixed
 from ..values.objects import (
     ANYTHING,
+    CLOCK,
     ITEMS,
     SOME_STR,
     Arguments,
@@ -177,6 +178,12 @@ def _changed(items: Value, change: Callable[[Items], Items]) -> Value:
 
 
 def change(m: Interpreter, holder: Mutable, work: Callable[[Items], Items]) -> None:
+    for alias in holder.aliases or [holder]:
+        alias.edited = next(CLOCK)
+    _change(m, holder, work)
+
+
+def _change(m: Interpreter, holder: Mutable, work: Callable[[Items], Items]) -> None:
     m.write(holder, ITEMS, _changed(m.resolved(m.read(holder, ITEMS, ())), work))
 
 
@@ -187,7 +194,7 @@ def extend(m: Interpreter, holder: Mutable, more: Items) -> None:
             return (Repeat((any_one(both),)),)
         return both if len(both) <= 8 * LONGEST else (Repeat((any_one(both),), length(both)),)
 
-    change(m, holder, longer)
+    _change(m, holder, longer)
 
 
 def _admitted(
@@ -248,7 +255,7 @@ def store_in_sequence(m: Interpreter, holder: Mutable, key: Value, value: Value)
     def replaced(items: Items) -> Items:
         if type(key) is int and is_fixed(items) and -len(items) <= key < len(items):
             return (*items[:key], value, *items[key:][1:])
-        return mapped(items, lambda old: joined(old, value))
+        return mapped(items, lambda old: either(old, value))
 
     change(m, holder, replaced)
 

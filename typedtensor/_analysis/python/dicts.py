@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from ..values.joining import any_one, is_fixed, joined, same
+from ..values.joining import any_one, either, is_fixed, one_of, same
 from ..values.objects import (
     ANYTHING,
     ITEMS,
@@ -50,12 +50,12 @@ def look_up(m: Interpreter, holder: DictValue, key: Value, default: Value = MISS
     for pair in reversed(pairs_of(m, holder)):
         other, value = any_one([pair]) if type(pair) is Repeat else pair
         if type(pair) is tuple and _is_constant(key) and same(other, key):
-            return any_one([*found, value]) if found else value
+            return one_of([*found, value]) if found else value
         if not _is_constant(key) or not _is_constant(other) or other == key:
             found.append(value)
     if default is not MISSING and not found:
         return default
-    return joined(any_one(found), default)
+    return either(one_of(found), default)
 
 
 def item(m: Interpreter, holder: DictValue, key: Value) -> Value:

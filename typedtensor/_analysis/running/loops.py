@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Final, TypeAlias
 
-from ..._shapes.dims import UNKNOWN, Dim
-from ..values.joining import any_one, either, is_fixed, joined, same
+from ..._shapes.dims import UNKNOWN, Dim, Unknown, exact_quotient
+from ..values.joining import any_one, changeable_in, either, is_fixed, joined, same
 from ..values.objects import (
     ANYTHING,
     CLOCK,
@@ -23,6 +23,7 @@ from ..values.objects import (
     inside,
     is_dim,
     is_float,
+    is_layer,
     is_number,
     options,
 )
@@ -37,6 +38,7 @@ from ..values.sequences import (
     without_runs,
 )
 from ..values.tensors import Static
+from ..values.trees import copied
 from . import assigning, remembering
 from .liveness import carried_by
 from .machine import MOST_STEPS, Cell, Junction, PathEnds
@@ -50,7 +52,9 @@ Unread: TypeAlias = Callable[[Mutable, Hashable], bool]
 
 UNROLLED_STEPS: Final = 2_000
 """A loop over numbers or data is unrolled for this many expressions, unless it is about layers."""
-_MOST_ROUNDS: Final = 5
+_PATIENCE: Final = 3
+"""What still changes after so many rounds becomes unknown."""
+_MOST_ROUNDS: Final = 12
 _MANY_TRIPS: Final = 8
 
 
@@ -74,15 +78,17 @@ def run_through(
 
 def run_over(m: Interpreter, items: Items, step: Step, unread: Unread = _none_is_unread) -> None:
     items = without_runs(items) if type(items) is tuple else ANY_ITEMS
-    mark, time, first_step, work = len(m.trail), next(CLOCK), m.steps, None
+    _allowing_for_no_trip(m, length(items), partial(_trips, m, items, step, unread))
+
+
+def _trips(m: Interpreter, items: Items, step: Step, unread: Unread) -> None:
+    first_step, work = m.steps, None
     last_step = first_step
     is_steady = False  # The last trip has left nothing for the next to read.
     for at, item in enumerate(items):
         if type(item) is Repeat:
-            before = len(m.trail), next(CLOCK)
-            _summarise(m, item, step, unread, is_warm=at > 0)
-            if len(items) > 1 and item.count is UNKNOWN:
-                _allow_for_no_trip(m, *before)
+            trips = partial(_summarise, m, item, step, unread, is_warm=at > 0)
+            _allowing_for_no_trip(m, item.count if len(items) > 1 else 1, trips)
             continue
         # A loop that would tire before its end may as well stop after its second trip.
         to_come = (m.steps - last_step) * max(len(items) - at - 3, 0) if at > 1 else 0
@@ -103,8 +109,6 @@ def run_over(m: Interpreter, items: Items, step: Step, unread: Unread = _none_is
         else:
             changes = _one_trip(m, partial(step, item), next(CLOCK))
             is_steady = work == m.layer_work and all(unread(*cell) for cell in changes)
-    if may_be_zero(length(items)):
-        _allow_for_no_trip(m, mark, time)
 
 
 def _is_plain(item: Value) -> bool:
@@ -114,12 +118,21 @@ def _is_plain(item: Value) -> bool:
     return is_dim(item) or is_float(item) or isinstance(item, Static | str)
 
 
-def _allow_for_no_trip(m: Interpreter, mark: int, time: int) -> None:
-    """Sizes that the loop changes become unknown."""
+def _allowing_for_no_trip(m: Interpreter, count: Dim, trips: Callable[[], None]) -> None:
+    """If the count may be zero, sizes that the trips change become unknown."""
+    if not may_be_zero(count):
+        return trips()
+    mark, time = len(m.trail), next(CLOCK)
+    with m.perhaps():
+        trips()
     for (target, key), was in m.before(mark).items():
         now = target.cells.get(key, MISSING)
-        is_kept = _holds_for_no_trip(was, now) if key == ITEMS else _is_taken_to_be_set(was, now)
-        if target.born < time and not is_kept and not same(was, now):
+        if target.born > time or same(was, now):
+            continue
+        is_a_list = key == ITEMS
+        if not (
+            _holds_for_no_trip(was, now, count) if is_a_list else _is_taken_to_be_set(was, now)
+        ):
             m.write(target, key, either(was, now))
 
 
@@ -131,10 +144,16 @@ def _is_taken_to_be_set(was: Value, now: Value) -> bool:
     return was is MISSING or was is None or is_a_sum
 
 
-def _holds_for_no_trip(was: Value, now: Value) -> bool:
+def _holds_for_no_trip(was: Value, now: Value, count: Dim) -> bool:
     """A list that starts empty is taken to be filled."""
     added = _appended(was, now)
-    return was == () or (added is not None and all(type(item) is Repeat for item in added))
+    return was == () or (added is not None and all(_vanishes_with(x, count) for x in added))
+
+
+def _vanishes_with(item: Value, count: Dim) -> bool:
+    if type(item) is not Repeat or item.count is UNKNOWN:
+        return type(item) is Repeat
+    return not isinstance(count, Unknown) and exact_quotient(item.count, count) is not None
 
 
 def _summarise(
@@ -143,7 +162,7 @@ def _summarise(
     def trip() -> None:
         for item in without_runs(run.items):
             if type(item) is Repeat:
-                _summarise(m, item, step, unread)
+                _allowing_for_no_trip(m, item.count, partial(_summarise, m, item, step, unread))
             else:
                 step(item)
 
@@ -167,7 +186,12 @@ def settle(
         start, began = len(m.trail), next(CLOCK)
         added: dict[Mutable, list[Items | None]] = {}
         for number in range(_MOST_ROUNDS):
-            changes = _one_trip(m, trip, began if number == 0 else next(CLOCK))
+            time, changes = began if number == 0 else next(CLOCK), None
+            mark = len(m.trail)
+            with m.perhaps() if number else nullcontext():
+                changes = _one_trip(m, trip, time)
+            if changes is None:
+                return  # The loop has ended before this trip, or is left in it.
             for (target, key), (was, now) in changes.items():
                 if key == ITEMS and target.born < began:
                     added.setdefault(target, []).append(_appended(was, now))
@@ -175,11 +199,14 @@ def settle(
                 _each_trip_adds(runs) for runs in added.values()
             )
             if (are_alike and not number) or _is_settled(m, changes, number + is_warm):
-                break
+                written = {entry[0] for entry in m.trail[mark:]}
+                if not any(x.aliases and x.aliases.have_grown(time) for x in written):
+                    break
         before = m.before(start)
         for target, runs in added.items():
-            if len(runs) == number + 1 and (items := _each_trip_adds(runs)) is not None:
-                m.write(target, ITEMS, before[target, ITEMS] + _rounds(runs, items, count))
+            has_only_grown = len(runs) == number + 1 and target.edited < began
+            if has_only_grown and (items := _each_trip_adds(runs)) is not None:
+                m.write(target, ITEMS, before[target, ITEMS] + _rounds(runs, items, count, began))
     finally:
         m.summarising -= 1
 
@@ -207,7 +234,7 @@ def _is_settled(m: Interpreter, changes: dict[Cell, tuple[Value, Value]], number
         both = either(was, now)
         if not same(both, was):
             is_settled = False
-            if number >= _MOST_ROUNDS - 2:
+            if number >= _PATIENCE:
                 both = ANY_ITEMS if key == ITEMS else ANYTHING
         m.write(target, key, both)
     return is_settled
@@ -226,10 +253,21 @@ def _each_trip_adds(runs: list[Items | None]) -> Items | None:
     return tuple(map(any_one, zip(*(known[1:] or known), strict=True)))
 
 
-def _rounds(runs: list[Items | None], later: Items, count: Dim) -> Items:
+def _rounds(runs: list[Items | None], later: Items, count: Dim, began: int) -> Items:
     first = runs[0] or ()
     covers = all(same(joined(a, b), a) for a, b in zip(later, first, strict=True))
-    return repeated(later, count) if covers else first + repeated(later, count - 1)
+    rest = repeated(later, count if covers else count - 1)
+    return (() if covers else first) + _apart(rest, began)
+
+
+def _apart(items: Items, began: int) -> Items:
+    """Each trip has made its own lists and dicts. One in a `Repeat` stands for them all."""
+    if is_fixed(items):
+        return tuple(x if is_layer(x) else copied(x, {}, since=began) for x in items)
+    for made in changeable_in(items):
+        if made.born > began:
+            made.may_be(made)
+    return items
 
 
 def jump(m: Interpreter, which: int) -> None:
@@ -242,7 +280,7 @@ def _body(m: Interpreter, block: list[ast.stmt], after: Junction) -> None:
     end = Junction(m)
     m.frame.loops.append((after, end))
     try:
-        with suppress(PathEnds):
+        with m.heading_for(end):
             m.run(block)
             end.arrive()
     finally:
@@ -264,9 +302,11 @@ def run_for(m: Interpreter, statement: ast.For) -> None:
         scope, names = m.frame.scope, carried_by(statement)
         if target is scope:
             return key not in names.read
-        return any(target is scope.cells.get(name) for name in names.appended)
+        holders = {name for name, value in scope.cells.items() if value is target}
+        is_shared = target.aliases is not None or not holders.isdisjoint(names.read)
+        return not is_shared and not holders.isdisjoint(names.appended)
 
-    with suppress(PathEnds):
+    with m.heading_for(after):
         m.frame.node = statement.iter
         run_through(m, source, step, unread)
         m.run(statement.orelse)
@@ -285,7 +325,7 @@ def run_while(m: Interpreter, statement: ast.While) -> None:
     def trip() -> None:
         m.fork(m.condition(statement.test), lambda: _body(m, statement.body, after), leave)
 
-    with suppress(PathEnds):
+    with m.heading_for(after):
         for _ in range(LONGEST):
             work, mark = m.layer_work, len(m.trail)
             trip()

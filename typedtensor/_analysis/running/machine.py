@@ -10,15 +10,13 @@ import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Polynomial, Symbol
 from ..values.conditions import Condition, Facts, Not, Test, Truth, all_of, negated
-from ..values.joining import any_one, chosen, joined
+from ..values.joining import chosen, either, one_of
 from ..values.objects import (
     CLOCK,
-    ITEMS,
     MISSING,
     Choice,
     Class,
@@ -64,6 +62,7 @@ class Frame:
     exit: Junction | None = None
     yielded: ListValue | None = None
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)  # break, continue
+    detours: list[Junction] = field(default_factory=list)  # where the loops around here end
     accepted: list[Value] = field(default_factory=list)  # arguments that fit their annotations
 
 
@@ -115,7 +114,7 @@ class Machine:
     @property
     def is_certain(self) -> bool:
         """Whether this point is reached whenever the code that is being checked is run."""
-        ends = [x for frame in self.frames for x in (frame.exit, *chain(*frame.loops))]
+        ends = [x for frame in self.frames for x in (frame.exit, *frame.detours)]
         has_left = any(end.arrivals for end in ends if end is not None)
         return not (self.path or self.summarising or self.catching or has_left)
 
@@ -206,13 +205,37 @@ class Machine:
             self.undo(mark)
             self.facts = facts
 
+    @contextmanager
+    def heading_for(self, end: Junction) -> Iterator[Junction]:
+        """For a loop or its body, to whose end a path may jump."""
+        detours = self.frame.detours
+        detours.append(end)
+        try:
+            with suppress(PathEnds):
+                yield end
+        finally:
+            detours.pop()
+
+    @contextmanager
+    def perhaps(self) -> Iterator[None]:
+        """For trips of a loop that may not be made. If none gets through, none was made."""
+        start = Junction(self)
+        start.may_be_skipped, is_through = True, False
+        with self.heading_for(start):
+            yield
+            is_through = True
+        if not is_through:
+            self.undo(start.mark)
+        if not is_through or (self.frame.exit is not None and self.frame.exit.arrivals):
+            self.facts = start.facts
+
     # Changes
 
     def write(self, target: Mutable, key: Hashable, value: Value) -> None:
-        if target.aliases is not None and key == ITEMS:  # Any one of them may be what changes.
-            for alias in sorted((target, *target.aliases), key=lambda x: x.born):
-                self.trail.append((alias, key, old := alias.cells[key]))
-                _store(alias, key, joined(old, value))
+        if target.aliases is not None:  # Any one of them may be what changes.
+            for alias in [*target.aliases]:
+                self.trail.append((alias, key, old := alias.cells.get(key, MISSING)))
+                _store(alias, key, either(old, value))
         else:
             self.trail.append((target, key, target.cells.get(key, MISSING)))
             _store(target, key, value)
@@ -284,7 +307,7 @@ class Machine:
                 continue
             before, after = values[:at], values[at + 1 :]
             if len(self.path) >= _MOST_FORKS:
-                one = any_one([x for x in options(choice) if x is not None])
+                one = one_of([x for x in options(choice) if x is not None])
                 return self.each([*before, one, *after], work)
             yes, no = ([*before, option, *after] for option in (choice.yes, choice.no))
             return self.fork(
@@ -311,6 +334,7 @@ class Junction:
         self._forks, self._time = len(machine.path), next(CLOCK)
         self.arrivals: list[Arrival] = []
         self._only: Value = MISSING
+        self.may_be_skipped = False  # The loop that ends here may make no such trip.
 
     @property
     def is_reached(self) -> bool:
@@ -318,11 +342,14 @@ class Junction:
 
     def arrive(self, value: Value = None) -> None:
         m = self._machine
-        if not self.arrivals and len(m.path) == self._forks:
+        # A path that has jumped to the end of a loop further in is left out of `m.path`.
+        detours = (x for x in m.frame.detours if x._time > self._time)
+        is_whole = not any(x.arrivals or x.may_be_skipped for x in detours)
+        if is_whole and not self.arrivals and len(m.path) == self._forks:
             self._only = value  # No other path is left, so the state can stay as it is.
             return
         changes = {(x, key): x.cells.get(key, MISSING) for x, key in m.before(self.mark)}
-        guard = all_of(m.path[self._forks :]) if self._keeps_choices else None
+        guard = all_of(m.path[self._forks :]) if self._keeps_choices and is_whole else None
         self.arrivals.append(Arrival(guard, value, changes, m.facts, next(CLOCK)))
 
     def close(self) -> Value:

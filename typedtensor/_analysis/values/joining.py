@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import takewhile
 from typing import Final
 
 from ..._shapes.dims import UNKNOWN
@@ -20,11 +21,13 @@ from .objects import (
     Function,
     Instance,
     ListValue,
+    Mutable,
     Opaque,
     Repeat,
     Value,
     is_dim,
     is_float,
+    is_layer,
     is_vague,
     options,
 )
@@ -86,14 +89,61 @@ def joined(a: Value, b: Value, depth: int = 0) -> Value:
 
 
 def either(a: Value, b: Value) -> Value:
-    """`joined`, for a name that one path has given to another list or dict."""
-    both = joined(a, b)
-    if a is not b and isinstance(both, ListValue | DictValue):
-        for one in options(a) + options(b):
-            if type(one) is type(both):
-                for alias in (one, *(one.aliases or ())):
-                    both.may_be(alias)
+    """`joined`, for a value through which the program may go on to change either one."""
+    return standing_for(joined(a, b), (a, b))
+
+
+def one_of(values: Sequence[Value]) -> Value:
+    """`any_one`, for a value through which the program may go on to change any of them."""
+    return standing_for(any_one(values), values)
+
+
+def standing_for(both: Value, values: Sequence[Value], depth: int = 0) -> Value:
+    """Make each object in `both` an alias of those that are in its place in the values."""
+    others = [x for x in _spread(values) if x is not both]
+    if not others or depth >= _DEEPEST:
+        return both
+    if type(both) is Choice:
+        for option in options(both):
+            standing_for(option, others, depth)
+    elif type(both) is tuple:
+        _items_standing_for(both, [x for x in others if type(x) is tuple], depth + 1)
+    elif _is_changeable(both):
+        for other in (x for x in others if type(x) is type(both)):
+            if both.aliases is None or both.aliases is not other.aliases:
+                both.may_be(other)
+                for key, part in both.cells.items():
+                    standing_for(part, [other.cells.get(key)], depth + 1)
     return both
+
+
+def _is_changeable(value: Value) -> bool:
+    """Like layers are taken to change alike."""
+    return isinstance(value, ListValue | DictValue | Instance) and not is_layer(value)
+
+
+def changeable_in(items: Iterable[Value]) -> list[Mutable]:
+    """The lists, dicts and records among the items, and in their tuples."""
+    parts = (
+        changeable_in(x) if type(x) is tuple else [x] * _is_changeable(x) for x in _spread(items)
+    )
+    return [x for part in parts for x in part]
+
+
+def _spread(items: Iterable[Value]) -> list[Value]:
+    parts = (_spread(x.items) if type(x) is Repeat else options(x) for x in items)
+    return [x for part in parts for x in part]
+
+
+def _items_standing_for(both: Value, rows: list[Value], depth: int) -> None:
+    alike = (all(x is column[0] for x in column) for column in zip(both, *rows, strict=False))
+    kept = sum(takewhile(bool, alike))
+    both, rows = both[kept:], [row[kept:] for row in rows]
+    is_in_step = is_fixed(both) and all(len(row) == len(both) and is_fixed(row) for row in rows)
+    every = [] if is_in_step else _spread(x for row in rows for x in row)
+    for at, item in enumerate(both if is_in_step else _spread(both)):
+        if type(item) in (tuple, Choice) or _is_changeable(item):
+            standing_for(item, [row[at] for row in rows] if is_in_step else every, depth)
 
 
 def _joined_tensors(a: Value, b: Value) -> Value:

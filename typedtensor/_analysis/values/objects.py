@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
-from weakref import WeakSet
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
 from ..sources import Source, bindings, nodes_under, statements_under
@@ -98,18 +97,38 @@ class DTypeValue:
 class Mutable:
     """What a program can change. `Machine.write` does that, so that it can be undone."""
 
-    aliases: WeakSet[Mutable] | None = None
-    """The lists or dicts that this one may be, since one value has stood for both."""
+    aliases: Aliases | None = None
+    edited = -1
+    """When its items last changed other than by growing at their end."""
 
     def __init__(self, cells: dict[Hashable, Value] | None = None) -> None:
         self.cells = cells or {}
         self.born = next(CLOCK)
 
     def may_be(self, other: Mutable) -> None:
-        for one, another in (self, other), (other, self):
-            if one is not another:
-                one.aliases = one.aliases or WeakSet()
-                one.aliases.add(another)
+        small, large = sorted((x.aliases or Aliases(x) for x in (self, other)), key=len)
+        if small is not large:
+            large.absorb(small)
+
+
+class Aliases(list[Mutable]):
+    """Objects for which one value has stood, so that a change to one may be a change to any."""
+
+    def __init__(self, first: Mutable) -> None:
+        super().__init__([first])
+        first.aliases, self._born = self, first.born
+        self._links = [(first.born, next(CLOCK))]
+
+    def absorb(self, other: Aliases) -> None:
+        self += other
+        self._links += [*other._links, (max(self._born, other._born), next(CLOCK))]
+        self._born = min(self._born, other._born)
+        for member in other:
+            member.aliases = self
+
+    def have_grown(self, since: int) -> bool:
+        """Among the objects that there were at that time."""
+        return any(born < since < time for born, time in self._links)
 
 
 ITEMS: Final = ("items",)

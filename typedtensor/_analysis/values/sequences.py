@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 from ..._shapes.dims import UNKNOWN, Dim, Integer, symbols_in
 from ..._shapes.indexing import Span
 from .conditions import with_sizes
-from .joining import any_one, is_fixed
+from .joining import any_one, is_fixed, one_of
 from .objects import ANYTHING, Repeat, Value, is_dim
 from .tensors import ANY_AXES, Run, Static
 
@@ -48,7 +48,7 @@ def repeated(items: Items, count: Dim) -> Items:
 
 def backwards(items: Items) -> Items:
     return tuple(
-        Repeat(x.items[::-1], x.count) if isinstance(x, Repeat) else x for x in reversed(items)
+        Repeat(backwards(x.items), x.count) if isinstance(x, Repeat) else x for x in reversed(items)
     )
 
 
@@ -60,7 +60,7 @@ def first_and_rest(items: Items) -> tuple[Value, Items]:
     if type(first) is not Repeat and type(first) is not Run:
         return first, items[1:]
     if isinstance(first, Repeat) and items[1:] and may_be_zero(first.count):
-        either = any_one([first_and_rest(first.items)[0], first_and_rest(items[1:])[0]])
+        either = one_of([first_and_rest(first.items)[0], first_and_rest(items[1:])[0]])
         return either, (Repeat((any_one(items),), length(items) - 1),)
     if isinstance(first, Repeat):
         return first_and_rest(first.items + repeated(first.items, first.count - 1) + items[1:])
@@ -85,7 +85,7 @@ def cut(items: Items, at: int) -> tuple[Items, Items]:
 
 def item_at(items: Items, index: Value) -> Value:
     if type(index) not in (int, bool):
-        return any_one(items)
+        return one_of(items)
     if is_fixed(items):
         return items[index] if -len(items) <= index < len(items) else ANYTHING
     found = cut(items, index + 1)[0][-1:] if index >= 0 else cut(items, index)[1][:1]

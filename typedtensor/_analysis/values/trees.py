@@ -100,7 +100,7 @@ def copied(
         return value
     if value not in copies:
         twin = copies[value] = copy(value)
-        twin.born = next(CLOCK)
+        twin.born, twin.aliases = next(CLOCK), None
         twin.cells = {
             key: copied(x, copies, True, since) if is_deep else x for key, x in value.cells.items()
         }
