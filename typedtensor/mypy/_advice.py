@@ -53,7 +53,7 @@ def foreign_keywords(checker: Checker, call: CallExpr) -> list[str]:
 
 def _for_call(checker: Checker, call: CallExpr) -> str | None:
     """The cure for a keyword that the callee does not take, or else for a missing argument."""
-    callee, home = callable_of(checker, call.callee), _home(checker, call.callee)
+    callee, home = callable_of(checker, call.callee), home_of(checker, call.callee)
     if callee is None or home not in _CALLS:
         return None
     keywords, usage = _CALLS[home]
@@ -85,7 +85,7 @@ def _for_attribute(checker: Checker, expr: MemberExpr) -> str | None:
     return next((_ATTRIBUTES[name].get(expr.name) for name in bases if name in _ATTRIBUTES), None)
 
 
-def _home(checker: Checker, callee: Expression) -> str:
+def home_of(checker: Checker, callee: Expression) -> str:
     """The subpackage that defines what is called, if it is the library's."""
     names = [getattr(callee, "fullname", "")]
     receivers = [(callee, "forward")]

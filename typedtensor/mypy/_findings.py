@@ -117,6 +117,16 @@ class Findings:
         values = self._results.get((at.line, at.column, at.end_line, at.end_column))
         return _type_of(any_one(values), types) if values else None
 
+    def is_integer(self, at: Context) -> bool:
+        """Whether it is one on every path. mypy joins two size variables to `object`."""
+        values = self._values.get(self.span_of(at))
+        return values is not None and all(is_dim(x) for value in values for x in options(value))
+
+    @cached_property
+    def _values(self) -> dict[Span, list[Value]]:
+        seen = self.survey.records.seen.items()
+        return {self._rough(_span(x)): values for x, values in seen if isinstance(x, ast.expr)}
+
     def revealed_at(self, info: ErrorInfo) -> str | None:
         """The argument of the `reveal_type` that the note is about."""
         for node in self._revealed.get(info.line, ()):

@@ -14,7 +14,7 @@ from mypy import errorcodes as codes
 from mypy import nodes
 from mypy.types import FunctionLike, Instance, NoneType, Type, UnionType, get_proper_type
 
-from . import _advice
+from . import _advice, _arguments
 from ._compat import Checker, ErrorInfo, get_subexpressions
 from ._findings import Findings
 from ._places import Place
@@ -66,6 +66,7 @@ class Rewording:
         is_needless = (findings is not None and _is_answered(findings, info)) or _is_erasure(place)
         if not is_needless and findings is not None:
             is_needless = _is_on_a_sum(findings, place) or _is_on_layers(place)
+            is_needless = is_needless or _is_on_an_argument(findings, place)
             is_needless = is_needless or (self._is_lenient and _is_a_guess(place))
         is_reworded = False
         if not is_needless and findings is not None:
@@ -101,6 +102,13 @@ def _is_on_a_sum(findings: Findings, place: Place) -> bool:
     return all(
         not isinstance(x, Instance) or is_tensor(x) or x.type.fullname in numbers for x in kinds
     ) and not any(isinstance(x, NoneType) for x in kinds)
+
+
+def _is_on_an_argument(findings: Findings, place: Place) -> bool:
+    if place.info.code not in (codes.ARG_TYPE, codes.CALL_ARG):
+        return False
+    with _types_at(place, always=True):
+        return _arguments.is_taken(findings, place)
 
 
 def _types_in(place: Place) -> list[Type]:

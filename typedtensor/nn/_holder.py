@@ -17,6 +17,7 @@ from .._state.variables import Variable, all_variables, distinct, need_eager, va
 from .._state.walk import Branch, contents
 from .._tensor.interrupts import Uninterrupted
 from .._tensor.staging.recording import Guard
+from .._tensor.tensor import AnyTensor
 from .._tensor.variables import set_trainable
 from ._spellings import ARGUMENTS
 
@@ -99,15 +100,15 @@ class Castable:
 class Holder(Branch, Castable):
     _frozen = False
 
-    def named_parameters(self) -> list[tuple[str, Variable]]:
+    def named_parameters(self) -> list[tuple[str, AnyTensor]]:
         """The parameters, frozen ones too, by dotted name. A tied one is listed once."""
         return distinct(pair for pair in all_variables(self) if pair[1]._cell.is_parameter)
 
-    def parameters(self) -> list[Variable]:
+    def parameters(self) -> list[AnyTensor]:
         """The parameters, frozen ones too. A tied one is listed once."""
         return [variable for _, variable in self.named_parameters()]
 
-    def named_buffers(self) -> list[tuple[str, Variable]]:
+    def named_buffers(self) -> list[tuple[str, AnyTensor]]:
         """The variables that are not parameters, by dotted name."""
         return distinct(pair for pair in all_variables(self) if not pair[1]._cell.is_parameter)
 

@@ -1,24 +1,21 @@
-"""Applying a rule to values, and what the checker knows beyond it: order, and the batch."""
+"""Applying a rule to values, and what the checker knows beyond it."""
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
-from ..._shapes import dtypes, order, tape
+from ..._shapes import dtypes, tape
 from ..._shapes.dims import (
     UNKNOWN,
     Dim,
     Polynomial,
-    Shape,
     Unknown,
     Variable,
     as_symbol,
-    show,
     symbol,
     symbols_in,
 )
@@ -39,10 +36,10 @@ from ..values.objects import (
     Repeat,
     Value,
     inside,
-    size_of,
 )
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
 from .obligations import Known, Outcome, obliging, outright, owes_nothing, sizes_in, under
+from .ordering import ordered
 from .probing import Either
 from .rules import ask, by_rule_names, fallback, kinds_of
 
@@ -55,14 +52,12 @@ _ALONG_AN_AXIS: Final = {
     **dict.fromkeys(("log_softmax", "LogSoftmax.forward"), "log_softmax"),
     "cumsum": "cumsum",
 }
-_MIX_THE_LAST_AXIS: Final = ("matmul", "linear")
 _COUNTED_AT_RUN_TIME: Final = ("nonzero", "unique")
 WINDOW: Final = "window"
 """The identity of the length of `x[i : i + n]`."""
 _BROADCAST: Final = ("add", "subtract", "multiply", "divide")
 _LOOK_UP: Final = ("embedding", "Embedding.forward")
 _KEEP_ELEMENTS: Final = ("unsqueeze", "reshape", "broadcast_to", "tile", "flatten", "squeeze")
-_REORDER: Final = ("rearrange", "einsum")
 _AS_THEY_ARE: Final = frozenset(
     (
         Static,
@@ -203,10 +198,7 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
             answer = replace(answer, largest=largest)
         if name in _ALONG_AN_AXIS:
             _need_no_mixing(m, name, given)
-        if name in ("reshape", "flatten", "Flatten.forward"):
-            answer = _reshaped(m, name, given, answer)
-        else:
-            answer = _with_order(name, operands, answer, operands[0] if layer else ())
+        answer = ordered(m, name, given, answer, operands[0] if layer else ())
     if name in _COUNTED_AT_RUN_TIME and not getattr(operands[0], "has_unknown_size", True):
         answer = _counted(answer, m.fresh(f"count({written(m.frame.node)})"))
     if isinstance(answer, Static) and tape.starts_afresh(name):
@@ -226,83 +218,6 @@ def _value(answer: Value) -> Value:
         return answer
     items = tuple(_value(item) for item in answer if item is not ...)
     return (Repeat(items),) if ... in answer else items
-
-
-def _fixed(x: Static) -> Shape:
-    """Its shape, with a run of axes as one size."""
-    return tuple(
-        (symbol(str(axis), axis) if axis.symbol else size_of(None))
-        if isinstance(axis, Run)
-        else axis
-        for axis in x.shape
-    )
-
-
-def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static) -> Static:
-    x = given["x"]
-    if not isinstance(x, Static):
-        return result
-    shape = _fixed(m.under_facts(x))
-    old, new = order.factors_of(shape, x.merged), _fixed(result)
-    moved: Dim | None = None
-    if name == "reshape":
-        moved = order.carried(shape, new) or order.carried(old, new)
-        if moved is None and len(old) > 2 and m.depth == 0 and _has_plain_arguments(m.frame.node):
-            moved = order.permuted(old, new)
-    if m.depth and all(type(size) is int for size in given.get("sizes", ())):
-        moved = None  # The caller's sizes are not all known, and these numbers may be just those.
-    if moved is None or _is_in_a_skew(m):
-        return result.with_order(order.merges(old, new))
-    sizes = (size if isinstance(size, Run) else size_of(size) for size in given["sizes"])
-    origin = f", which was merged from {show(old)}," if len(old) > len(shape) else ""
-    m.fail(
-        ShapeError(
-            f"cannot reshape {x}{origin} to [{', '.join(map(str, sizes))}]: that carries {moved} "
-            "across another axis, which scrambles the elements; split or merge axes in order, "
-            "then `permute`"
-        )
-    ).runs = True
-    return result
-
-
-def _is_in_a_skew(m: Interpreter) -> bool:
-    """Whether the reshape is one, or gives the rows their length again just after one."""
-    line = m.frame.node.lineno
-    calls = (x for x in ast.walk(m.frame.scope.node) if isinstance(x, ast.Call))
-    return any(0 <= line - x.lineno <= 2 and _is_a_skew(x) for x in calls)
-
-
-def _is_a_skew(call: ast.Call) -> bool:
-    """Attention shifts relative positions by padding each row, and cutting the rows anew."""
-    if getattr(call.func, "attr", None) != "reshape" or len(call.args) < 3:
-        return False
-    rows, columns = call.args[-2:]
-    is_padded = isinstance(rows, ast.BinOp) and written(rows).endswith(" + 1")
-    return is_padded and not isinstance(columns, ast.BinOp)
-
-
-def _has_plain_arguments(call: ast.AST) -> bool:
-    """A size that is worked out, as `t * heads` is, may be another axis's number by chance."""
-    return not any(isinstance(argument, ast.BinOp) for argument in getattr(call, "args", ()))
-
-
-def _with_order(name: str, operands: Value, result: Static, made: tuple[Dim, ...]) -> Static:
-    """An axis that passes through an op keeps its order. One that a layer makes has none."""
-    orders: set[tuple[Dim, Shape]] = set()
-    for item in operands:
-        for x in item if type(item) is tuple else (item,):
-            if type(x) is Static and x.merged:
-                orders.update(x.merged)
-    if not orders or name in _REORDER:
-        return result
-    made = (*made, *result.shape[-1:]) if name in _MIX_THE_LAST_AXIS else made
-    sizes = [size for size, _ in orders]
-    kept = (
-        (size, factors)
-        for size, factors in orders
-        if result.shape.count(size) == sizes.count(size) == 1 and size not in made
-    )
-    return result.with_order(tuple(kept))
 
 
 def _lacks_a_transpose(m: Interpreter, a: Value, b: Value) -> bool:

@@ -111,6 +111,17 @@ def _places(
     return list(found.items())
 
 
+def tensors_among(given: dict[str, Value]) -> list[Static]:
+    """The arguments that are tensors, and those in an argument that is a tuple."""
+    found: list[Static] = []
+    for value in given.values():
+        if type(value) is Static:
+            found.append(value)
+        elif type(value) is tuple:
+            found += [x for x in value if type(x) is Static]
+    return found
+
+
 def ask(name: str, given: dict[str, Value]) -> Value:
     """The rule's answer, or `None` if too little is known. It raises the rule's error."""
     outcome = _outcome(name, kinds_of(tuple(given.values())), **given)
