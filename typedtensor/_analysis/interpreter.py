@@ -24,9 +24,11 @@ from .running import (
     statements,
 )
 from .running.machine import Machine
+from .running.records import add_value
 from .values.conditions import Truth
-from .values.joining import any_one, joined
+from .values.joining import any_one
 from .values.objects import (
+    ANYTHING,
     ITEMS,
     Arguments,
     Bound,
@@ -48,7 +50,7 @@ from .values.tensors import Axes, Static
 if TYPE_CHECKING:
     from .running.names import Program
 
-_MOST_SEEN: Final = 16
+_NOT_FOLLOWED: Final = frozenset((bytes, complex))
 _NEVER_SHOWN: Final = frozenset((Bound, Class, Foreign, Function, Native, Scope, bool, float, str))
 
 
@@ -59,33 +61,29 @@ class Interpreter(Machine):
         self.steps += 1
         if type(node) is ast.Name:
             value = names.look_up(self, node.id)
+        elif type(node) is ast.Constant:
+            return ANYTHING if type(node.value) in _NOT_FOLLOWED else node.value
         else:
             value = expressions.FORMS.get(type(node), expressions.unfollowed)(self, node)
         if type(value) is Choice:
             value = self.resolved(value)
-        if type(node) is not ast.Constant and not (self.depth and type(value) in _NEVER_SHOWN):
+        if not self.depth or type(value) not in _NEVER_SHOWN:
             self.note(node, value)
         return value
 
     def note(self, node: ast.AST, value: Value) -> None:
         """Keep a value that the node has had, to show it."""
-        if self.frame.scope.source is not self.records.source:
-            return
         records = self.records
-        in_calls = records.called if self.program.is_at_any_time else records.ran
-        values = (in_calls if self.depth else records.seen).setdefault(node, [])
-        if values and values[-1] is value:
+        if self.frame.scope.source is not records.source:
             return
-        is_full = len(values) >= _MOST_SEEN
-        if is_full and self.depth and isinstance(value, Mutable | Choice | tuple | Bound):
-            return  # Merging whole models would cost more than running them.
         if type(value) is ListValue:
             value = ListValue(self.contents(value))
-        kind = type(value)
-        for old in values:
-            if old is value or (type(old) is kind and old == value):
-                return
-        values.append(joined(values.pop(), value) if is_full else value)
+        if not self.depth:
+            add_value(records.seen.setdefault(node, []), value)
+        elif self.program.is_at_any_time:
+            records.called[node].append(value)
+        else:
+            records.ran[node].append(value)
 
     def vouch(self, *nodes: ast.AST) -> None:
         """These are of the right kinds, whatever a checker of types makes of them."""

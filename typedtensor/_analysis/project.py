@@ -19,7 +19,7 @@ from .room import with_room
 from .running import checking, statements, unsettling
 from .running.machine import Frame
 from .running.names import Program
-from .running.records import Records
+from .running.records import Records, distinct
 from .showing import shown, unknown_in
 from .sources import LIBRARY, Source
 from .values.objects import Scope, Value, is_vague, options
@@ -98,6 +98,12 @@ class Project:
         return records
 
 
+def _are_known(values: list[Value]) -> bool:
+    every = [x for value in values for x in options(value)]
+    every += [part for x in every if type(x) is tuple for part in x]
+    return bool(every) and not any(is_vague(x) or unknown_in(x) for x in every)
+
+
 class Survey:
     """What was found in one module."""
 
@@ -117,12 +123,15 @@ class Survey:
         Where that function does not tell its sizes, they are those of the calls in this module.
         """
         records = self.records
-        seen, ran, called = (x.get(node, []) for x in (records.seen, records.ran, records.called))
-        for values in seen, ran, records.by_default.get(node, []), called:
-            every = [x for value in values for x in options(value)]
-            every += [part for x in every if type(x) is tuple for part in x]
-            if every and not any(is_vague(x) or unknown_in(x) for x in every):
-                return values
+        seen = records.seen.get(node, [])
+        if _are_known(seen):
+            return seen
+        found = []
+        for in_calls in records.ran, records.by_default, records.called:
+            found.append(distinct(in_calls.get(node, ())))
+            if _are_known(found[-1]):
+                return found[-1]
+        ran, _, called = found
         return ran or called or seen if all(map(is_vague, seen)) else seen
 
     def shown(self, node: ast.AST) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 Node = TypeVar("Node", bound=ast.AST)
 Found = TypeVar("Found")
@@ -36,8 +36,21 @@ _MUTATORS: Final = frozenset(
 MAKERS: Final = ("__init__", "__post_init__")
 _IMPORT: Final = re.compile(r"(?:\bfrom[ \t]+([\w.]+)[ \t]+|\b)import\b[ \t]*(\([^)]*|.*)")
 _IGNORE: Final = re.compile(r"#\s*type:\s*ignore\b(?:\[([^]]*)])?")
+_NOT_YET: Final[Any] = object()
 _LONGEST_TEXT: Final = 60
+_WITHOUT_PARTS: Final = frozenset((ast.Name, ast.Attribute, ast.Call, ast.Constant, ast.BinOp))
 _SCOPES: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_KINDS: Final = [x for x in vars(ast).values() if isinstance(x, type) and issubclass(x, ast.AST)]
+_BLOCKS: Final = {
+    kind: [x for x in ("body", "handlers", "cases", "orelse", "finalbody") if x in kind._fields]
+    for kind in _KINDS
+    if not issubclass(kind, ast.expr) and not {"body", "cases"}.isdisjoint(kind._fields)
+}
+_WORDS: Final = {"ctx", "op", "ops", "id", "attr", "arg", "type_comment"}
+_CHILDREN: Final = {
+    kind: [] if kind is ast.Constant else [x for x in kind._fields if x not in _WORDS]
+    for kind in _KINDS
+}
 
 
 @dataclass(eq=False)
@@ -95,9 +108,12 @@ class Source:
     def _statements(self) -> list[tuple[ast.stmt, str]]:
         return list(_statements_by_function(self.tree, ""))
 
+    def is_a_maker(self, method: str) -> bool:
+        """Whether only constructors call it."""
+        return method != "forward" and method in self._makers
+
     @cached_property
-    def makers(self) -> frozenset[str]:
-        """The methods that only constructors call."""
+    def _makers(self) -> frozenset[str]:
         callers: dict[str, set[str]] = {}
         for statement, function in self._statements:
             for part in _own_expressions(statement):
@@ -111,7 +127,8 @@ class Source:
     @cached_property
     def attributes_later(self) -> Changes:
         """Those that it changes on objects that are already made."""
-        return self._attributes(self.makers)
+        changes = self.attributes_while_making
+        return self._attributes(self._makers) if changes.all else changes
 
     @cached_property
     def attributes_while_making(self) -> Changes:
@@ -173,9 +190,9 @@ def per_node(find: Callable[[Node], Found]) -> Callable[[Node], Found]:
     key = f"_{find.__name__}"
 
     def kept(node: Node) -> Found:
-        if key not in node.__dict__:
-            node.__dict__[key] = find(node)
-        found: Found = node.__dict__[key]
+        found: Found = getattr(node, key, _NOT_YET)
+        if found is _NOT_YET:
+            setattr(node, key, found := find(node))
         return found
 
     return kept
@@ -184,7 +201,7 @@ def per_node(find: Callable[[Node], Found]) -> Callable[[Node], Found]:
 @per_node
 def written(node: ast.AST) -> str:
     """The code, for a message or for the name of a symbol."""
-    text = getattr(node, "name", None) or ast.unparse(node)
+    text = getattr(node, "name", None) or getattr(node, "id", None) or ast.unparse(node)
     return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
 
 
@@ -202,41 +219,40 @@ def _file_names(folder: Path) -> list[str]:
     return [path.name for path in folder.iterdir()]
 
 
-def statements_in(node: ast.AST) -> Iterator[ast.stmt]:
-    for part in _blocks_among(node._fields):
-        for child in block if isinstance(block := getattr(node, part, None), list) else ():
-            yield from [child] if isinstance(child, ast.stmt) else statements_in(child)
+def statements_in(node: ast.AST) -> list[ast.stmt]:
+    found: list[ast.stmt] = []
+    for part in _BLOCKS.get(type(node), ()):
+        block = getattr(node, part)
+        is_of_clauses = part in ("handlers", "cases")
+        found += [x for clause in block for x in clause.body] if is_of_clauses else block
+    return found
 
 
-@cache
-def _blocks_among(fields: tuple[str, ...]) -> list[str]:
-    return [x for x in ("body", "handlers", "cases", "orelse", "finalbody") if x in fields]
-
-
-def statements_under(node: ast.AST) -> Iterator[ast.stmt]:
+def statements_under(node: ast.AST, but: tuple[type, ...] = ()) -> list[ast.stmt]:
+    """Not those inside statements of the kinds `but`."""
+    found = []
     for statement in statements_in(node):
-        yield statement
-        yield from statements_under(statement)
+        found.append(statement)
+        if type(statement) in _BLOCKS and type(statement) not in but:
+            found += statements_under(statement, but)
+    return found
 
 
-def own_statements(node: ast.AST) -> Iterator[ast.stmt]:
+def own_statements(node: ast.AST) -> list[ast.stmt]:
     """Those of one scope."""
-    for statement in statements_in(node):
-        yield statement
-        if not isinstance(statement, _SCOPES):
-            yield from own_statements(statement)
+    return statements_under(node, _SCOPES)
 
 
 def nodes_under(*roots: ast.AST) -> list[ast.AST]:
-    """As `ast.walk` gives them, but for the parts of names. It is much faster."""
+    """As `ast.walk` gives them, but for operators and contexts. It is much faster."""
     found = list(roots)
     for node in found:
-        for name in () if type(node) is ast.Name else node._fields:
+        for name in _CHILDREN.get(type(node), ()):
             if type(part := getattr(node, name, None)) is list:
-                found += [x for x in part if isinstance(x, ast.AST)]
-            elif isinstance(part, ast.AST):
-                found.append(part)
-    return found
+                found += part
+            else:
+                found.append(part)  # type: ignore[arg-type]
+    return [node for node in found if type(node) in _CHILDREN]
 
 
 def _own_expressions(statement: ast.stmt) -> list[ast.AST]:
@@ -279,7 +295,7 @@ def is_stub(function: ast.AST) -> bool:
 def bindings(scope: ast.AST) -> dict[str, list[ast.stmt]]:
     """The statements that give each name of a module or a class its value, to a type checker."""
     found: dict[str, list[ast.stmt]] = {}
-    pending = list(statements_in(scope))[::-1]
+    pending = statements_in(scope)[::-1]
     while pending:
         statement = pending.pop()
         if isinstance(statement, ast.If):
@@ -298,7 +314,7 @@ def bindings(scope: ast.AST) -> dict[str, list[ast.stmt]]:
 
 @per_node
 def local_names(function: ast.AST) -> frozenset[str]:
-    own = list(own_statements(function))
+    own = own_statements(function)
     shared = {name for x in own if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
     return frozenset(x.id for each in own for x in _targets(each) if type(x) is ast.Name) - shared
 
@@ -309,7 +325,7 @@ def changes_in(code: ast.AST) -> Changes:
     is_part = not isinstance(code, (ast.Module, *_SCOPES))
     stores = Counter(_stores(code, 1 + is_part))
     stores.update(x.arg for x in ast.walk(getattr(code, "args", ast.Pass())) if type(x) is ast.arg)
-    inner = [ast.Expr(code.body)] if isinstance(code, ast.Lambda) else list(statements_under(code))
+    inner = [ast.Expr(code.body)] if isinstance(code, ast.Lambda) else statements_under(code)
     shared = {name for x in inner if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
     mutated = {x.id for statement in inner for x in _mutated(statement) if type(x) is ast.Name}
     assigned = {name for name, count in stores.items() if count > 1}
@@ -321,7 +337,7 @@ def _stores(code: ast.AST, times: int) -> Iterator[str]:
     for statement in statements_in(code):
         inside = 2 if isinstance(statement, ast.For | ast.While) else times
         yield from [x.id for x in _targets(statement) if type(x) is ast.Name] * inside
-        if not isinstance(statement, _SCOPES):
+        if type(statement) in _BLOCKS and type(statement) not in _SCOPES:
             yield from _stores(statement, inside)
 
 
@@ -329,17 +345,20 @@ def _statements_by_function(node: ast.AST, function: str) -> Iterator[tuple[ast.
     for statement in statements_in(node):
         yield statement, function
         inside = statement.name if isinstance(statement, ast.FunctionDef) else function
-        yield from _statements_by_function(statement, inside)
+        if type(statement) in _BLOCKS:
+            yield from _statements_by_function(statement, inside)
 
 
-def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
-    pending = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
+@per_node
+def _targets(statement: ast.stmt) -> list[ast.expr]:
+    found, pending = [], [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
     while pending:
         target = pending.pop()
-        if isinstance(target, ast.Tuple | ast.List):
+        if isinstance(target, (ast.Tuple, ast.List)):
             pending += target.elts
         elif target is not None:
-            yield target.value if isinstance(target, ast.Starred) else target
+            found.append(target.value if isinstance(target, ast.Starred) else target)
+    return found
 
 
 def _mutated(statement: ast.stmt) -> Iterator[ast.expr]:
@@ -358,6 +377,8 @@ def _mutated(statement: ast.stmt) -> Iterator[ast.expr]:
 def parts_of(node: ast.expr) -> list[ast.expr]:
     """The expression, and those whose values it holds."""
     inner: list[ast.expr] = []
+    if type(node) in _WITHOUT_PARTS:
+        return [node]
     if isinstance(node, ast.List | ast.Tuple):
         inner = node.elts
     elif isinstance(node, ast.ListComp | ast.GeneratorExp):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..._errors import ShapeError
@@ -52,13 +51,13 @@ def identified(m: Interpreter, value: Value, target: ast.expr) -> Value:
     if value is UNKNOWN:
         return m.fresh(written(target))
     if type(value) is Opaque and value.size is UNKNOWN:
-        return replace(value, size=m.fresh(written(target)))
+        return Opaque(value.kind, m.fresh(written(target)))
     return value
 
 
 def assign(m: Interpreter, target: ast.expr, value: Value, source: ast.expr | None = None) -> bool:
     """`source` is the value as it is written. Whether the target is sure to take such a value."""
-    if isinstance(target, ast.Tuple | ast.List):
+    if isinstance(target, (ast.Tuple, ast.List)):
         return _unpack(m, target, value, source)
     m.frame.accepted = []
     if isinstance(target, ast.Name):
@@ -74,7 +73,7 @@ def assign(m: Interpreter, target: ast.expr, value: Value, source: ast.expr | No
         assert isinstance(target, ast.Subscript)
         is_taken = _to_item(m, target, value, source)
     m.note(target, value)
-    if is_taken:
+    if is_taken and not m.depth:
         m.vouch(target, *(parts_of(source) if source else ()))
     return is_taken
 
@@ -133,7 +132,7 @@ def declaration(m: Interpreter, holder: Instance, name: str) -> tuple[Hint, Matc
 def set_attribute(
     m: Interpreter, holder: Value, name: str, value: Value, target: ast.expr | None = None
 ) -> bool:
-    if isinstance(holder, Scope | Class):
+    if isinstance(holder, (Scope, Class)):
         scope = holder if isinstance(holder, Scope) else holder.scope
         if not scope.source.is_library:
             m.write(scope, name, value)

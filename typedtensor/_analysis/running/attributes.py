@@ -27,7 +27,6 @@ from ..values.objects import (
     Field,
     Foreign,
     Function,
-    Imported,
     Instance,
     Native,
     Opaque,
@@ -52,9 +51,8 @@ def attribute(m: Interpreter, holder: Value, name: str) -> Value:
         tensors_too = any(type(x) is Static for x in (holder.yes, holder.no))
         return m.each([m.present(holder, numbers=not tensors_too)], lambda x: attribute(m, x, name))
     value = _attribute(m, holder, name)
-    m.has_learnt |= (
-        type(value) is int and type(holder) in (Instance, Scope, Class) and not is_layer(holder)
-    )
+    if type(value) is int and type(holder) in (Instance, Scope, Class) and not is_layer(holder):
+        m.has_learnt = True
     if value is not MISSING:
         return value
     if _is_record(holder) and member_of(m, tensors.tensor_class(m).mro, name)[0] is not None:
@@ -68,23 +66,25 @@ def _is_record(value: Value) -> bool:
 
 def is_there(m: Interpreter, holder: Value, name: str) -> bool:
     """Whether it is a tensor or a layer that surely has the attribute. A sum may start as 0."""
-    every = options(m.resolved(holder))
-    ours = [x for x in every if type(x) is Static or is_layer(x)]
-    if not ours or not all(is_number(x) or type(x) is Static or is_layer(x) for x in every):
+    if type(holder) is Choice:
+        ours = [x for x in options(m.resolved(holder)) if not is_number(x)]
+        return bool(ours) and all(is_there(m, x, name) for x in ours)
+    if type(holder) is Static:
+        return _defines(tensors.tensor_class(m), name)
+    if not is_layer(holder):
         return False
-    for x in ours:
-        mro = tensors.tensor_class(m).mro if type(x) is Static else x.cls.mro
-        if {name, IS_OPEN}.isdisjoint(getattr(x, "cells", ())) and not any(
-            name in cls.attributes for cls in mro
-        ):
-            return False
-    return True
+    return name in holder.cells or IS_OPEN in holder.cells or _defines(holder.cls, name)
+
+
+def _defines(cls: Class, name: str) -> bool:
+    """The text of a class is searched last, since that takes longest."""
+    is_bound = any(type(x.scope.cells.get(name)) is Function for x in cls.mro)
+    return is_bound or any(name in x.attributes for x in cls.mro)
 
 
 def may_be_there(m: Interpreter, holder: Value, name: str) -> bool:
     """Whether it may be a tensor, and tensors have the attribute."""
-    is_unknown = any(map(is_vague, options(holder)))
-    return is_unknown and any(name in cls.attributes for cls in tensors.tensor_class(m).mro)
+    return any(map(is_vague, options(holder))) and _defines(tensors.tensor_class(m), name)
 
 
 def bound_attribute(m: Interpreter, holder: Instance, name: str) -> Value:
@@ -113,7 +113,7 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
             return value
         return _bound(m, member_of(m, tensors.tensor_class(m).mro, name)[1], holder)
     if kind is Scope:
-        return names.resolved(m, Imported(holder.source.module, name))
+        return names.from_module(m, holder.source.module, name)
     if kind is Function and name == "__name__":
         return holder.name
     if kind is Foreign:

@@ -106,7 +106,7 @@ def _check_class(m: Interpreter, cls: Class) -> None:
             if method.name == "__init__":
                 continue
             with m.on_trial():
-                is_making = method.name in MAKERS or method.name in cls.scope.source.makers
+                is_making = method.name in MAKERS or cls.scope.source.is_a_maker(method.name)
                 unsettling.unsettle(m, instance, "self.", is_making)
                 _check_function(m, method, instance)
     m.settings = outer

@@ -49,10 +49,6 @@ def unfollowed(m: Interpreter, node: ast.expr) -> Value:
     return ANYTHING
 
 
-def _constant(m: Interpreter, node: ast.Constant) -> Value:
-    return ANYTHING if isinstance(node.value, bytes | complex) else node.value
-
-
 def _listed(m: Interpreter, parts: list[ast.expr]) -> Items:
     items: list[Value] = []
     for part in parts:
@@ -123,8 +119,10 @@ def _attribute(m: Interpreter, node: ast.Attribute) -> Value:
     holder = m.evaluate(node.value)
     m.frame.node = node
     if not m.depth and m.frame.scope.source is m.records.source:
-        m.records.found.update([node] * attributes.is_there(m, holder, node.attr))
-        m.records.maybe_found.update([node] * attributes.may_be_there(m, holder, node.attr))
+        if attributes.is_there(m, holder, node.attr):
+            m.records.found.add(node)
+        elif attributes.may_be_there(m, holder, node.attr):
+            m.records.maybe_found.add(node)
     return attributes.attribute(m, holder, node.attr)
 
 
@@ -221,33 +219,37 @@ def is_lost_flag(truth: Truth, test: ast.expr) -> bool:
 
 def _call(m: Interpreter, node: ast.Call) -> Value:
     callee, frame = m.evaluate(node.func), m.frame
-    given: list[tuple[ast.expr, Value]] = []
+    values = []
     for part in node.args:
-        given.append((part, m.evaluate(part.value if type(part) is ast.Starred else part)))
-    positional: Items = ()
-    for part, value in given:
-        positional += m.items(value) if type(part) is ast.Starred else (value,)
+        values.append(m.evaluate(part.value if type(part) is ast.Starred else part))
+    positional: Items = tuple(values)
+    if ast.Starred in map(type, node.args):
+        positional = ()
+        for part, value in zip(node.args, values, strict=True):
+            positional += m.items(value) if type(part) is ast.Starred else (value,)
     arguments = Arguments(positional, {})
     for keyword in node.keywords:
-        value = m.evaluate(keyword.value)
-        given.append((keyword.value, value))
+        values.append(value := m.evaluate(keyword.value))
         named, is_open = ({keyword.arg: value}, False) if keyword.arg else dicts.as_named(m, value)
         arguments.named.update(named)
-        arguments = replace(arguments, is_open=True) if is_open else arguments
+        arguments.is_open |= is_open
     frame.node, frame.accepted = node, []
     result = m.call(callee, arguments)
     if not m.depth:
-        for part, value in given:
-            parts = [value]
-            if type(value) is DictValue and any(
-                x.value is part and not x.arg for x in node.keywords
-            ):
-                parts = list(dicts.as_named(m, value)[0].values()) or parts
-            if all(any(x is accepted for accepted in frame.accepted) for x in parts):
-                m.vouch(*parts_of(part))
-        if all(map(is_layer, options(m.present(callee)))):
-            m.records.layer_calls.add(node)
+        _vouch_for_call(m, node, callee, values)
     return result
+
+
+def _vouch_for_call(m: Interpreter, node: ast.Call, callee: Value, values: list[Value]) -> None:
+    if all(map(is_layer, options(m.present(callee)))):
+        m.records.layer_calls.add(node)
+    accepted = set(map(id, m.frame.accepted))
+    for given, value in zip([*node.args, *node.keywords], values, strict=True) if accepted else ():
+        parts = [value]
+        if type(value) is DictValue and isinstance(given, ast.keyword) and not given.arg:
+            parts = list(dicts.as_named(m, value)[0].values()) or parts
+        if accepted.issuperset(map(id, parts)):
+            m.vouch(*parts_of(given.value if isinstance(given, ast.keyword) else given))
 
 
 def _comprehension(m: Interpreter, node: _Comprehension) -> Value:
@@ -322,7 +324,6 @@ def is_about_sizes(m: Interpreter, test: ast.expr) -> list[Value] | None:
 
 
 FORMS: Final[dict[type, Callable[[Interpreter, Any], Value]]] = {
-    ast.Constant: _constant,
     ast.Tuple: lambda m, node: _listed(m, node.elts),
     ast.List: lambda m, node: ListValue(_listed(m, node.elts)),
     ast.Dict: _dict,

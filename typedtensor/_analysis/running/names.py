@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Final
 
-from ..._shapes.dims import Dim, Polynomial, Symbol
+from ..._shapes.dims import Dim, Symbol
 from ..python.natives import foreign_value
 from ..sources import LIBRARY, Source, bindings, library_source, local_names
 from ..values.integers import Integers
@@ -18,12 +18,11 @@ from ..values.objects import (
     Choice,
     Class,
     Imported,
-    Instance,
     Postponed,
     Scope,
     Value,
+    is_vague,
 )
-from ..values.tensors import Static
 from .machine import Frame
 from .records import Records
 from .unsettling import unsettle_module
@@ -32,7 +31,9 @@ if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
 _LONGEST_CHAIN: Final = 16
-_AS_THEY_ARE: Final = frozenset((Static, Instance, Polynomial, tuple))
+_INDIRECT: Final = frozenset((Choice, Imported, Postponed, type(MISSING)))
+_IN_LIBRARY: Final[dict[tuple[str, str | None], Value]] = {}
+"""What its modules' names have led to. No run changes that."""
 
 
 class Program:
@@ -52,7 +53,8 @@ class Program:
         self.takes_defaults = False  # Those options have their defaults.
 
     def library_name(self, module: str, name: str) -> Value:
-        return resolved(machine_for(self, _library_scope(LIBRARY)), Imported(module, name))
+        found = _IN_LIBRARY.get((module, name))
+        return found or from_module(machine_for(self, _library_scope(LIBRARY)), module, name)
 
 
 def machine_for(
@@ -108,6 +110,18 @@ def _load(program: Program, name: str) -> None:
 
 def resolved(m: Interpreter, value: Value) -> Value:
     """What an import gives. That of a module which is still being run may be unknown."""
+    return from_module(m, value.module, value.name) if type(value) is Imported else value
+
+
+def from_module(m: Interpreter, module: str, name: str | None) -> Value:
+    if (found := _IN_LIBRARY.get((module, name))) is None:
+        found = _followed(m, Imported(module, name))
+        if module.partition(".")[0] == LIBRARY and not is_vague(found):
+            _IN_LIBRARY[module, name] = found
+    return found
+
+
+def _followed(m: Interpreter, value: Value) -> Value:
     for _ in range(_LONGEST_CHAIN):
         if type(value) is not Imported:
             return value
@@ -161,14 +175,16 @@ def _worked_out(m: Interpreter, scope: Scope, name: str, postponed: Postponed) -
 
 def look_up(m: Interpreter, name: str) -> Value:
     own = m.frame.scope
-    if type(value := own.cells.get(name)) in _AS_THEY_ARE and name not in own.outer_names:
+    value = own.cells.get(name, MISSING)
+    if type(value) not in _INDIRECT and name not in own.outer_names and name not in own.borrowed:
         return value
-    scope: Scope | None = m.frame.scope.outer_names.get(name, m.frame.scope)
+    scope: Scope | None = own.outer_names.get(name, own)
     first = scope
     while scope is not None:
         if scope is first or type(scope.node) is not ast.ClassDef or m.frame.function is None:
             if (value := in_scope(m, scope, name)) is not MISSING:
-                m.has_learnt |= type(value) is int and name in scope.borrowed
+                if name in scope.borrowed and type(value) is int:
+                    m.has_learnt = True
                 return value
             if type(scope.node) is ast.FunctionDef and name in local_names(scope.node):
                 return ANYTHING
@@ -195,8 +211,11 @@ def imported_by(
 
 def member_of(m: Interpreter, mro: Sequence[Class], name: str) -> tuple[Class | None, Value]:
     for cls in mro:
-        if cls.is_library and name not in cls.scope.cells:
-            continue
+        if cls.is_library:
+            if type(value := cls.scope.cells.get(name, MISSING)) not in _INDIRECT:
+                return cls, value
+            if value is MISSING:
+                continue
         if (value := in_scope(m, cls.scope, name)) is not MISSING:
             return cls, value
     return None, MISSING

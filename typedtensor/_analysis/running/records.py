@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from ..._errors import TypedTensorError
 from ..._shapes.dims import Dim
 from ..sources import Source
-from ..values.objects import Instance, Place, Value
+from ..values.joining import joined
+from ..values.objects import Bound, Choice, Instance, Mutable, Place, Value
 
 MISTAKES: Final = (TypedTensorError, IndexError)
 """What a rule raises for a program that is wrong."""
 
 Clashes = tuple[tuple[Dim, Dim], ...]
+Values = dict[ast.AST, list[Value]]
+
+_MOST_SEEN: Final = 16
+
+
+def add_value(values: list[Value], value: Value) -> None:
+    """Each is kept once. Past a few, the last stands for the rest."""
+    kind = type(value)
+    for old in values:
+        if old is value or (type(old) is kind and old == value):
+            return
+    values.append(joined(values.pop(), value) if len(values) >= _MOST_SEEN else value)
+
+
+def distinct(values: Iterable[Value]) -> list[Value]:
+    """Of all that an expression was in calls. Merging whole models would cost too much."""
+    found: list[Value] = []
+    for value in values:
+        if len(found) < _MOST_SEEN or not isinstance(value, Mutable | Choice | tuple | Bound):
+            add_value(found, value)
+    return found
+
+
+def _no_values() -> Values:
+    return defaultdict(list)
 
 
 @dataclass
@@ -58,6 +85,7 @@ class Obligation:
 class Records:
     """`seen` and `called` have an expression's values in its own scope's run, and in calls of it.
     `ran` has those of the calls that the module's top level makes, which have the real numbers.
+    Most of those in calls are never asked for, so they keep their repeats until they are.
 
     An op has an obligation for each layer that it uses, under the call that made that layer.
     """
@@ -66,10 +94,10 @@ class Records:
     faults: list[Fault] = field(default_factory=list)
     obligations: dict[ast.AST, dict[object, Obligation]] = field(default_factory=dict)
     settled: set[tuple[str, ast.AST]] = field(default_factory=set)  # by path, in any file
-    seen: dict[ast.AST, list[Value]] = field(default_factory=dict)
-    called: dict[ast.AST, list[Value]] = field(default_factory=dict)
-    ran: dict[ast.AST, list[Value]] = field(default_factory=dict)
-    by_default: dict[ast.AST, list[Value]] = field(default_factory=dict)
+    seen: Values = field(default_factory=dict)
+    called: Values = field(default_factory=_no_values)
+    ran: Values = field(default_factory=_no_values)
+    by_default: Values = field(default_factory=dict)
     # What the checker answers for in the place of mypy, which does not know one layer from another:
     vouched: set[ast.AST] = field(default_factory=set)  # values that are of the kind needed
     found: set[ast.AST] = field(default_factory=set)  # attributes that exist
@@ -102,8 +130,8 @@ class Records:
             faults=[],
             obligations={},
             seen={},
-            called={},
-            ran={},
+            called=_no_values(),
+            ran=_no_values(),
             layers={},
             defined=set(),
             memories={},

@@ -6,11 +6,11 @@ they hold, so of a stack of like blocks only the first is run.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from ..._shapes.dims import Symbol, symbols_in
+from ..._shapes.dims import Polynomial, Symbol, Unknown, symbols_in
 from ..library.obligations import sizes_in
 from ..values.conditions import Facts
 from ..values.joining import same
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 _MOST_OBJECTS: Final = 64
 """Past this many, an instance is known by its identity and no longer by what it holds."""
 _CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
+_AS_THEY_ARE: Final = _CONSTANTS | {Polynomial, Unknown}
 _PLAIN: Final = (Static, Opaque, DTypeValue, Run, Symbol, str, float, bool, type(None))
 
 
@@ -71,35 +72,41 @@ class _Description:
         self._opens_instances = opens_instances
         self.opened: dict[Mutable, int] = {}
 
-    def key(self, value: Value) -> object:
+    def key(self, values: Collection[Value]) -> object:
+        """It has the kinds too, since `1` equals `True`."""
+        kinds = tuple(map(type, values))
+        if _AS_THEY_ARE.issuperset(kinds):
+            return kinds, tuple(values)
+        return kinds, tuple([x if type(x) in _AS_THEY_ARE else self._part(x) for x in values])
+
+    def _part(self, value: Value) -> object:
         kind = type(value)
-        if kind in _CONSTANTS:
-            return kind, value
-        if kind is tuple:
-            return tuple([x if type(x) is int else self.key(x) for x in value])
         if kind is Static:
-            return value, value.merged, value.largest
+            return value.shape, value.tape, value.dtype, value.merged, value.largest
+        if kind is tuple:
+            return self.key(value)
         if kind is Repeat:
-            return kind, self.key(value.items), value.count
+            return self.key(value.items), value.count
         if kind is Choice:
-            return kind, value.condition, self.key(value.yes), self.key(value.no)
+            return value.condition, self.key((value.yes, value.no))
         if kind not in (ListValue, DictValue) and not (kind is Instance and self._opens_instances):
-            return kind, value
+            return value
         if len(self.opened) > _MOST_OBJECTS:
             raise _TooMany
         if value in self.opened:
-            return Mutable, self.opened[value]
+            return self.opened[value]
         self.opened[value] = len(self.opened)
         if kind is Instance:
             traits = value.cls, value.is_exact
         else:
             traits = getattr(value, "is_iterator", None), value.declared and value.declared[0]
-        return kind, traits, *[(name, self.key(x)) for name, x in value.cells.items()]
+        return traits, tuple(value.cells), self.key(value.cells.values())
 
 
 def _described(values: tuple[Value, ...]) -> tuple[object, dict[Mutable, int]] | None:
-    for description in _Description(True), _Description(False):
+    for opens_instances in True, False:
         try:
+            description = _Description(opens_instances)
             return description.key(values), description.opened
         except _TooMany:
             pass
