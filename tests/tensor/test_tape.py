@@ -11,8 +11,8 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import NoTape, OwnsTape, TapeError, nn
-from typedtensor._ops.base import Op
 from typedtensor._ops.layout import Unslice
+from typedtensor._tensor.autodiff import backward
 
 
 def owns_tape(x):
@@ -195,8 +195,8 @@ class TestBackward:
         assert y not in loss.backward()
 
     def test_a_traced_leafs_gradient_is_computed_once_when_first_read(self, w, data, monkeypatch):
-        calls, derive = [], Op.input_gradients
-        monkeypatch.setattr(Op, "input_gradients", lambda *all: calls.append(1) or derive(*all))
+        calls, derive = [], backward.propagate
+        monkeypatch.setattr(backward, "propagate", lambda *all: calls.append(1) or derive(*all))
         x = data.trace()
         grads = (x.sin() * w).sum().backward()
         assert grads.norm().item() > 0

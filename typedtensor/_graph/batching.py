@@ -103,6 +103,7 @@ class Mapped(MultiComposite):
     size: int
     widens = False
     reads_output = True
+    replays = False
 
     def __post_init__(self) -> None:
         self.name, self.pure = self.op.name, self.op.pure

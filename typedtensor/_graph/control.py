@@ -23,6 +23,7 @@ class Holder(MultiComposite):
 
     body: Subgraph
     widens = False
+    replays = False
 
     def __post_init__(self) -> None:
         self.name, self.pure = type(self).__name__.lower(), self.body.pure

@@ -51,6 +51,7 @@ class Loop(MultiOp):
     conditional: bool = False
     widens = False
     reads_output = True
+    replays = False
 
     def __post_init__(self) -> None:
         self.pure, self.must_run = self.body.pure, bool(self.body.effects)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import groupby
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -22,7 +23,12 @@ _RUN: Final = 256
 """The most terms that are added in sequence."""
 
 _SHORT: Final = 16
-_ONES: Final[dict[int, Array]] = {4: np.ones(_RUN, np.float32), 8: np.ones(_RUN, np.float64)}
+
+
+@lru_cache(maxsize=32)
+def ones(count: int, dtype: np.dtype[Any]) -> Array:
+    """A vector that nobody may change. A product with it is the quickest sum."""
+    return np.ones(count, dtype)
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
@@ -31,8 +37,13 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def column_sums(x: Array) -> Array:
-    """The sum of a matrix's rows."""
-    return _ONES[x.itemsize][: len(x)].dot(x) if len(x) <= _RUN else total(x, (0,))[0]
+    """The sum along the first axis of a matrix or a vector."""
+    return ones(len(x), x.dtype).dot(x) if len(x) <= _RUN else total(x, (0,))[0]
+
+
+def row_sums(x: Array) -> Array:
+    """The sum of each row of a matrix. NumPy adds a long one in pairs, which is exact enough."""
+    return x.dot(ones(x.shape[1], x.dtype)) if x.shape[1] <= _RUN else np.add.reduce(x, 1)
 
 
 def extreme(function: np.ufunc, x: Array, axes: tuple[int, ...]) -> Array:
@@ -70,13 +81,11 @@ def _reduced(x: Array, axes: tuple[int, ...], middle: Callable[[Array], Array]) 
 def _sum_middle(block: Array) -> Array:
     outer, count, inner = block.shape
     if inner == 1:
-        rows = block.reshape(outer, count)
-        # Along the innermost axis NumPy adds in pairs, which is exact enough at any length.
-        return rows @ np.ones(count, block.dtype) if count <= _RUN else np.add.reduce(rows, 1)
+        return row_sums(block.reshape(outer, count))
     if count <= _RUN:
-        return np.ones(count, block.dtype) @ block
+        return ones(count, block.dtype) @ block
     runs, rest = divmod(count, _RUN)
-    partial = np.ones(_RUN, block.dtype) @ block[:, rest:].reshape(outer, runs, _RUN, inner)
+    partial = ones(_RUN, block.dtype) @ block[:, rest:].reshape(outer, runs, _RUN, inner)
     if rest:
         partial[:, 0] += _sum_middle(block[:, :rest])
     return _sum_middle(partial)

@@ -133,7 +133,7 @@ class Attention(Composite):
         shape = self.result_shape(q, k, v, *given)
         work = math.prod(shape) * k.shape[-2] if q.shape[-1] else 0
         if q.device is CPU and (varies(work) or work >= _IN_BLOCKS_FROM):
-            return Attend(self.weights).results(q, k, v, *given)[0]
+            return Attend(self.weights).first_result(q, k, v, *given)
         return self.weights(q, k, *given) @ v
 
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, ClassVar, Final, TypeAlias, cast, dataclass_transform
 
 import numpy as np
 
 from .. import _native
-from .._devices.device import CPU, Array, Backend, Device
+from .._devices.device import CPU, Array, Backend, Device, quiet
 from .._devices.dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import DeviceError
 from .._shapes.dtypes import HALVES
@@ -25,6 +26,8 @@ from .monitoring import MONITORS
 
 LARGE: Final = 1 << 16
 """The elements from which native code repays the cost of calling it."""
+
+_ARRAY: Final = attrgetter("array")
 
 VJP: TypeAlias = Callable[[Sequence[int], Any], Sequence[Array]]
 """A vector-Jacobian product on arrays: from the positions of some inputs and the gradient of the
@@ -80,6 +83,13 @@ class Op:
     native_whole: ClassVar[bool] = False
     """Whether a large transparent op is one step of the tape, with one plan for its gradients."""
 
+    expands: ClassVar[bool] = False
+    """Whether the host computes the op through its expansion."""
+
+    replays: ClassVar[bool] = True
+    """Whether a recipe may stand for the op: `compute` gives what `forward` or the expansion does,
+    and neither that nor the derivative runs the user's code."""
+
     shortcut: ClassVar[Any] = None
     """A host kernel for both directions, for the few ops in which dispatch is most of the cost.
 
@@ -129,23 +139,27 @@ class Op:
         if MONITORS and MONITORS[0].idle:
             return cast(Value, MONITORS[0].run_op(self, inputs))
         top, specs, half = inputs[0], [], False
+        level, device = top.level, top.device
         for value in inputs:
-            specs.append(value.spec)
-            if value.level > top.level:
-                top = value
-            if value.spec.dtype in HALVES:
+            specs.append(spec := value.spec)
+            if value.level > level:
+                top, level = value, value.level
+            if spec.dtype in HALVES:
                 half = True
-            if value.device is not top.device:
-                raise mixed_devices(self, top.device, value.device)
+            if value.device is not device:
+                raise mixed_devices(self, device, value.device)
         spec = self.infer(*specs)
-        native = self.native_from and not top.level and (half or not self.native_for_halves)
-        if native and self.is_large(inputs):
-            result: Value | None = _native.kernels().run(self, spec, inputs)
+        if not level and device is CPU:
+            result: Value | None = None
+            if self.native_from and (half or not self.native_for_halves) and self.is_large(inputs):
+                result = _native.kernels().run(self, spec, inputs)
+            elif self.expands or (half and self.widens):
+                result = BASIC.by_recipe(self, specs, inputs)
             if result is not None:
                 return result
         if half and self.widens:
             return self.narrowed(self(*map(widened, inputs)), spec)
-        return top.interpret(self, spec, inputs) if top.level else self.compute(spec, inputs)
+        return top.interpret(self, spec, inputs) if level else self.compute(spec, inputs)
 
     def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
         """The sizes by which its native kernels are chosen. One plan serves any of the others."""
@@ -168,12 +182,12 @@ class Op:
 
     def compute(self, spec: Spec, inputs: Sequence[Any]) -> Concrete:
         """The result for `Concrete` inputs."""
-        device = inputs[0].device
-        array = device.run(self.forward, device.xp, *[x.array for x in inputs])
+        device, arrays = inputs[0].device, map(_ARRAY, inputs)
+        if device is not CPU:
+            return Concrete(spec, device.run(self.forward, device.xp, *arrays), device)
+        array = quiet().run(self.forward, np, *arrays)
         # NumPy gives scalars at rank 0, and a value always holds an array.
-        return Concrete(
-            spec, array if spec.shape or device is not CPU else np.asarray(array), device
-        )
+        return Concrete(spec, array if spec.shape else np.asarray(array), CPU)
 
     def input_gradients(
         self, wanted: Sequence[int], grad: Value, out: Value, inputs: Sequence[Value]
@@ -210,13 +224,14 @@ class Composite(Op):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.transparent = cls.backward is Op.backward and not cls.joint
+        cls.expands = cls.forward is Op.forward
 
     def expand(self, *args: Any, **kwargs: Any) -> Value:
         """The result, from the input values."""
         raise NotImplementedError
 
     def compute(self, spec: Spec, inputs: Sequence[Any]) -> Concrete:
-        if type(self).forward is not Op.forward and inputs[0].device is CPU:
+        if not self.expands and inputs[0].device is CPU:
             return Op.compute(self, spec, inputs)
         result = self.expand(*inputs)
         assert isinstance(result, Concrete)
@@ -248,6 +263,7 @@ class _Basic:
     size: Callable[[int, Device], Value]
     unbound: Callable[[Value], Value]
     """A constant as a node that any graph takes in, so that ops on it are recorded, not run."""
+    by_recipe: Callable[[Op, list[Spec], Sequence[Value]], Value | None]
 
 
 BASIC: Final = _Basic()

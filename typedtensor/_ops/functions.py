@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -13,6 +14,10 @@ from .._shapes.spec import RULES, Spec
 from .along import SMALL
 from .base import LARGE, Op, Value
 from .blockwise import in_blocks
+
+_FEW: Final = 4096  # elements
+_BOOL: Final = np.dtype(bool)
+_BITS: Final = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
 
 class Function(Op):
@@ -166,7 +171,7 @@ class Relu(Function):
 
     def forward(self, xp: Backend, x: Array) -> Array:
         # Against a scalar NumPy takes a loop that is several times slower than against a row.
-        return xp.maximum(x, xp.zeros(x.shape[-1:], x.dtype))
+        return xp.maximum(x, xp.zeros(x.shape if x.size <= _FEW else x.shape[-1:], x.dtype))
 
     def backward(self, which: int, grad: Value, out: Value, x: Value) -> Value:
         return grad.where(out.differs(0))
@@ -174,9 +179,15 @@ class Relu(Function):
     def shortcut(self, xp: Backend, x: Array) -> Any:
         if not x.ndim:
             return None
-        out, bits = self.forward(xp, x), xp.uint32 if x.itemsize == 4 else xp.uint64
-        # As in `Mask`: multiplying the bits has no branch, and leaves no NaN behind.
-        return out, lambda wanted, grad: [(grad.view(bits) * (out != 0)).view(out.dtype)]
+        out, bits = self.forward(xp, x), _BITS[x.itemsize]
+
+        def vjp(wanted: Sequence[int], grad: Array) -> list[Array]:
+            # As in `Mask`: multiplying the bits has no branch, and leaves no NaN behind.
+            kept = out.astype(_BOOL).astype(bits)
+            kept *= grad.view(bits)
+            return [kept.view(out.dtype)]
+
+        return out, vjp
 
 
 ERF_LIMIT: Final = 4.0

@@ -109,6 +109,8 @@ class NonZero(Op):
     Its size depends on the elements, so it never enters a graph.
     """
 
+    replays = False
+
     def infer(self, mask: Spec) -> Spec:
         return Spec((len(mask.shape), UNKNOWN), "i64")
 

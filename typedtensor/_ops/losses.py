@@ -12,6 +12,7 @@ from .._shapes import losses as rules
 from .._shapes.dtypes import FLOATS
 from .._shapes.gathering import Refusal
 from .._shapes.spec import Spec
+from . import along
 from .arithmetic import StopGradient, Where
 from .base import LARGE, Composite, Value
 from .functions import Abs, Exp, Log, Log1p
@@ -261,14 +262,14 @@ class LabelCrossEntropy(ClassLoss):
             return None
         labels = labels.astype(xp.int64, copy=False).ravel()
         unsigned = labels.view(xp.uint64)
-        if unsigned[unsigned.argmax()] >= classes:
+        if unsigned.item(unsigned.argmax()) >= classes:
             return None
         rows, starts = x.ravel().reshape(count, classes), xp.arange(0, x.size, classes)
         # On short rows `argmax` is several times faster than `max`.
         odds, picks = rows - rows.take(rows.argmax(1) + starts)[:, None], starts + labels
         picked = odds.take(picks)
-        totals = xp.add.reduce(xp.exp(odds, out=odds), 1)
-        loss = float(xp.add.reduce(xp.log(totals) - picked)) / count
+        totals = along.row_sums(xp.exp(odds, out=odds))
+        loss = float(along.column_sums(xp.log(totals) - picked)) / count
 
         def vjp(wanted: Sequence[int], grad: Array) -> list[Array]:
             share = float(grad) / count

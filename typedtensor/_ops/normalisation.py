@@ -12,6 +12,7 @@ from .._shapes.dtypes import HALVES
 from .._shapes.reductions import statistic
 from .._shapes.spec import Spec
 from .._shapes.varying import varies
+from . import along
 from .arithmetic import StopGradient
 from .base import LARGE, Composite, Value
 from .functions import Relu
@@ -40,13 +41,15 @@ class Inner(Composite):
 
 def _inner(xp: Backend, axes: tuple[int, ...], a: Array, b: Array | None = None) -> Array:
     """The sum of `a`, or of `a * b`. Along the last axes BLAS does it, with no temporary."""
-    kept = max((axis + 1 for axis in range(a.ndim) if axis not in axes), default=0)
-    length = math.prod(a.shape[kept:])
+    kept = a.ndim
+    while kept - 1 in axes:
+        kept -= 1
+    lead, length = a.shape[:kept], math.prod(a.shape[kept:])
     if not 8 <= length <= 1 << 16:  # Beyond that, only pairwise summation is accurate.
         return Sum(axes, True).forward(xp, a if b is None else a * b)
-    rows = a.reshape(*a.shape[:kept], length)
-    sums = xp.vecdot(rows, xp.ones(length, a.dtype) if b is None else b.reshape(rows.shape))
-    sums = xp.reshape(sums, a.shape[:kept] + (1,) * (a.ndim - kept))
+    rows = a.reshape(*lead, length)
+    sums = xp.vecdot(rows, along.ones(length, a.dtype) if b is None else b.reshape(rows.shape))
+    sums = sums.reshape(lead + (1,) * (a.ndim - kept))
     return Sum(axes, True).forward(xp, sums) if axes[0] < kept else sums
 
 
@@ -131,11 +134,11 @@ class Standardise(MultiComposite, Normalisation):
         # A batch norm's weight is constant over the axes, so its sums serve all three gradients.
         outside = weight is None or _is_within(weight, scale)
         inner = slope if outside else slope * weight
-        total, along = Inner(self.axes)(inner), Inner(self.axes)(inner, x) * scale
+        total, aligned = Inner(self.axes)(inner), Inner(self.axes)(inner, x) * scale
 
         def of_x() -> Value:
             # In this order no factor overflows or underflows before the result would.
-            share = inner - x * (along * self._per_element(scale, x))
+            share = inner - x * (aligned * self._per_element(scale, x))
             share = share - self._per_element(total, x) if self.centres else share
             share = share * (scale * weight if outside and weight is not None else scale)
             if grad[1] is not None:
@@ -146,7 +149,7 @@ class Standardise(MultiComposite, Normalisation):
 
         def of_variable(which: int) -> Value:
             if self.weighted and which == 2:
-                return along if outside else slope * (x * scale)
+                return aligned if outside else slope * (x * scale)
             return total if outside and _is_within(given[-1], scale) else slope
 
         return [None if i == 1 else of_variable(i) if i else of_x() for i in wanted]
@@ -164,7 +167,7 @@ class LayerNormalisation(Normalisation):
         rank = len(x.shape)
         axes = tuple(range(rank - (len(self.shape) if isinstance(self.shape, tuple) else 1), rank))
         op = Standardise(self.weighted, self.biased, axes, self.name == "layer_norm")
-        return op.results(x, eps, *_along(x, axes, given))[0]
+        return op.first_result(x, eps, *_along(x, axes, given))
 
 
 class GroupNormalisation(Normalisation):
@@ -176,7 +179,7 @@ class GroupNormalisation(Normalisation):
     def expand(self, x: Value, eps: Value, *given: Value) -> Value:
         grouped = x.reshape(x.shape[0], self.groups, x.shape[1] // self.groups, *x.shape[2:])
         op = Standardise(self.weighted, self.biased, tuple(range(2, len(grouped.shape))), True)
-        return op.results(grouped, eps, *_along(grouped, (1, 2), given))[0].reshape(*x.shape)
+        return op.first_result(grouped, eps, *_along(grouped, (1, 2), given)).reshape(*x.shape)
 
 
 def batch_axes(rank: int) -> tuple[int, ...]:

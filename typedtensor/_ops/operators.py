@@ -3,7 +3,7 @@
 Ops are written with values, so `base` cannot import them. It declares `BASIC`, and this fills it.
 """
 
-from . import arithmetic, counting, layout, products, reductions, transfer
+from . import arithmetic, counting, layout, products, recipes, reductions, transfer
 from .base import BASIC
 
 
@@ -18,4 +18,4 @@ def install() -> None:
     BASIC.reshape, BASIC.permute = layout.Reshape, layout.Permute
     BASIC.broadcast_to = layout.BroadcastTo
     BASIC.sum, BASIC.matmul = reductions.Sum, products.MatMul()
-    BASIC.size = counting.size_value
+    BASIC.size, BASIC.by_recipe = counting.size_value, recipes.result

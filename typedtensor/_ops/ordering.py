@@ -46,6 +46,7 @@ class Ranking(Composite):
     axis: int
     descending: bool
     count: int | None = None
+    replays = False
 
     def infer(self, x: Spec) -> Spec:
         if self.count is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 from .._devices.device import Array, Backend
 from .._shapes import products as rules
@@ -12,6 +12,8 @@ from .._shapes.spec import Spec
 from . import along
 from .base import LARGE, Composite, Op, Value
 from .joining import Roll
+
+_QUICK: Final = 1 << 13  # elements
 
 
 class MatMul(Op):
@@ -80,16 +82,21 @@ class Linear(Composite):
 
     def shortcut(self, xp: Backend, x: Array, weight: Array, *bias: Array) -> Any:
         matrix = x if x.ndim == 2 and x.flags.forc else _matrix(x)
-        result = _product(matrix, weight.T)
+        # `dot` is quicker to call, but clears its result first.
+        product = xp.ndarray.dot if x.size + weight.size <= _QUICK else xp.matmul
+        result = product(matrix, weight.T)
         if bias:
             result += bias[0]
 
         def vjp(wanted: Sequence[int], grad: Array) -> list[Array]:
             if grad.ndim != 2 or 0 in grad.strides:
                 grad = _matrix(grad)
-            shares = [_product(grad, weight).reshape(x.shape)] if 0 in wanted else []
+            shares = []
+            if 0 in wanted:
+                share = product(grad, weight)
+                shares.append(share if x.ndim == 2 else share.reshape(x.shape))
             if 1 in wanted:
-                shares.append(_product(grad.T, matrix))
+                shares.append(product(grad.T, matrix))
             if 2 in wanted:
                 shares.append(along.column_sums(grad))
             return shares
@@ -103,11 +110,6 @@ def _beats_blas(a: Value, rows: Sequence[int], columns: int) -> bool:
         return True
     sizes = sorted((math.prod(rows), columns, a.shape[-1]))
     return sizes[0] > 1 and sizes[1] >= 32 and a.shape[-1] >= 8 and math.prod(sizes) >= 1 << 20
-
-
-def _product(a: Array, b: Array) -> Array:
-    # `dot` is quicker to call, but clears its result first.
-    return a.dot(b) if len(a) * b.shape[1] <= 4096 else a @ b
 
 
 def _matrix(x: Array) -> Array:

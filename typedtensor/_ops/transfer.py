@@ -14,6 +14,7 @@ class Transfer(Op):
     target: Device
     widens = False
     reads_inputs = False
+    replays = False
 
     def infer(self, x: Spec) -> Spec:
         return x

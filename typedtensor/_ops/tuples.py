@@ -55,6 +55,9 @@ class MultiOp(Op):
     def results(self, *inputs: Value) -> list[Value]:
         return unpack(self(*inputs))
 
+    def first_result(self, *inputs: Value) -> Value:
+        return Result(0)(self(*inputs))
+
     def narrowed(self, result: Value, spec: Spec) -> Value:
         pairs = zip(unpack(result), part_specs(spec), strict=True)
         return Pack()(*(x.astype(wanted.dtype) for x, wanted in pairs))
@@ -82,7 +85,7 @@ class MultiComposite(MultiOp, Composite):
     """A `Composite` with several results. Its `expand` returns `Pack()(*results)`."""
 
     def compute(self, spec: Spec, inputs: Sequence[Any]) -> Concrete:
-        if type(self).forward is not Op.forward and inputs[0].device is CPU:
+        if not self.expands and inputs[0].device is CPU:
             return MultiOp.compute(self, spec, inputs)
         return Composite.compute(self, spec, inputs)
 

@@ -33,6 +33,7 @@ class WithIndex(Movement, Composite):
     one stays, and only it has a gradient."""
 
     key: Key
+    replays = False
 
     def infer(self, x: Spec, value: Spec, *indices: Spec) -> Spec:
         specs = iter(indices)

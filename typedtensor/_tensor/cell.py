@@ -92,8 +92,7 @@ class Cell:
 
     @property
     def is_parameter(self) -> bool:
-        leaf = self.own_leaf
-        return leaf is not None and leaf.is_parameter
+        return self.origin is not None and (leaf := self.own_leaf) is not None and leaf.is_parameter
 
     def read(self) -> Value:
         value = self.value

@@ -19,7 +19,7 @@ from .._ops.tuples import DIFFERENTIABLE, MultiOp, Result
 from .._shapes.dtypes import HALVES, INTEGER_RANGES, need_scalar_fit
 from .._shapes.spec import Spec
 from .._shapes.varying import Size
-from .autodiff.history import History, Leaf, Record, Step, run_recorded
+from .autodiff.history import History, Leaf, Record, Step, hollowed, run_recorded
 from .cell import CONSTANT, CUT, DATA, HISTORY, Cell
 from .conversion import to_array
 from .staging.recording import RECORDER, fresh
@@ -80,7 +80,8 @@ def new(value: Value, role: int) -> Any:
 def apply(op: Op, *operands: Core | Value) -> Any:
     """The tensor that `op` gives. An operand that is a bare value counts as a constant."""
     recorder = RECORDER.get()
-    if op.shortcut and recorder is None and (result := _by_shortcut(op, operands)) is not None:
+    taped = op.shortcut and recorder is None and operands[0]._owns_tape  # type: ignore[union-attr]
+    if taped and (result := _by_shortcut(op, operands)) is not None:
         if OBSERVERS:
             tell_observers(result._cell, op, operands, [x._cell.value for x in operands])  # type: ignore[union-attr]
         return result
@@ -140,39 +141,35 @@ def tell_observers(
 
 def _by_shortcut(op: Op, operands: tuple[Any, ...]) -> Any:
     """`apply` for a tape on plain host arrays, or `None` where anything else has to be weighed."""
-    owns_tape, large, source = False, False, None
+    source, largest = None, 0
     inputs, specs, arrays, parents = [], [], [], []
     for operand in operands:
         cell = operand._cell
-        value, role = cell.value, cell.role
+        value, parent = cell.value, cell.origin
         if type(value) is not Concrete or value.device is not CPU:
             return None
-        if role == CUT or value.spec.dtype in HALVES:
-            return None
-        if 0 < op.native_from <= value.array.size:
-            large = True
-        if operand._owns_tape:
-            owns_tape = True
-        parent = cell.origin if role == HISTORY else None
-        if parent is not None and (source is None or not source.is_parameter):
+        if cell.role != HISTORY:
+            if cell.role == CUT:
+                return None
+            parent = None
+        elif (source is None or not source.trains) and parent is not None:
             source = parent if type(parent) is Leaf else parent.source
-        inputs.append(value if op.reads_inputs or parent is None else Value(value.spec, CPU))
+        inputs.append(value)
         specs.append(value.spec)
-        arrays.append(value.array)
+        arrays.append(array := value.array)
         parents.append(parent)
-    if source is None or not owns_tape or MONITORS:
+        if array.size > largest:
+            largest = array.size
+    if source is None or specs[0].dtype in HALVES or MONITORS:
         return None
     spec = op.infer(*specs)
-    if (
-        large
-        and op.is_large([x._cell.value for x in operands])
-        and _native.kernels().has_compiler()
-    ):
+    if largest >= op.native_from > 0 and op.is_large(inputs) and _native.kernels().has_compiler():
         return None
     if (found := quiet().run(op.shortcut, np, *arrays)) is None:
         return None
     out = Concrete(spec, found[0], CPU)
-    fields = op, inputs, out if op.reads_output else Value(spec, CPU), parents, found[1], None
+    kept = inputs if op.reads_inputs else [*map(hollowed, inputs, parents)]
+    fields = op, kept, out if op.reads_output else Value(spec, CPU), parents, found[1], None
     return wrap(Cell(out, HISTORY, Step(tuple.__new__(Record, fields), source)), True)
 
 

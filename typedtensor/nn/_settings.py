@@ -11,7 +11,7 @@ def need_number(
 ) -> float:
     """`value` as a finite float from `low` to `high`, both included."""
     number = math.nan
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+    if type(value) is float or (isinstance(value, numbers.Real) and not isinstance(value, bool)):
         try:
             number = float(value)
         except OverflowError:

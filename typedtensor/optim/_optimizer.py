@@ -218,20 +218,22 @@ class Optimizer(Resumable):
                 continue
             if (held := found.get(cell.origin)) is None:
                 unused.append(slot.name)
-            elif held.value.spec != cell.value.spec and not is_wide_sum(held.value, cell.value):
+                continue
+            grad, value = held.value, cell.value
+            if grad.spec != value.spec and not is_wide_sum(grad, value):
                 raise DTypeError(
-                    f"`{slot.name}` is {cell.value.dtype} but its gradient is {held.value.dtype}; "
+                    f"`{slot.name}` is {value.dtype} but its gradient is {grad.dtype}; "
                     "convert the model before the forward pass"
                 )
-            elif held.value.device is not cell.value.device:
+            if grad.device is not value.device:
                 raise DeviceError(
-                    f"`{slot.name}` is on {cell.value.device.name} but its gradient is on "
-                    f"{held.value.device.name}; move the model before the forward pass"
+                    f"`{slot.name}` is on {value.device.name} but its gradient is on "
+                    f"{grad.device.name}; move the model before the forward pass"
                 )
-            elif recorder is not None:
+            if recorder is not None:
                 work[slot] = recorder.read(held)
             else:
-                work[slot] = held.concrete("a step") if held.value.level else held.value
+                work[slot] = held.concrete("a step") if grad.level else grad
         if unused and not allow_unused:
             raise TapeError(_no_gradient(unused))
         if not self._slots:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from operator import attrgetter
+from itertools import chain
+from operator import attrgetter, is_not, ne
 from sys import getrefcount
 from typing import Any, Final
 
@@ -17,40 +18,53 @@ from ._slot import Method, Slot
 _SMALL: Final = 8192
 _PACK_LIMIT: Final = 32768
 _VALUE: Final = attrgetter("value")
+_ARRAY: Final = attrgetter("array")
 
 
 def _joined(values: list[Concrete]) -> Array:
     device = values[0].device
-    return device.run(device.xp.concatenate, [value.array for value in values], None)
+    return device.run(device.xp.concatenate, [*map(_ARRAY, values)], None)
 
 
-class Run:
-    """Cells whose values are consecutive views of one array."""
+class Runs:
+    """Columns of cells. The values of each column are consecutive views of one array."""
 
-    def __init__(self, cells: list[Cell]) -> None:
-        self.cells = cells
-        self.values: list[Concrete] = []
-        self.parts: list[Any] = []  # the array, and each value and view
-        self.references: list[int] = []
+    def __init__(self, columns: list[list[Cell]]) -> None:
+        self.cells, self.length = [cell for column in columns for cell in column], len(columns[0])
+        self.arrays: list[Any] = [None] * len(columns)
+        self.values: list[Any] = [None] * len(self.cells)
+        self.views: list[Any] = [None] * len(self.cells)
+        self.references = self._references()
 
-    def writable(self) -> Array:
-        """The array, laid out anew if a cell has another value or anyone else sees a part of it."""
-        moved = [*map(_VALUE, self.cells)] != self.values
-        # Any further view refers to the whole array, and so shows in its count.
-        if moved or [*map(getrefcount, self.parts)] != self.references:
-            self._lay_out()
-            self.references = [*map(getrefcount, self.parts)]
-        return self.parts[0]
+    def _references(self) -> list[int]:
+        """Any further view refers to the whole array, and so shows in its count."""
+        return [*map(getrefcount, chain(self.values, self.views, self.arrays))]
 
-    def _lay_out(self) -> None:
-        old = [cell.concrete("a step") for cell in self.cells]
-        flat = _joined(old)
-        self.values, start = [], 0
-        for cell, value in zip(self.cells, old, strict=True):
-            view = flat[start : (start := start + value.array.size)].reshape(value.shape)
-            self.values.append(Concrete(value.spec, view, value.device))
-            cell.write(self.values[-1])
-        self.parts = [flat, *self.values, *(value.array for value in self.values)]
+    def are_writable(self) -> bool:
+        """A column is laid out anew if a cell has another value or anyone sees a part of it."""
+        if [*map(_VALUE, self.cells)] == self.values and self._references() == self.references:
+            return True
+        # A view from `mut_data` keeps its own array, which only the cell knows how to write.
+        if Exposure in map(type, map(_VALUE, self.cells)):
+            return False
+        count = len(self.cells)
+        changes = [*map(ne, self._references(), self.references)]
+        moves = [*map(is_not, map(_VALUE, self.cells), self.values)]
+        for column, start in enumerate(range(0, count, self.length)):
+            at = slice(start, start + self.length)
+            if changes[2 * count + column] or any(moves[at] + changes[at] + changes[count:][at]):
+                self._lay_out(column, start)
+        self.references = self._references()
+        return True
+
+    def _lay_out(self, column: int, first: int) -> None:
+        old = [cell.concrete("a step") for cell in self.cells[first : first + self.length]]
+        self.arrays[column], start = _joined(old), 0
+        for at, value in enumerate(old, first):
+            view = self.arrays[column][start : (start := start + value.array.size)]
+            self.views[at] = view.reshape(value.shape)
+            self.values[at] = Concrete(value.spec, self.views[at], value.device)
+            self.cells[at].write(self.values[at])
 
 
 class Pack:
@@ -58,23 +72,20 @@ class Pack:
 
     def __init__(self, slots: list[Slot]) -> None:
         self.slots = slots
-        tensors = zip(*([slot.parameter, *slot.tensors()] for slot in slots), strict=True)
-        self.runs = [Run([tensor._cell for tensor in column]) for column in tensors]
-        self.counts = Run([slot.count._cell for slot in slots])
+        rows = ([slot.count, slot.parameter, *slot.tensors()] for slot in slots)
+        self.runs = Runs([[x._cell for x in column] for column in zip(*rows, strict=True)])
 
     def step(self, method: Method, grads: Mapping[Slot, Any], lr: float) -> None:
-        counts = self.counts.writable()
-        first, *others = set(counts.tolist())
-        # A view from `mut_data` keeps its own array, which only the cell knows how to write.
-        if others or Exposure in map(type, map(_VALUE, self.runs[0].cells)):
-            for slot in self.slots:
+        slots, runs = self.slots, self.runs
+        if not runs.are_writable() or len(taken := set(runs.arrays[0].tolist())) > 1:
+            for slot in slots:
                 slot.step(method, grads[slot], lr)
             return
-        settings, held = self.slots[0].settings, grads[self.slots[0]]
-        formula = method(settings, held.spec.dtype, lr * settings["lr_scale"], first + 1)
-        grad = _joined([grads[slot] for slot in self.slots])
-        held.device.run(formula, *[run.writable() for run in self.runs], grad)
-        counts += 1
+        (counts, *state), count = runs.arrays, taken.pop() + 1
+        settings, held = slots[0].settings, [*map(grads.__getitem__, slots)]
+        formula = method(settings, held[0].spec.dtype, lr * settings["lr_scale"], count)
+        held[0].device.run(formula, *state, _joined(held))
+        counts.fill(count)
 
 
 def plan(slots: list[Slot]) -> tuple[list[Slot], list[Pack]]:

@@ -10,6 +10,7 @@ from ... import _native
 from ..._devices.device import CPU, Array, quiet
 from ..._errors import GraphError, TapeError
 from ..._graph.node import Node
+from ..._ops import recipes
 from ..._ops.arithmetic import Identity
 from ..._ops.base import Concrete, Op, Value
 from ..._ops.indexing import Select
@@ -30,30 +31,24 @@ def walk(*roots: History, since: int = 0) -> tuple[list[tuple[Step, Record]], li
     A step whose serial number is below `since` counts as a leaf.
     """
     recording = RECORDER.get() is not None
-    steps: list[tuple[Step, Record]] = []
-    leaves: list[History] = []
-    pending = list(dict.fromkeys(roots))
-    seen = set(pending)
-    while pending:
-        step = pending.pop()
-        if isinstance(step, Leaf) or step.serial < since:
-            leaves.append(step)
-            continue
-        record = step.record
-        if record is None:
-            raise TapeError(
-                "an earlier `backward` has released this history; pass `keep=True` to that one, "
-                "or `.detach()` what is carried over from one step to the next"
-            )
-        if recording or record.out.level:
-            _need_recordable(record)
-        steps.append((step, record))
-        for parent in record.parents:
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                pending.append(parent)
-    steps.sort(key=lambda pair: pair[0].serial)
-    return steps, leaves
+    steps: dict[int, tuple[Step, Record]] = {}
+    leaves: dict[History, None] = {}
+    pending: list[History | None] = [*roots]
+    for step in pending:
+        if type(step) is not Step or step.serial < since:
+            if step is not None:
+                leaves[step] = None
+        elif step.serial not in steps:
+            if (record := step.record) is None:
+                raise TapeError(
+                    "an earlier `backward` has released this history; pass `keep=True` to that "
+                    "one, or `.detach()` what is carried over from one step to the next"
+                )
+            if recording or record.out.level:
+                _need_recordable(record)
+            steps[step.serial] = step, record
+            pending += record.parents
+    return [*map(steps.__getitem__, sorted(steps))], [*leaves]
 
 
 def _need_recordable(record: Record) -> None:
@@ -86,24 +81,29 @@ def propagate(totals: Totals, record: Record, wanted: Sequence[int], grad: Value
     if MONITORS and MONITORS[0].idle:
         return MONITORS[0].run_vjp(totals, record, wanted, grad)
     op, inputs, out, parents, shortcut, _ = record
-    shares: Sequence[Any]
-    plain = shortcut and (grad.array if type(grad) is Concrete else _part_arrays(grad))
-    if shortcut is not None and plain is not None:
-        shares = quiet().run(shortcut, wanted, plain)
-    elif type(op) is Select and _added_in_place(totals, parents[0], op, grad):
+    arrays = shortcut and (grad.array if type(grad) is Concrete else _part_arrays(grad))
+    if shortcut is not None and arrays is not None:
+        slopes = iter(quiet().run(shortcut, wanted, arrays))
+        for which in wanted:
+            whole = Concrete(inputs[which].spec, next(slopes), CPU)
+            parent: Any = parents[which]
+            totals[parent] = totals[parent] + whole if parent in totals else whole
         return None
-    elif type(op) is WithIndex and _is_plain(grad) and isinstance(totals, _Sums):
+    shares: Sequence[Value | None]
+    if type(op) is Select and _added_in_place(totals, parents[0], op, grad):
+        return None
+    if type(op) is WithIndex and _is_plain(grad) and isinstance(totals, _Sums):
         shares = _unwritten(totals, record, wanted, grad)
     elif op.transparent:
         found = _natively(op, wanted, grad, out, inputs) if op.native_whole else None
         shares = found or _through_expansion(record, wanted, grad)
     else:
         found = _natively(op, wanted, grad, out, inputs) if op.native_from else None
+        if found is None and (op.reads_inputs or op.reads_output):  # The others take a step or two.
+            found = recipes.gradients(op, wanted, grad, out, inputs)
         shares = found or op.input_gradients(wanted, grad, out, inputs)
     for at, which in enumerate(wanted):
         share, parent = shares[at], parents[which]
-        if plain is not None:
-            share = Concrete(inputs[which].spec, share, CPU)
         if share is not None and parent is not None:
             totals[parent] = totals[parent] + share if parent in totals else share
     return None
@@ -211,30 +211,29 @@ class Deferred:
 def backward(root: History, seed: Value, keep: bool) -> tuple[Totals, Deferred | None]:
     """The parameters' gradients, and the means to get the traced leaves' later."""
     steps, leaves = walk(root)
-    later = Deferred([leaf for leaf in leaves if not leaf.is_parameter])
-    asked_later = later.wanted
-    totals = _Sums({root: seed})
+    traced = [leaf for leaf in leaves if not leaf.is_parameter and leaf.cell()]
+    later, totals = Deferred(traced) if traced else None, _Sums({root: seed})
     while steps:
         step, record = steps.pop()
         if not keep:
             step.record = None
-        if not step.source.is_parameter:
-            later.steps.append((step, record))
+        if not step.trains:
+            if later is not None:
+                later.steps.append((step, record))
         elif (grad := totals.pop(step, None)) is not None:
             now: list[int] = []
             for which, parent in enumerate(record.parents):
                 if parent is None:
                     continue
                 # A joint derivative is not asked twice, which would do its shared work twice.
-                if parent.source.is_parameter or (asked_later and _is_joint(record.op)):
+                if parent.trains or (later is not None and _is_joint(record.op)):
                     now.append(which)
-                elif asked_later:
+                elif later is not None:
                     later.edges.append((record, [which], grad))
             propagate(totals, record, now, grad)
-    if asked_later or not root.source.is_parameter:
-        for history in [x for x in totals if not x.source.is_parameter]:
-            later.totals[history] = totals.pop(history)
-    return totals, later if asked_later else None
+    if later is not None:
+        later.totals = {x: totals.pop(x) for x in list(totals) if not x.trains}
+    return totals if root.trains else {}, later
 
 
 def _is_joint(op: Op) -> bool:

@@ -18,7 +18,7 @@ from ..._shapes.dtypes import HALVES
 from ..._shapes.elementwise import need_same
 from ..cell import CUT, HISTORY, Cell, Detached
 from ..core import Core, need_tensor, wrap
-from ..staging.recording import fresh, read, require
+from ..staging.recording import RECORDER, fresh, read, require
 from .backward import Deferred, Totals
 from .history import Leaf
 
@@ -88,9 +88,11 @@ class Gradients:
 
     @classmethod
     def _of(cls, totals: Mapping[Any, Value], deferred: list[tuple[float, Deferred]]) -> Gradients:
-        grads = cls()
-        grads._parameters = {leaf: Cell(fresh(value), CUT, leaf) for leaf, value in totals.items()}
-        grads._deferred = [(weight, later) for weight, later in deferred if later.wanted]
+        grads = object.__new__(cls)
+        if RECORDER.get() is not None:
+            totals = {leaf: fresh(value) for leaf, value in totals.items()}
+        grads._parameters = {leaf: Cell(value, CUT, leaf) for leaf, value in totals.items()}
+        grads._deferred = deferred and [pair for pair in deferred if pair[1].wanted]
         return grads
 
     def _values(self) -> dict[Leaf, Value]:

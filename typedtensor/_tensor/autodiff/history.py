@@ -20,11 +20,11 @@ _SERIALS: Final = count()
 class Leaf:
     """Where history starts, and the key of a gradient: a parameter or a traced tensor."""
 
-    __slots__ = ("cell", "is_parameter", "made_in_forward", "name", "serial")
+    __slots__ = ("cell", "is_parameter", "made_in_forward", "name", "serial", "trains")
 
     def __init__(self, cell: Any, is_parameter: bool) -> None:
         self.cell = ref(cell)  # a `Cell`, which is built on this module
-        self.is_parameter = is_parameter
+        self.is_parameter = self.trains = is_parameter
         self.made_in_forward = False
         self.name: str | None = None
         self.serial = next(_SERIALS)
@@ -54,15 +54,15 @@ class Record(NamedTuple):
 
 
 class Step:
-    """One recorded op. `source` is a leaf that it depends on: a parameter, if any is."""
+    """One recorded op. `source` is a leaf that it depends on: a parameter, if it `trains` any."""
 
-    __slots__ = ("record", "serial", "source")
+    __slots__ = ("record", "serial", "source", "trains")
 
     def __init__(self, record: Record, source: Leaf) -> None:
         if MONITORS:
             record = record._replace(note=MONITORS[0].note(record))
         self.record: Record | None = record  # None once `backward` has released it
-        self.source = source
+        self.source, self.trains = source, source.is_parameter
         self.serial = next(_SERIALS)
 
 
@@ -114,21 +114,22 @@ def run_recorded(
         op, inputs, parents = Identity(), [value], [history]
     source = None
     for parent in parents:
-        if parent is not None and (source is None or not source.is_parameter):
+        if parent is not None and (source is None or not source.trains):
             source = parent.source
     out = op(*inputs)
     if source is None or out.spec.dtype not in DIFFERENTIABLE:
         return out, None
     if not op.reads_inputs:
-        # Inputs without history are kept: nothing else could rebuild them for a lazy graph.
-        inputs = [x if p is None else _hollow(x) for x, p in zip(inputs, parents, strict=True)]
-    saved = out if op.reads_output else _hollow(out)
-    return out, Step(Record(op, inputs, saved, parents), source)
+        inputs = [*map(hollowed, inputs, parents)]
+    saved = out if op.reads_output or out.level else Value(out.spec, out.device)
+    fields = op, inputs, saved, parents, None, None
+    return out, Step(tuple.__new__(Record, fields), source)
 
 
 def _runs_whole(op: Op, inputs: Sequence[Value]) -> bool:
     return op.native_whole and op.is_large(inputs) and not any(x.level for x in inputs)
 
 
-def _hollow(value: Value) -> Value:
-    return value if value.level else Value(value.spec, value.device)
+def hollowed(value: Value, history: History | None) -> Value:
+    """An input without history is kept whole: nothing else could rebuild it for a lazy graph."""
+    return value if history is None or value.level else Value(value.spec, value.device)

@@ -22,7 +22,8 @@ class _Skipped(Leaf):
     __slots__ = ("_text",)
 
     def __init__(self, parameter: Leaf, layer: str) -> None:
-        self.cell, self.is_parameter, self.name = parameter.cell, True, parameter.name
+        self.cell, self.name = parameter.cell, parameter.name
+        self.is_parameter = self.trains = True
         self._text = f"{parameter} through {layer}, which trains only on an input with a tape,"
 
     def __str__(self) -> str:

@@ -22,8 +22,10 @@ class Operators(Core):
     __array_priority__ = 1e6  # A NumPy value on the left defers to these methods.
 
     def _binary(self, name: str, op: Op, other: object, reflected: bool = False) -> Any:
+        if isinstance(other, Core):
+            return apply(op, other, self) if reflected else apply(op, self, other)
         # A comparison rounds the number, so that a tensor made from 0.1 equals 0.1.
-        widens = not (isinstance(other, Core) or name == "compare" or type(op) is ops.Logical)
+        widens = not (name == "compare" or type(op) is ops.Logical)
         if widens and is_half_with_number(self, other):
             return in_single_precision(self, lambda x: x._binary(name, op, other, reflected))
         theirs = operand(name, other, self)

@@ -248,7 +248,9 @@ class Register:
 
     def peek(self) -> float:
         """The number as it is outside any recording."""
-        return float(self._cell.concrete("reading a number").array)
+        value = self._cell.value
+        held = value if type(value) is Concrete else self._cell.concrete("reading a number")
+        return float(held.array)
 
     def shown(self, label: str, kind: type = float) -> Any:
         """`get` for the user's code, which may also branch on a number that no op has computed."""
@@ -270,10 +272,12 @@ class Register:
 
     def count(self) -> None:
         """Add one."""
-        recorder = RECORDER.get()
-        source = recorder and self._source(recorder)
+        if (recorder := RECORDER.get()) is None:
+            self._cell.write(Concrete(FLOAT, np.array(self.peek() + 1), CPU))
+            return
+        source = self._source(recorder)
         self.set(self.get() + 1)
-        if recorder is not None and callable(source):
+        if callable(source):
             recorder.notes[self, recorder.written[self._cell]] = lambda: source() + 1
 
     def set(self, number: float | LiveFloat) -> None:
