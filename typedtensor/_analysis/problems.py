@@ -6,7 +6,7 @@ import ast
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 from .._errors import DTypeError, TapeError
 from .._shapes.dims import Dim, Integer, as_symbol
@@ -19,6 +19,8 @@ from .values.objects import Instance, Place
 from .values.tensors import Static, parts_of
 
 RecordsOf: TypeAlias = Callable[[Source], Records]
+
+_LONGEST_SIZE: Final = 48
 
 
 class Note(NamedTuple):
@@ -178,6 +180,8 @@ def _obligation(fault: Fault, records: Records) -> Obligation | None:
     if len(names) != len(numbers) or obligation.clashes == fault.clashes:
         return None
     for name, number in zip(obligation.clashes[0], fault.clashes[0], strict=True):
+        if len(str(name)) > _LONGEST_SIZE:
+            return None  # Nobody wrote it so, and the numbers say more.
         if name not in names or any(
             x == name and y != number for x, y in zip(names, numbers, strict=True)
         ):

@@ -27,6 +27,14 @@ def no_tape(op: str, found: str) -> TapeError:
     )
 
 
+def cut_error(lost: object, subject: str = "this tensor") -> TapeError:
+    return TapeError(
+        f"{subject} depends on {lost or 'a parameter'} but was computed without a tape, so that "
+        "gradient would be lost; use `.trace()` or `.tape_like(x)` on an earlier input to learn "
+        "through it, or `.detach()` on it if you mean to drop the gradient"
+    )
+
+
 @cache
 def starts_afresh(rule: str) -> bool:
     """Whether the function with this rule gives `NoTape`, whatever its tensors have."""

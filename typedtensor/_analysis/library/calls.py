@@ -27,6 +27,7 @@ from ..values.objects import (
     inside,
 )
 from ..values.tensors import Static
+from . import weights
 from .kinds import refuses, refuses_integers
 from .ops import apply_named, frozen
 from .rules import by_rule_names, parameters
@@ -178,6 +179,7 @@ def by_rule(m: Interpreter, name: str, call: LibraryCall) -> Value:
             m.frame.accepted.append(given[key])
     answer = apply_named(m, name, given, layer)
     if call.function.name == "__init__":
+        weights.keep(m, receiver, call.function, call.given)
         return m.each([answer], partial(_keep_sizes, m, receiver, name))
     return _in_declared_form(m, call.function, answer) if type(answer) is tuple else answer
 

@@ -42,7 +42,9 @@ from ..values.objects import (
 from ..values.sequences import length, repeated
 from ..values.tensors import (
     ANY_AXES,
+    DATA,
     NO_TAPE,
+    Array,
     Axes,
     Marker,
     Run,
@@ -53,6 +55,7 @@ from ..values.tensors import (
 from .calls import LibraryCall, by_rule, handles
 from .datasets import batch_of
 from .ops import frozen
+from .ranges import Drawn, largest_of, need_in_range
 from .tensors import declared_tensor, named_axes, require
 
 if TYPE_CHECKING:
@@ -107,7 +110,28 @@ def _layout_of(m: Interpreter, data: Value) -> tuple[Axes, Kinds]:
 @handles("tensor", "Graph.variable")
 def from_data(m: Interpreter, call: LibraryCall) -> Value:
     shape, kinds = _layout_of(m, call[0])
-    return Static(shape, NO_TAPE, _dtype(m, call, kinds))
+    is_new = call.function.name == "tensor" and type(call[0]) in (ListValue, Array, float)
+    largest = largest_of(frozen(m, call[0])) if is_new and kinds == {int} else None
+    return Static(shape, NO_TAPE, _dtype(m, call, kinds), (), largest, DATA if is_new else None)
+
+
+@handles("randint")
+def drawn(m: Interpreter, call: LibraryCall) -> Value:
+    x, high = by_rule(m, "randint", call), call.given.get("high")
+    if type(x) is not Static or type(high) is not int or 0 in x.shape:
+        return x
+    return replace(x, largest=Drawn(high - 1))
+
+
+@handles("cross_entropy", "nll_loss")
+def of_labels(m: Interpreter, call: LibraryCall) -> Value:
+    name, count = call.function.name, len(m.records.faults)
+    result, scores = by_rule(m, name, call), call[0]
+    ignored = call.given.get("ignore_index", -1)
+    is_counted = type(ignored) is int and ignored != getattr(call[1], "largest", None)
+    if is_counted and len(m.records.faults) == count and type(scores) is Static and scores.shape:
+        need_in_range(m, f"{name}: label", call[1], scores.shape[-1])
+    return result
 
 
 def typed_tensor(m: Interpreter, cls: Value, arguments: Arguments) -> Static:

@@ -44,6 +44,7 @@ def write(m: Interpreter, x: Static, key: Value, value: Value) -> Static:
 
     m.each([part, frozen(m, value)], fits)
     tapes = [NO_TAPE if is_number(v) else getattr(v, "tape", None) for v in options(value)]
+    m.program.overwritten.add(x.largest)
     return replace(x, tape=joint_tape([x.tape, *tapes]))
 
 

@@ -7,6 +7,7 @@ error can show the sizes as they were written, and assumed, so that a contradict
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -246,7 +247,11 @@ def _may_be_fixed(m: Interpreter, name: Symbol) -> bool:
 
 
 def _is_of_a_weight(m: Interpreter, number: Dim) -> bool:
-    """Whether a tensor of `self` has this size, and no input: else axes are mixed up."""
-    held = m.frame.receiver.cells.values() if isinstance(m.frame.receiver, Instance) else ()
+    """Whether a tensor of `self`, or a global one that the op names, has this size, and no
+    input: else axes are mixed up."""
+    held = [*m.frame.receiver.cells.values()] if isinstance(m.frame.receiver, Instance) else []
+    own, outer = m.frame.scope, m.frames[0].scope
+    names = (x.id for x in ast.walk(m.frame.node) if isinstance(x, ast.Name))
+    held += [outer.cells.get(name) for name in names if name not in own.cells]
     is_held = any(type(x) is Static and number in x.shape for x in held)
     return is_held and not any(number in x.shape for x in m.inputs)

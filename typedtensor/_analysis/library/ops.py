@@ -19,7 +19,7 @@ from ..._shapes.dims import (
     symbol,
     symbols_in,
 )
-from ..._shapes.indexing import WHOLE, Span
+from ..._shapes.indexing import Span
 from ..hints.reading import DTYPE_NAMES
 from ..running.records import Fault
 from ..sources import written
@@ -38,9 +38,11 @@ from ..values.objects import (
     inside,
 )
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
+from . import weights
 from .obligations import Known, Outcome, obliging, outright, owes_nothing, sizes_in, under
 from .ordering import ordered
 from .probing import Either
+from .ranges import need_in_range, with_largest
 from .rules import ask, by_rule_names, fallback, kinds_of
 
 if TYPE_CHECKING:
@@ -57,7 +59,6 @@ WINDOW: Final = "window"
 """The identity of the length of `x[i : i + n]`."""
 _BROADCAST: Final = ("add", "subtract", "multiply", "divide")
 _LOOK_UP: Final = ("embedding", "Embedding.forward")
-_KEEP_ELEMENTS: Final = ("unsqueeze", "reshape", "broadcast_to", "tile", "flatten", "squeeze")
 _AS_THEY_ARE: Final = frozenset(
     (
         Static,
@@ -194,16 +195,30 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
             answer = _without_windows(answer, given["tensors"])
         if name in _LOOK_UP:
             _need_rows(m, given, layer)
-        if (largest := _largest(name, given, answer)) is not None:
-            answer = replace(answer, largest=largest)
+        answer = with_largest(m, name, given, answer)
         if name in _ALONG_AN_AXIS:
             _need_no_mixing(m, name, given)
-        answer = ordered(m, name, given, answer, operands[0] if layer else ())
+        answer = _with_origins(m, name, given, layer, answer)
+    elif type(answer) is tuple and name not in _COUNTED_AT_RUN_TIME:
+        answer = _with_origins(m, name, given, layer, answer)
+    if layer is not None:
+        weights.need_dtype(m, layer, given)
     if name in _COUNTED_AT_RUN_TIME and not getattr(operands[0], "has_unknown_size", True):
         answer = _counted(answer, m.fresh(f"count({written(m.frame.node)})"))
     if isinstance(answer, Static) and tape.starts_afresh(name):
         return replace(answer, tape=NO_TAPE)
     return _value(answer)
+
+
+def _with_origins(
+    m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None, answer: Value
+) -> Value:
+    """With what its operands hand on to it, which no rule knows of."""
+    if type(answer) is not Static:
+        each = partial(_with_origins, m, name, given, layer)
+        return tuple(map(each, answer)) if type(answer) is tuple else answer
+    answer = ordered(m, name, given, answer, given["sizes"] if layer else ())
+    return weights.with_role(m, name, given, answer, layer)
 
 
 def _counted(answer: Value, count: Dim) -> Value:
@@ -268,31 +283,10 @@ def _without_windows(result: Static, parts: Value) -> Static:
     return replace(result, shape=tuple(sizes))
 
 
-def _largest(name: str, given: dict[str, Value], result: Static) -> int | None:
-    """A number that the result surely holds, where it is a range of positions."""
-    if name == "arange":
-        start, stop, step = given["start"], given.get("stop"), given.get("step", 1)
-        start, stop = (0, start) if stop is None else (start, stop)
-        is_known = type(start) is type(stop) is type(step) is int and step > 0 and stop > start
-        return range(start, stop, step)[-1] if is_known else None
-    operands = iter(given.values())
-    if (largest := getattr(next(operands, None), "largest", None)) is None or 0 in result.shape:
-        return None
-    other = next(operands, None)
-    if name == "add" and type(other) is int:
-        return int(largest + other)
-    is_whole = name == "index" and all(k in (None, ..., WHOLE) for k in other or ())
-    return largest if is_whole or name in _KEEP_ELEMENTS else None
-
-
 def _need_rows(m: Interpreter, given: dict[str, Value], layer: Instance | None) -> None:
-    first, second = given.values()
+    first, second = [*given.values()][:2]
     ids, sizes = (second, first) if layer else (first, getattr(second, "shape", ()))
-    largest, rows = getattr(ids, "largest", None), sizes[0] if sizes else None
-    if largest is not None and type(rows) is int and largest >= rows:
-        error = f"embedding: id {largest} is out of range for size {rows}; use 0 to {rows - 1}"
-        fault = m.fail(IndexError(error))
-        fault.layer, fault.operands = layer, (ids,)
+    need_in_range(m, "embedding: id", ids, sizes[0] if sizes else None, layer)
 
 
 def _need_no_mixing(m: Interpreter, name: str, given: dict[str, Value]) -> None:

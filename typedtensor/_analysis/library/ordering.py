@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
 from ..._shapes import order
-from ..._shapes.dims import UNKNOWN, Dim, Polynomial, Shape, Variable, exact_quotient, show, symbol
+from ..._shapes.dims import (
+    UNKNOWN,
+    Dim,
+    Polynomial,
+    Shape,
+    Unknown,
+    Variable,
+    exact_quotient,
+    show,
+    symbol,
+)
 from ..._shapes.patterns import rearrangement
 from ..._shapes.spec import Spec
 from ..sources import written
@@ -41,7 +51,7 @@ def ordered(
         if len(orders) > 1:
             _need_one_order(m, name, given, tensors)
         if name != "einsum":
-            made = (*made, *result.shape[-1:]) if name in _MIX_THE_LAST_AXIS else made  # type: ignore[assignment]
+            made = (*made, *_fixed(result)[-1:]) if name in _MIX_THE_LAST_AXIS else made
             result = _kept(orders, result, made)
     return _repeated(name, tensors, result) if name in _REPEAT and tensors else result
 
@@ -72,7 +82,9 @@ def _repeated(name: str, tensors: list[Static], result: Static) -> Static:
         return result
     found = []
     for at, (old, size) in enumerate(zip(_fixed(x), _fixed(result), strict=True)):
-        if old in (0, 1, size) or UNKNOWN in (old, size) or new.count(size) > 1:
+        if isinstance(old, Unknown) or isinstance(size, Unknown):
+            continue
+        if old in (0, 1, size) or new.count(size) > 1:
             continue
         if name == "concat" and not _are_samples_or_steps(tensors, at):
             continue

@@ -25,12 +25,15 @@ from ..values.objects import (
     DTypeValue,
     Instance,
     ListValue,
+    Repeat,
     Value,
     is_vague,
+    size_of,
 )
-from ..values.sequences import are_sizes, mapped, repeated, rows
+from ..values.sequences import are_sizes, item_at, mapped, repeated, rows
 from ..values.tensors import ANY_TENSOR, NO_TAPE, OWNS_TAPE, Array, Marker, Static, refined
-from .calls import HANDLERS, LibraryCall, handles
+from . import weights
+from .calls import HANDLERS, LibraryCall, by_rule, handles
 from .obligations import obliging
 from .ops import apply
 from .probing import probe
@@ -67,26 +70,36 @@ def require(m: Interpreter, check: Callable[..., object], *tensors: Value) -> bo
     return len(m.records.faults) == count
 
 
-def marked(m: Interpreter, x: Value, marker: Marker) -> Value:
+def marked(m: Interpreter, x: Value, marker: Marker, takes_part: bool = False) -> Value:
+    """If `x` does not take part, the result is only of its shape and dtype."""
+
     def mark(option: Value) -> Static:
-        return replace(option if type(option) is Static else ANY_TENSOR, tape=marker)
+        x = option if type(option) is Static else ANY_TENSOR
+        if marker == OWNS_TAPE and takes_part:
+            weights.need_uncut(m, x)
+        return replace(
+            x, tape=marker, role=x.role if takes_part and x.tape == NO_TAPE == marker else None
+        )
 
     return m.each([x], mark)
 
 
 def _marking(marker: Marker, m: Interpreter, call: LibraryCall) -> Value:
-    return marked(m, call.receiver, marker)
+    return marked(m, call.receiver, marker, marker == OWNS_TAPE)
 
 
 HANDLERS.update(dict.fromkeys(("Tensor.trace", "Tensor.traced"), partial(_marking, OWNS_TAPE)))
-HANDLERS.update(
-    dict.fromkeys(("Tensor.detach", "Tensor.duplicate", "Tensor.eval"), partial(_marking, NO_TAPE))
-)
+HANDLERS.update(dict.fromkeys(("Tensor.duplicate", "Tensor.eval"), partial(_marking, NO_TAPE)))
+
+
+@handles("Tensor.detach")
+def detach(m: Interpreter, call: LibraryCall) -> Value:
+    return weights.detached(call.receiver)
 
 
 @handles("Tensor.tape_like")
 def tape_like(m: Interpreter, call: LibraryCall) -> Value:
-    return m.each([call[0]], lambda other: marked(m, call.receiver, getattr(other, "tape", None)))
+    return m.each([call[0]], lambda x: marked(m, call.receiver, getattr(x, "tape", None), True))
 
 
 @handles("Tensor.split_tape")
@@ -186,6 +199,16 @@ def as_array(m: Interpreter, call: LibraryCall) -> Value:
 @handles("Tensor.numel")
 def numel(m: Interpreter, call: LibraryCall) -> Value:
     return product(call.receiver.shape) if are_sizes(call.receiver.shape) else UNKNOWN
+
+
+@handles("Tensor.unbind")
+def unbind(m: Interpreter, call: LibraryCall) -> Value:
+    """A rule cannot say how many pieces there are, where that is a symbol."""
+    found = by_rule(m, "unbind", call)
+    if type(found) is not tuple or len(found) != 1 or type(found[0]) is not Repeat:
+        return found
+    count = item_at(call.receiver.shape, call.given.get("axis", 0))
+    return repeated(found[0].items, size_of(count))
 
 
 def iterated(m: Interpreter, x: Static) -> tuple[Value, ...]:

@@ -37,12 +37,13 @@ from ..values.objects import (
     empty_class,
     foreign,
     is_dim,
+    is_layer,
     is_number,
     is_vague,
     size_of,
 )
 from ..values.sequences import ANY_ITEMS, LONGEST, are_sizes, repeated, sliced, zipped
-from ..values.trees import copied
+from ..values.trees import copied, tensors_in, with_tensors
 from . import arrays, operators
 from .builtins import folded, for_each_option, iterator
 from .natives import native
@@ -243,6 +244,8 @@ def _copy(is_deep: bool, m: Interpreter, given: Arguments) -> Value:
     for original in copies:
         for key in original.cells:
             m.read(original, key, MISSING)
+    if any(x.role for x in tensors_in(result, "").values()) and not is_layer(result):
+        return with_tensors(result, "", lambda _, x: x.with_role(None))  # A copy has no history.
     return result
 
 

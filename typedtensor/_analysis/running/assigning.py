@@ -15,6 +15,7 @@ from ..hints.reading import ANY, Hint, annotation
 from ..library import indexing
 from ..python import containers, dicts
 from ..sources import parts_of, written
+from ..values.conditions import is_zero
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -37,8 +38,8 @@ from ..values.objects import (
     options,
     size_of,
 )
-from ..values.sequences import Items, cut, item_at
-from ..values.tensors import ANY_AXES, ANY_TENSOR, Static, refined
+from ..values.sequences import Items, cut, item_at, length
+from ..values.tensors import ANY_AXES, ANY_TENSOR, DATA, Static, refined
 from . import unsettling
 from .names import member_of
 
@@ -160,6 +161,8 @@ def set_attribute(
         unsettling.forget_sizes(m, holder)
     elif any(cls.is_library and name in cls.scope.declared for cls in holder.cls.mro):
         unsettling.after_replacing(m, holder, name, value)
+    if type(value) is Static and value.role == DATA and name in holder.cells:
+        value = value.with_role(None)  # In a buffer's place it becomes a constant.
     m.write(holder, name, value)
     return is_taken and IS_OPEN not in holder.cells
 
@@ -247,6 +250,8 @@ def _spread(m: Interpreter, parts: list[ast.expr], value: Value, source: ast.exp
         return (ANYTHING,) * count
     if is_fixed(items):
         return items if len(items) == count else (ANYTHING,) * count
+    if not m.summarising:
+        m.facts = m.facts.assuming(is_zero(length(items) - count))  # Or else Python raises.
     front = tuple(item for at, item in enumerate(items) if is_fixed(items[: at + 1]))[:count]
     back = tuple(item for at, item in enumerate(items) if is_fixed(items[at:]))
     back = back[max(len(front) + len(back) - count, 0) :]

@@ -82,7 +82,7 @@ class _Description:
     def _part(self, value: Value) -> object:
         kind = type(value)
         if kind is Static:
-            return value.shape, value.tape, value.dtype, value.merged, value.largest
+            return value.shape, value.tape, value.dtype, value.merged, value.largest, value.role
         if kind is tuple:
             return self.key(value)
         if kind is Repeat:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Symbol, better_known
 from ..._shapes.interning import Interned
@@ -12,6 +12,13 @@ from ..._shapes.order import Merged
 
 NO_TAPE: Final = "NoTape"
 OWNS_TAPE: Final = "OwnsTape"
+
+Role: TypeAlias = Literal["constant", "data", "history", "cut"]
+"""What a tensor without a tape means for gradients."""
+CONSTANT: Final = "constant"
+DATA: Final = "data"
+HISTORY: Final = "history"
+CUT: Final = "cut"
 
 Marker: TypeAlias = str | Symbol | None
 """A tape or a dtype: its name, a type variable, or `None` where it is unknown."""
@@ -43,16 +50,20 @@ class Static:
     tape: Marker = None
     dtype: Marker = None
     merged: Merged = field(default=(), compare=False)
-    largest: int | None = field(default=None, compare=False)  # a number that it surely holds
+    largest: int | None = field(default=None, compare=False)  # a number that it holds
+    role: Role | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.shape))}]"
 
     def with_shape(self, shape: Axes) -> Static:
-        return type(self)(shape, self.tape, self.dtype, self.merged, self.largest)
+        return type(self)(shape, self.tape, self.dtype, self.merged, self.largest, self.role)
 
     def with_order(self, merged: Merged) -> Static:
-        return type(self)(self.shape, self.tape, self.dtype, merged, self.largest)
+        return type(self)(self.shape, self.tape, self.dtype, merged, self.largest, self.role)
+
+    def with_role(self, role: Role | None) -> Static:
+        return type(self)(self.shape, self.tape, self.dtype, self.merged, self.largest, role)
 
     @property
     def has_unknown_size(self) -> bool:
@@ -128,7 +139,8 @@ def _known_start(sizes: list[Dim]) -> list[Dim]:
 def refined(x: Static, declared: Static) -> Static:
     """`x`, with what it leaves open taken from an annotation that it fits."""
     shape = _refined_shape(x.shape, declared.shape)
-    return Static(shape, x.tape or declared.tape, x.dtype or declared.dtype, x.merged, x.largest)
+    tape, dtype = x.tape or declared.tape, x.dtype or declared.dtype
+    return Static(shape, tape, dtype, x.merged, x.largest, x.role)
 
 
 def _refined_shape(shape: Axes, declared: Axes) -> Axes:

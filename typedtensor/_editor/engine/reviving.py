@@ -24,6 +24,7 @@ _ANY_TYPE: Final = ast.parse("object", mode="eval").body
 
 def revive(m: Interpreter, values: live.Live) -> None:
     """Put the notebook's names in the machine's scope, and the user's modules in its program."""
+    m.program.has_every_line = False
     scopes = {values.notebook: m.frame.scope}
     for space in values.modules:
         source = Source(space.module, space.module, "")
