@@ -7,8 +7,6 @@ import sys
 from typing import Final
 
 _MOST_GROWTH: Final = 1.2
-_USUAL_BLOCKS: Final = 650_000
-"""About what the library's trees and the full caches take. Growth up to there is no garbage."""
 
 
 class Collector:
@@ -18,10 +16,10 @@ class Collector:
     def __init__(self) -> None:
         gc.disable()
         gc.freeze()
-        self._blocks = _USUAL_BLOCKS
+        self._blocks = sys.getallocatedblocks()
 
     def __call__(self) -> None:
         gc.collect(0)
         if sys.getallocatedblocks() > _MOST_GROWTH * self._blocks:
             gc.collect()
-            self._blocks = max(sys.getallocatedblocks(), _USUAL_BLOCKS)
+            self._blocks = sys.getallocatedblocks()
