@@ -61,7 +61,7 @@ def resolve(
     return None if parts[0] in sys.stdlib_module_names else next(filter(os.path.isdir, own), None)
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def stamp(path: str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except OSError:
@@ -78,12 +78,12 @@ class Disk:
 
     @property
     def has_changed(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return any(stamp(path) != was for path, was in self._stamps.items())
 
     def read(self, module: str, path: str) -> Source | None:
         path = os.path.abspath(path)
         if (module, path) not in self._sources:
-            self._stamps[path], self._sources[module, path] = _stamp(path), None
+            self._stamps[path], self._sources[module, path] = stamp(path), None
             try:
                 with tokenize.open(path) as file:
                     self._sources[module, path] = Source(module, path, file.read())

@@ -3,78 +3,22 @@
 from __future__ import annotations
 
 import ast
-import os
 from collections.abc import Iterable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeAlias
 
 from mypy.nodes import Context
-from mypy.options import Options
 from mypy.types import TupleType, Type
 
-from .._analysis import Project, Source, Survey
-from .._analysis.finding import Disk, import_folders, project_folders, root_of
+from .._analysis import Survey
 from .._analysis.showing import revealed
-from .._analysis.sources import LIBRARY
 from .._analysis.values.joining import any_one, is_fixed
 from .._analysis.values.objects import ITEMS, Instance, ListValue, Value, is_dim, is_float, options
 from .._analysis.values.tensors import Static
-from ._compat import ErrorInfo, text_given
+from ._compat import ErrorInfo
 from ._types import Types, unknown
 
 Span: TypeAlias = tuple[int, int, int | None, int | None]
-
-
-class Projects:
-    """The user's files as they are on disk, with the folders that mypy's settings add."""
-
-    def __init__(self, settings: Options) -> None:
-        listed = os.environ.get("MYPYPATH", "").split(os.pathsep)
-        folders = [
-            *filter(None, listed),
-            *settings.mypy_path,
-            *project_folders("."),
-            *import_folders(),
-        ]
-        self._folders = list(dict.fromkeys(map(os.path.abspath, folders)))
-        self._shadows = {os.path.abspath(path): other for path, other in settings.shadow_file or ()}
-        self.disk = Disk()
-        self._projects: dict[str, Project] = {}
-        self._findings: dict[Source, Findings | None] = {}
-
-    def source(self, module: str, path: str) -> Source | None:
-        if not os.path.exists(path) and (text := text_given(module)) is not None:
-            return self.disk.given(module, path, text)
-        if (shadow := self._shadows.get(os.path.abspath(path))) is not None:
-            found = self.disk.read(module, shadow)
-            return found and self.disk.given(module, path, found.text)
-        return None if path.endswith(".pyi") else self.disk.read(module, path)
-
-    def project(self, source: Source) -> Project:
-        root = root_of(source.module, source.path)
-        if root not in self._projects:
-            self._projects[root] = Project(partial(self.disk.find, [root, *self._folders]))
-        return self._projects[root]
-
-    def inputs(self, source: Source) -> list[Source]:
-        """It and all that it imports."""
-        project, found, names = self.project(source), [source], {source.module}
-        for each in found:
-            fresh = each.imports - names
-            names |= fresh
-            found += filter(None, map(project.find, sorted(fresh)))
-        return found
-
-    def uses_tensors(self, source: Source) -> bool:
-        return any(LIBRARY in each.imports for each in self.inputs(source))
-
-    def findings(self, source: Source) -> Findings | None:
-        """`None` for a module that has nothing to do with tensors."""
-        if source not in self._findings:
-            is_ours = self.uses_tensors(source) and source.is_readable
-            found = Findings(self.project(source).survey(source)) if is_ours else None
-            self._findings[source] = found
-        return self._findings[source]
 
 
 def _span(node: ast.AST) -> Span:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from functools import cache, cached_property, partial
@@ -15,12 +16,14 @@ from mypy.errorcodes import ASSERT_TYPE, ErrorCode
 from mypy.options import Options
 from mypy.types import AnyType, FunctionLike, Instance, Type, UnionType, get_proper_type
 
+from .._analysis.finding import fingerprint, stamp
 from . import _faults
 from ._compat import Analyser, Checker, ErrorInfo, ErrorLog
 from ._types import TENSORS, Types, is_ours, is_standard, is_tensor, members
 
 if TYPE_CHECKING:
-    from ._findings import Findings, Projects
+    from ._findings import Findings
+    from ._projects import Projects
     from ._rewording import Rewording
 
 T = TypeVar("T")
@@ -63,11 +66,15 @@ _GIVE_TENSORS: Final = _ARITHMETIC | _ORDERS | {"__eq__", "__ne__", "__getitem__
 @cache
 def _own_fingerprint() -> str:
     """mypy's cache must not outlive a change to the checker, to a rule or to a signature."""
-    stamps = (
-        (path.name, path.stat().st_mtime_ns, path.stat().st_size)
-        for path in sorted(Path(__file__).parents[1].rglob("*.py"))
-    )
-    return hashlib.sha256(repr(list(stamps)).encode()).hexdigest()
+    stamps = []
+    for folder, inner, names in os.walk(Path(__file__).parents[1]):
+        inner[:] = sorted(set(inner) - {"__pycache__"})
+        stamps += [
+            (x, stamp(os.path.join(folder, x)))
+            for x in sorted(names)
+            if x.endswith((".py", ".pyi"))
+        ]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
 
 @cache
@@ -112,7 +119,7 @@ class TensorPlugin(plugin.Plugin):
 
     @cached_property
     def _projects(self) -> Projects:
-        from ._findings import Projects
+        from ._projects import Projects
 
         return Projects(self.options)
 
@@ -122,8 +129,6 @@ class TensorPlugin(plugin.Plugin):
 
     def report_config_data(self, ctx: plugin.ReportConfigContext) -> str | None:
         """A module is checked again when any line changes in a file that it imports."""
-        from .._analysis.finding import fingerprint
-
         if not _is_users(ctx.id, ctx.path):
             return None if is_standard(ctx.id) else _types_fingerprint()
         source = self._projects.source(ctx.id, ctx.path)
@@ -155,10 +160,6 @@ class TensorPlugin(plugin.Plugin):
         return analyser.without_plugin(info)
 
     def _report(self, analyser: Analyser, log: ErrorLog) -> None:
-        from .._analysis.finding import fingerprint
-        from .._analysis.problems import line_of
-        from .._analysis.values.objects import Place
-
         tree = analyser.tree
         if self._is_daemon and self._projects.disk.has_changed:
             self._forget()
@@ -178,6 +179,9 @@ class TensorPlugin(plugin.Plugin):
             )
         findings = self._findings_in(tree)
         for problem in findings.survey.problems if findings else ():
+            from .._analysis.problems import line_of
+            from .._analysis.values.objects import Place
+
             notes = []
             for note in problem.notes:
                 is_here, where = note.source is source, line_of(Place(*note[:2]), source)

@@ -9,16 +9,17 @@ from contextlib import contextmanager, suppress
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from mypy import api
 from mypy.options import Options
 
-from .._analysis import Survey
-from .._analysis.listing import annotated
 from . import _compat
 from ._compat import BuildSource
-from ._findings import Projects
+from ._projects import Projects
+
+if TYPE_CHECKING:
+    from .._analysis import Survey
 
 _SETTINGS: Final = """\
 [mypy]
@@ -134,6 +135,8 @@ def run(
             sources, options = _compat.parse_command(command, StringIO(), StringIO())
         except SystemExit:  # It was asked for its help or its version.
             return Report(output, complaints, status)
+    from .._analysis.listing import annotated
+
     surveys = _surveys(sources, options)
     listing, messages = [], output.splitlines()
     for path, survey in surveys.items():
