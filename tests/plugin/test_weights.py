@@ -89,7 +89,7 @@ layer = nn.Linear(4, 4, bias=False)
 layer.weight = nn.buffer(tt.ones(4, 4, dtype=tt.f64))
 layer(data.astype(tt.f64)) * traced.astype(tt.f64)
 """,
-        "copy.deepcopy([cut])[0] * traced",
+        "copy.deepcopy([cut])[0].sum() * traced",
         """
 def step(target, learns):
     return target(data) * traced if learns else target(data)

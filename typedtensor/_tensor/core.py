@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _native
 from .._devices.device import CPU, quiet
-from .._errors import DTypeError, ShapeError, TapeError
+from .._errors import DTypeError, ShapeError
 from .._graph.node import Node
 from .._ops.base import Concrete, LiveNumber, Op, Value, from_host
 from .._ops.live import LiveFloat, LiveInt
@@ -18,6 +18,7 @@ from .._ops.monitoring import MONITORS
 from .._ops.tuples import DIFFERENTIABLE, MultiOp, Result
 from .._shapes.dtypes import HALVES, INTEGER_RANGES, need_scalar_fit
 from .._shapes.spec import Spec
+from .._shapes.tape import cut_error
 from .._shapes.varying import Size
 from .autodiff.history import History, Leaf, Record, Step, hollowed, run_recorded
 from .cell import CONSTANT, CUT, DATA, HISTORY, Cell
@@ -177,14 +178,6 @@ def _lost_leaf(operands: tuple[Core | Value, ...], *roles: int) -> Leaf | None:
     cells = [x._cell for x in operands if isinstance(x, Core)]
     leaves = [cell.origin.source for cell in cells if cell.role in roles and cell.origin]
     return next((leaf for leaf in leaves if leaf.is_parameter), leaves[0] if leaves else None)
-
-
-def cut_error(lost: object) -> TapeError:
-    return TapeError(
-        f"this tensor depends on {lost or 'a parameter'} but was computed without a tape, so that "
-        "gradient would be lost; use `.trace()` or `.tape_like(x)` on an earlier input to learn "
-        "through it, or `.detach()` on it if you mean to drop the gradient"
-    )
 
 
 def operand(op: str, other: object, beside: Core) -> Core | Value | None:

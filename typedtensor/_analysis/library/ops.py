@@ -195,7 +195,7 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
             answer = _without_windows(answer, given["tensors"])
         if name in _LOOK_UP:
             _need_rows(m, given, layer)
-        answer = with_largest(m, name, given, answer)
+        answer = with_largest(name, given, answer)
         if name in _ALONG_AN_AXIS:
             _need_no_mixing(m, name, given)
         answer = _with_origins(m, name, given, layer, answer)

@@ -25,7 +25,7 @@ class Drawn(int):
     """The largest that `randint` may draw, so any part of its result may hold it."""
 
 
-def with_largest(m: Interpreter, name: str, given: dict[str, Value], result: Static) -> Static:
+def with_largest(name: str, given: dict[str, Value], result: Static) -> Static:
     if name == "arange":
         start, stop, step = given["start"], given.get("stop"), given.get("step", 1)
         start, stop = (0, start) if stop is None else (start, stop)
@@ -35,8 +35,6 @@ def with_largest(m: Interpreter, name: str, given: dict[str, Value], result: Sta
     if (largest := getattr(next(operands, None), "largest", None)) is None or 0 in result.shape:
         return result
     other: Value = next(operands, None)
-    if name in ("assign", "randomize"):
-        m.program.overwritten.add(largest)
     if name == "add" and type(other) is int:
         return replace(result, largest=type(largest)(largest + other))
     is_kept = name in _KEEP_ELEMENTS

@@ -173,6 +173,12 @@ def need_scalar(m: Interpreter, action: str, x: Static) -> None:
     require(m, partial(need_one_element, action), x)
 
 
+@handles("Tensor.assign")
+def assign(m: Interpreter, call: LibraryCall) -> Value:
+    m.program.overwritten.add(call.receiver.largest)
+    return by_rule(m, "assign", call)
+
+
 @handles("Tensor.item")
 def item(m: Interpreter, call: LibraryCall) -> Value:
     apply(m, "item", call.receiver)

@@ -30,7 +30,7 @@ _ROLES: Final[dict[str, Role | None]] = {
     **dict.fromkeys(("zeros_like", "ones_like", "full_like"), CONSTANT),
     **dict.fromkeys(("rand", "randn", "randint", "randperm", "rand_like", "randn_like"), DATA),
     "parameter": HISTORY,
-    **dict.fromkeys(("assign", "randomize", "meshgrid", "batch_norm", "instance_norm"), None),
+    **dict.fromkeys(("randomize", "meshgrid", "batch_norm", "instance_norm"), None),
 }
 _CASTS: Final = re.compile(
     r"""\.(half|bfloat16|float|double|set_kind)\b|\.to\((?!["']|[\w.]*(device|DEVICE)\))"""

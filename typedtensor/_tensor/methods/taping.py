@@ -10,11 +10,12 @@ from ..._graph.node import Node
 from ..._ops.arithmetic import Anchor, Identity, StopGradient
 from ..._shapes import tape as rules
 from ..._shapes.dtypes import FLOATS, need_float
+from ..._shapes.tape import cut_error
 from ..autodiff.backward import backward, differentiate
 from ..autodiff.gradients import Gradients
 from ..autodiff.history import History, Tracked, untrack
 from ..cell import CONSTANT, CUT, DATA, HISTORY, Cell, Detached
-from ..core import Core, NoTape, OwnsTape, Tape, apply, cut_error, need_tensor, wrap
+from ..core import Core, NoTape, OwnsTape, Tape, apply, need_tensor, wrap
 from ..spellings import explains_keywords, methods_explain_keywords
 from ..staging.recording import read
 

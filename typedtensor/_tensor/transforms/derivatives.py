@@ -15,10 +15,11 @@ from ..._ops.joining import positions
 from ..._shapes import control as rules
 from ..._shapes.dims import UNKNOWN
 from ..._shapes.dtypes import need_float
+from ..._shapes.tape import cut_error
 from ..autodiff.backward import differentiate, starts
 from ..autodiff.history import History, Tracked, track, untrack
 from ..cell import CUT, DATA, HISTORY, Cell
-from ..core import Core, apply, cut_error, need_tensor, new, wrap
+from ..core import Core, apply, need_tensor, new, wrap
 from ..staging.recording import fresh, read
 from .bodies import Body, Mark
 from .mapping import for_each
