@@ -71,6 +71,20 @@ def square(x: Tensor2D[D, D]):
 checked_square = tt.checked(square)
 loader = tt.data.batches(x, labels, size=2)
 args = argparse.Namespace(width=width)
+grads = chain(x.trace()).sum().backward()
+normal, policy = tt.distributions.Normal(x, 1.0), tt.distributions.Categorical(logits=x)
+joint = tt.distributions.MultivariateNormal(x, scale_tril=tt.eye(3))
+span = 5
+
+class Windows:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return tt.zeros(span), index
+
+windows = tt.data.batches(Windows(), size=2)
+stacks = tt.data.batches(Windows(), size=2, collate=lambda rows: tt.stack([r[0] for r in rows]).T)
 
 class Pair(typing.NamedTuple):
     first: object
@@ -192,6 +206,12 @@ def is_refused(result):
         "with open(os.devnull), Timer():\n    x @ x",
         "total = sum(row.sum() for row in x)\nx @ x",
         "samples[5] @ x",
+        "grads[chain[0].weight] @ x",
+        "normal.sample() @ x",
+        "policy.sample() + x",
+        "joint.log_prob(x.T)",
+        "for window, _ in windows:\n    pass\nwindow @ x",
+        "next(iter(stacks)).T @ x",
     ],
 )
 def test_a_cell_that_must_fail_is_refused_before_it_starts(shell, mistake):
@@ -206,6 +226,7 @@ def test_a_cell_that_must_fail_is_refused_before_it_starts(shell, mistake):
     [
         "x = x.T @ x\nx @ x",
         "tuned(x) + tt.zeros(7)",
+        "span = 4\nnext(iter(windows))[0] @ x",
         "net.head = nn.Linear(3, 3)\nnet(x) + x",
         "try:\n    x @ x\nexcept tt.ShapeError:\n    pass",
         "def f():\n    return x @ x\ntry:\n    f()\nexcept Exception:\n    pass",

@@ -44,6 +44,13 @@ class Call:
 
 
 @dataclass(eq=False)
+class Loader:
+    """The batches of a dataset. Each pass is what the call would give by then."""
+
+    call: Call
+
+
+@dataclass(eq=False)
 class Container:
     """A list, or a dict, whose items are pairs. Of a long one, only what `each` item is."""
 

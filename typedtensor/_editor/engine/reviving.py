@@ -75,8 +75,22 @@ class _Reviver:
         return names.resolved(self._m, Imported(module, name))
 
     def _call(self, call: live.Call) -> Value:
-        given = Arguments(self.value(call.positional), self.by_name(call.named))
-        return self._m.call(self.value(call.function), given)
+        return self._m.call(self.value(call.function), self._arguments(call))
+
+    def _arguments(self, call: live.Call) -> Arguments:
+        return Arguments(self.value(call.positional), self.by_name(call.named))
+
+    def _loader(self, thing: live.Loader) -> Value:
+        """The cell may change the dataset, or a global that it reads, before it loops."""
+        maker, given = self.value(thing.call.function), self._arguments(thing.call)
+
+        def one_pass(m: Interpreter, _: Arguments) -> Value:
+            with m.quietly():
+                return m.items(m.call(maker, given))
+
+        cls = objects.empty_class("Loader")
+        cls.scope.cells["__iter__"] = objects.Native(one_pass)
+        return objects.Instance(cls)
 
     def _container(self, thing: live.Container) -> Value:
         is_list = thing.kind == "list"

@@ -32,6 +32,12 @@ def settings(layer: Any, base: type, names: list[str]) -> dict[str, object] | No
     return found if len(found) == len(names) and _fits_weight(layer, found) else None
 
 
+def parameters(distribution: Any) -> dict[str, object]:
+    """Where there are two ways to give one, such as `probs` and `logits`, both have one shape."""
+    names = [x for x in inspect.signature(type(distribution)).parameters if x != "validate_args"]
+    return dict(zip(names, distribution._given, strict=False))
+
+
 def _fits_weight(layer: Any, found: dict[str, Any]) -> bool:
     weight = vars(layer).get("weight")
     if not isinstance(weight, Tensor):

@@ -18,8 +18,10 @@ import numpy as np
 from ... import nn
 from ..._devices.dtypes import FROM_NUMPY
 from ..._state.tags import is_variable
+from ..._tensor.autodiff.gradients import Gradients
 from ..._tensor.tensor import Tensor
 from ...data._batches import Batches
+from ...distributions import Distribution
 from ...nn._combinators import Numbered
 from .. import live
 from ..live import Named, Thing, Unread
@@ -89,7 +91,7 @@ class _Reader:
         for value, thing in self._read.values():
             if type(thing) is Unread or (type(thing) is live.Container and thing.items is None):
                 unread.append(value)
-            elif type(thing) in (live.Container, live.Instance, live.Call):
+            elif type(thing) in (live.Container, live.Instance, live.Call, live.Loader):
                 told.add(id(value))
             elif type(thing) is live.Function:
                 shared |= hidden.shared_cells(functions.unwrapped(value)[0])
@@ -155,6 +157,10 @@ class _Reader:
             return live.Call(Named("typing", "TypeVar"), (value.__name__,), bound)
         if kind is Batches:
             return self._batches(value)
+        if kind is Gradients:
+            return live.Call(Named("typedtensor", "Gradients"))
+        if issubclass(kind, Distribution) and kind.__module__.startswith("typedtensor."):
+            return live.Call(self.thing(kind), (), self._by_name(layers.parameters(value)))
         inner, is_checked = functions.unwrapped(value)
         if type(inner) is FunctionType and self._is_users(inner.__globals__.get("__name__")):
             return self._function(value, inner, is_checked)
@@ -180,10 +186,12 @@ class _Reader:
         return made
 
     def _batches(self, value: Any) -> Thing:
-        if value._by_sample or value._ranks > 1:
+        if value._ranks > 1:
             return Unread()
-        settings = {"size": value._size, "drop_last": value._drop_last}
-        return live.Call(Named("typedtensor.data", "batches"), self._each(value._sources), settings)
+        given = {"size": value._size, "drop_last": value._drop_last, "collate": value._collate}
+        maker = Named("typedtensor.data", "batches")
+        call = live.Call(maker, self._each(value._sources), self._by_name(given))
+        return live.Loader(call) if value._by_sample else call
 
     def _function(self, value: object, function: FunctionType, is_checked: bool) -> Thing:
         code = function.__code__
