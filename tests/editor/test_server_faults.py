@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import psutil
 import pytest
@@ -78,6 +79,19 @@ def test_after_a_burst_of_edits_only_the_last_text_counts(editor):
         editor.replace("a.py", f"({size}, 2)", f"({size - 1}, 2)")
     assert editor.hinted("a.py")[1] == "y = x @ tt.zeros(3, 2) «[4, 2]»"
     assert editor.errors("a.py") == []
+
+
+def test_an_interrupted_check_gives_no_answer_and_spoils_none():
+    calls = "".join(f"f(tt.zeros({size}, 3))\n" for size in range(1, 2000))
+    text = f"{START}def f(x):\n    return x.T @ x\n{calls}y = f(tt.zeros(4, 2))\n"
+    engine, question = Engine(), Question("a.py", {"a.py": text})
+    with ThreadPoolExecutor(1) as asking:
+        asked = asking.submit(engine.report, question)
+        while not wait([asked], 0.01).done:
+            engine.interrupt()
+    assert asked.result() is None
+    assert engine.report(question).hints[-1].label == "[2, 2]"
+    engine.stop()
 
 
 def test_a_file_past_the_limit_gets_one_message(editor):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from .live import Live
-from .records import Fix, Hover, Place, Question, Report, Span
+from .records import INTERRUPT, Fix, Hover, Place, Question, Report, Span
 
 PATIENCE: Final = 60.0
 """Seconds to wait for an answer."""
@@ -30,12 +30,19 @@ class EngineError(Exception):
     """There is no answer. The next question goes to a new engine."""
 
 
+def _send(process: subprocess.Popen[bytes], message: bytes) -> None:
+    assert process.stdin is not None
+    process.stdin.write(message)
+    process.stdin.flush()
+
+
 class Engine:
     """Asks one question at a time. If it is quiet, its tracebacks go nowhere."""
 
     def __init__(self, patience: float = PATIENCE, *, is_quiet: bool = False) -> None:
         self.patience, self._is_quiet = patience, is_quiet
         self._process: subprocess.Popen[bytes] | None = None
+        self._writing = threading.Lock()
 
     def report(self, question: Question) -> Report:
         answer: Report = self._ask("report", question)
@@ -52,6 +59,15 @@ class Engine:
     def fixes(self, question: Question, span: Span) -> list[Fix]:
         answer: list[Fix] = self._ask("fixes", question, span)
         return answer
+
+    def interrupt(self) -> None:
+        """From another thread: the check in progress, if there is one, soon answers `None`."""
+        process = self._process
+        # A question that is still being written is let be, since the engine may be stuck.
+        if process is not None and self._writing.acquire(blocking=False):
+            with suppress(OSError, ValueError):
+                _send(process, pickle.dumps(INTERRUPT))
+            self._writing.release()
 
     def start(self) -> subprocess.Popen[bytes]:
         """Does not wait, so the engine loads while the user types."""
@@ -78,13 +94,13 @@ class Engine:
     def _ask(self, method: str, *arguments: object) -> Any:
         question, deadline = pickle.dumps((method, arguments)), time.monotonic() + self.patience
         process = self.start()
-        assert process.stdin is not None and process.stdout is not None
+        assert process.stdout is not None
         watchdog = threading.Timer(self.patience, process.kill)
         watchdog.daemon = True
         try:
             watchdog.start()
-            process.stdin.write(question)
-            process.stdin.flush()
+            with self._writing:
+                _send(process, question)
             return pickle.load(process.stdout)
         except BaseException as error:  # After an interrupt too, half an answer may be left.
             self.stop()

@@ -8,6 +8,9 @@ from typing import Final, Literal, NamedTuple
 LARGEST_FILE: Final = 500_000
 """In characters. A file of this size keeps the engine from the others for several seconds."""
 
+INTERRUPT: Final = "interrupt"
+"""Sent to the engine when its answer is no longer wanted."""
+
 
 class Place(NamedTuple):
     line: int

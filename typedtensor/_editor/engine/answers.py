@@ -20,6 +20,7 @@ from ..records import LARGEST_FILE, Fix, Hover, Place, Problem, Question, Report
 from ..text import Text
 from . import fixes, hints, imports, verdicts
 from .files import Files
+from .interrupting import Interruptible
 from .problems import placed
 
 _TOO_LARGE: Final = f"not checked, since it has more than {LARGEST_FILE:,} characters"
@@ -157,7 +158,7 @@ class Answers:
             return result.found[module]
 
         try:
-            survey = Project(find).survey(source)
+            survey = Project(find, Interruptible).survey(source)
             problems = placed(source, survey.problems)
             others = {x.path: x.text for x in result.found.values() if x and x.text}
             result.report = Report(source.text, problems, hints.hints(survey), others)

@@ -9,8 +9,10 @@ import threading
 from queue import SimpleQueue
 from typing import IO, Any
 
+from ..records import INTERRUPT
 from .answers import Answers
 from .collector import Collector
+from .interrupting import UNWANTED, Interrupted
 
 
 def serve() -> None:
@@ -23,7 +25,11 @@ def serve() -> None:
     engine = Answers(Collector())
     while True:
         method, arguments = questions.get()
-        answers.write(pickle.dumps(getattr(engine, method)(*arguments)))
+        try:
+            answer = getattr(engine, method)(*arguments)
+        except Interrupted:
+            answer = None
+        answers.write(pickle.dumps(answer))
         answers.flush()
 
 
@@ -31,6 +37,10 @@ def _listen(stream: IO[bytes], questions: SimpleQueue[Any]) -> None:
     """The input closes when the editor or kernel ends, however it ends. So then does the engine."""
     try:
         while True:
-            questions.put(pickle.load(stream))
+            if (message := pickle.load(stream)) == INTERRUPT:
+                UNWANTED.set()
+            else:
+                UNWANTED.clear()
+                questions.put(message)
     finally:
         os._exit(0)

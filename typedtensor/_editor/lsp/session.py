@@ -52,6 +52,7 @@ class Session:
                 self._path(uri), buffers, workspace.position_codec, is_notebook=notebook is not None
             )
         self.recheck()
+        self.engine.interrupt()
 
     def recheck(self) -> None:
         self._edits += 1
@@ -88,9 +89,15 @@ class Session:
         if self._fatal.get(document.path) == document.text:
             return None
         self._fatal.pop(document.path, None)
-        asked = self._asking.submit(method, self._question(document.path), *more)
+        edits, question = self._edits, self._question(document.path)
+
+        def ask() -> T | None:
+            """A request that has waited its turn may be about an old text, which would take a
+            whole check to answer."""
+            return method(question, *more) if edits == self._edits else None
+
         try:
-            return await asyncio.wrap_future(asked)
+            return await asyncio.wrap_future(self._asking.submit(ask))
         except (EngineError, OSError) as error:
             self._fatal[document.path] = document.text
             self._tell(document.path, f"not checked until the next edit, since {error}")
