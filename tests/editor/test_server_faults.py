@@ -73,6 +73,14 @@ def test_places_are_right_with_any_characters_and_line_ends(editor, end):
     assert editor.hinted("größe 1.py")[1] == "é = '😀'; y = 张量 @ 张量.T «[4, 4]»; z = 1"
 
 
+def test_a_byte_order_mark_counts_as_the_editor_counts_it(editor):
+    editor.open("a.py", "\ufeffimport typedtensor as tt; x = tt.zeros(2) + tt.zeros(3)\n")
+    assert editor.marked("a.py") == ["tt.zeros(2) + tt.zeros(3)"]
+    editor.replace("a.py", "(3)", "(2)")
+    assert editor.hinted("a.py")[0].endswith("tt.zeros(2) + tt.zeros(2) «[2]»")
+    assert editor.hover("a.py", "tt; ").value.startswith("x: [2]")
+
+
 def test_after_a_burst_of_edits_only_the_last_text_counts(editor):
     editor.open("a.py", f"{DATA}y = x @ tt.zeros(100, 2)\n")
     for size in range(100, 3, -1):

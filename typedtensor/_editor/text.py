@@ -5,15 +5,22 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Final
 
 from .records import Edit, Place, Span
 
 Located = ast.expr | ast.stmt | ast.arg | ast.keyword | ast.alias
 
+BYTE_ORDER_MARK: Final = "\ufeff"
+
 
 def normalised(text: str) -> str:
+    return with_plain_ends(text.removeprefix(BYTE_ORDER_MARK))
+
+
+def with_plain_ends(text: str) -> str:
     """With one kind of line end. Python and editors both count all three."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse(text: str) -> ast.Module:

@@ -11,7 +11,7 @@ from pygls.workspace import PositionCodec
 from ..cells import Script
 from ..listing import renumbered
 from ..records import Edit, Place, Span
-from ..text import Text, code_on, normalised
+from ..text import BYTE_ORDER_MARK, Text, code_on, normalised, with_plain_ends
 
 
 class Buffer(NamedTuple):
@@ -36,9 +36,9 @@ class Buffer(NamedTuple):
                 old = Text(text)
                 ends = change.range.start, change.range.end
                 span = Span(*(_place(old.lines, position, codec) for position in ends))
-                text = old.edited([Edit(span, normalised(change.text))])
+                text = old.edited([Edit(span, with_plain_ends(change.text))])
             else:
-                text = normalised(change.text)
+                text = with_plain_ends(change.text)
         return Buffer(self.uri, version, text)
 
 
@@ -58,7 +58,7 @@ class Document:
     ) -> None:
         self.path, self.buffers, self._codec = path, buffers, codec
         self.script = Script([buffer.text for buffer in buffers]) if is_notebook else None
-        self.text = self.script.text if self.script else buffers[0].text
+        self.text = self.script.text if self.script else normalised(buffers[0].text)
         self._lines = [line for buffer in buffers for line in buffer.text.split("\n")]
 
     def buffer_at(self, line: int) -> Buffer:
@@ -82,6 +82,7 @@ class Document:
     def position(self, place: Place) -> types.Position:
         """In the buffer that holds the place."""
         first, margin = self._corner(self.script.cell_at(place.line) if self.script else 0)
+        margin += self._mark(place.line)
         before = self._lines[place.line][: margin + place.column]
         return types.Position(place.line - first, self._codec.client_num_units(before))
 
@@ -89,6 +90,10 @@ class Document:
         """The engine's line at which this buffer starts, and the columns that it is not shown."""
         script = self.script
         return Place(script.starts[index], script.margins[index]) if script else Place(0, 0)
+
+    def _mark(self, line: int) -> int:
+        """An editor that sends a byte order mark counts it as a column, and Python does not."""
+        return int(self._lines[line].startswith(BYTE_ORDER_MARK))
 
     def range(self, span: Span) -> types.Range:
         return types.Range(self.position(span.start), self.position(span.end))
@@ -101,7 +106,7 @@ class Document:
         index = [buffer.uri for buffer in self.buffers].index(uri)
         line, column = _place(self.buffers[index].text.split("\n"), position, self._codec)
         first, margin = self._corner(index)
-        return Place(first + line, max(column - margin, 0))
+        return Place(first + line, max(column - margin - self._mark(first + line), 0))
 
     def span(self, uri: str, given: types.Range) -> Span:
         return Span(self.place(uri, given.start), self.place(uri, given.end))

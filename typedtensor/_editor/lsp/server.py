@@ -11,7 +11,7 @@ from pygls.lsp.server import LanguageServer
 
 from ... import __version__
 from ..records import Fix
-from ..text import normalised
+from ..text import with_plain_ends
 from .documents import Buffer, Document
 from .session import Session, diagnostic
 
@@ -54,7 +54,7 @@ def changed_on_disk(_: types.DidChangeWatchedFilesParams) -> None:
 
 def _open(items: Iterable[types.TextDocumentItem]) -> None:
     for item in items:
-        session.buffers[item.uri] = Buffer(item.uri, item.version, normalised(item.text))
+        session.buffers[item.uri] = Buffer(item.uri, item.version, with_plain_ends(item.text))
 
 
 def _open_cells(items: Iterable[types.TextDocumentItem]) -> None:
