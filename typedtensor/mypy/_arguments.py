@@ -8,12 +8,11 @@ from mypy.types import CallableType, Instance, LiteralType, ProperType
 
 from ._advice import home_of
 from ._compat import actuals_by_formal
-from ._findings import Findings
 from ._places import Place, callable_of
 from ._types import members
 
 
-def is_taken(findings: Findings, place: Place) -> bool:
+def is_taken(place: Place) -> bool:
     """The types of the call's parts must be at hand."""
     for call in place.all(CallExpr):
         if not place.is_inside(call) or not home_of(place.checker, call.callee):
@@ -22,7 +21,7 @@ def is_taken(findings: Findings, place: Place) -> bool:
             return _unpacks_several(place, call)
         for at, argument in enumerate(call.args):
             if place.info.code == codes.ARG_TYPE and place.is_on(argument):
-                return any(_fits(findings, place, argument, x) for x in _wanted(place, call, at))
+                return any(_fits(place, argument, x) for x in _wanted(place, call, at))
     return False
 
 
@@ -46,8 +45,8 @@ def _wanted(place: Place, call: CallExpr, at: int) -> list[ProperType]:
     ]
 
 
-def _fits(findings: Findings, place: Place, argument: Expression, wanted: ProperType) -> bool:
-    """An option may come from a config as any `str`, and a size as any integer."""
+def _fits(place: Place, argument: Expression, wanted: ProperType) -> bool:
+    """An option may come from a config as any `str`, and a size as one of NumPy's integers."""
     given = place.checker.type_of(argument)
     cls = given.type if isinstance(given, Instance) else None
     if isinstance(wanted, LiteralType) and isinstance(wanted.value, str):
@@ -55,4 +54,4 @@ def _fits(findings: Findings, place: Place, argument: Expression, wanted: Proper
         return is_text and not isinstance(argument, StrExpr)
     if not isinstance(wanted, Instance) or wanted.type.fullname != "builtins.int":
         return False
-    return (cls is not None and cls.has_base("numpy.integer")) or findings.is_integer(argument)
+    return cls is not None and cls.has_base("numpy.integer")

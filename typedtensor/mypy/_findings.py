@@ -13,7 +13,17 @@ from mypy.types import TupleType, Type
 from .._analysis import Survey
 from .._analysis.showing import revealed
 from .._analysis.values.joining import any_one, is_fixed
-from .._analysis.values.objects import ITEMS, Instance, ListValue, Value, is_dim, is_float, options
+from .._analysis.values.objects import (
+    ITEMS,
+    DictValue,
+    Instance,
+    ListValue,
+    Value,
+    inside,
+    is_dim,
+    is_float,
+    options,
+)
 from .._analysis.values.tensors import Static
 from ._compat import ErrorInfo
 from ._types import Types, unknown
@@ -61,10 +71,10 @@ class Findings:
         values = self._results.get((at.line, at.column, at.end_line, at.end_column))
         return _type_of(any_one(values), types) if values else None
 
-    def is_integer(self, at: Context) -> bool:
-        """Whether it is one on every path. mypy joins two size variables to `object`."""
+    def has_only_integers(self, at: Context) -> bool:
+        """Whether it is one on every path, or a list, a tuple or a dict of them."""
         values = self._values.get(self.span_of(at))
-        return values is not None and all(is_dim(x) for value in values for x in options(value))
+        return values is not None and all(map(_has_only_integers, values))
 
     @cached_property
     def _values(self) -> dict[Span, list[Value]]:
@@ -86,6 +96,15 @@ class Findings:
                 name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
                 found.setdefault(call.args[0].lineno, []).extend(call.args[: name == "reveal_type"])
         return found
+
+
+def _has_only_integers(value: Value) -> bool:
+    if isinstance(value, ListValue | DictValue):
+        return _has_only_integers(value.cells[ITEMS])
+    if (parts := inside(value)) is not None:
+        is_pair = len(parts) == 2 and type(parts[0]) is str
+        return all(map(_has_only_integers, parts[is_pair:]))
+    return is_dim(value)
 
 
 def _type_of(value: Value, types: Types, depth: int = 0) -> Type:

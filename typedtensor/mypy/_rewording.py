@@ -12,7 +12,15 @@ from typing import Final
 
 from mypy import errorcodes as codes
 from mypy import nodes
-from mypy.types import FunctionLike, Instance, NoneType, Type, UnionType, get_proper_type
+from mypy.types import (
+    FunctionLike,
+    Instance,
+    NoneType,
+    ProperType,
+    Type,
+    UnionType,
+    get_proper_type,
+)
 
 from . import _advice, _arguments
 from ._compat import Checker, ErrorInfo, get_subexpressions
@@ -66,7 +74,7 @@ class Rewording:
         is_needless = (findings is not None and _is_answered(findings, info)) or _is_erasure(place)
         if not is_needless and findings is not None:
             is_needless = _is_on_a_sum(findings, place) or _is_on_layers(place)
-            is_needless = is_needless or _is_on_an_argument(findings, place)
+            is_needless = is_needless or _is_on_an_argument(place) or _is_on_sizes(findings, place)
             is_needless = is_needless or (self._is_lenient and _is_a_guess(place))
         is_reworded = False
         if not is_needless and findings is not None:
@@ -104,14 +112,26 @@ def _is_on_a_sum(findings: Findings, place: Place) -> bool:
     ) and not any(isinstance(x, NoneType) for x in kinds)
 
 
-def _is_on_an_argument(findings: Findings, place: Place) -> bool:
+def _is_on_an_argument(place: Place) -> bool:
     if place.info.code not in (codes.ARG_TYPE, codes.CALL_ARG):
         return False
     with _types_at(place, always=True):
-        return _arguments.is_taken(findings, place)
+        return _arguments.is_taken(place)
 
 
-def _types_in(place: Place) -> list[Type]:
+def _is_on_sizes(findings: Findings, place: Place) -> bool:
+    """mypy takes a list of a size variable and a number to hold any `object`."""
+    if place.info.code not in (*_ABOUT_A_VALUE, *_ABOUT_A_USE, codes.CALL_OVERLOAD, codes.TYPE_VAR):
+        return False
+    vague = [
+        part
+        for part, typ in _types_in(place).items()
+        if not isinstance(typ, FunctionLike) and any(map(_is_object, walk(typ)))
+    ]
+    return bool(vague) and all(map(findings.has_only_integers, vague))
+
+
+def _types_in(place: Place) -> dict[nodes.Expression, ProperType]:
     """Those of the expression that the error marks, and of its parts."""
     with _types_at(place, always=True):
         outer = next(filter(place.is_on, place.expressions), None)
@@ -121,7 +141,7 @@ def _types_in(place: Place) -> list[Type]:
         parts = place.expressions if outer is None else get_subexpressions(outer)
         is_written = nodes.NameExpr, nodes.MemberExpr, nodes.IndexExpr, nodes.CallExpr
         named = (x for x in parts if isinstance(x, is_written) and getattr(x, "name", "") != "None")
-        return list(map(place.checker.type_of, named))
+        return {part: place.checker.type_of(part) for part in named}
 
 
 def _is_on_layers(place: Place) -> bool:
@@ -150,7 +170,7 @@ def _is_a_guess(place: Place) -> bool:
         return False
     if place.marked(nodes.LambdaExpr) is not None:
         return True
-    types = _types_in(place)
+    types = _types_in(place).values()
     if place.info.code == codes.OPERATOR and not any(map(is_tensor, types)):
         return True  # mypy tries each member of a union in turn, and shows only that one here.
     for typ in types:

@@ -16,7 +16,7 @@ from ..values.conditions import with_sizes
 from ..values.joining import any_one, is_fixed
 from ..values.objects import ListValue, Value, is_dim, is_number, options
 from ..values.tensors import NO_TAPE, OWNS_TAPE, Run, Static, joint_tape
-from .ops import WINDOW, apply, for_each_option, frozen
+from .ops import WINDOW, apply, for_each_option, frozen, selection
 from .probing import Either
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _index(m: Interpreter, x: Static, key: tuple[Value, ...], text: str) -> Valu
     whole = count_of(masks[0].shape) if is_plain else UNKNOWN  # type: ignore[arg-type]
     if result.shape.count(UNKNOWN) != 1 or whole is UNKNOWN:
         return result
-    count = symbol(f"count({text})", Integer((text, whole), unlike=whole))
+    count = selection(text, whole)
     return replace(result, shape=tuple(count if n is UNKNOWN else n for n in result.shape))
 
 

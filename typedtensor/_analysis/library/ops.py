@@ -12,6 +12,7 @@ from ..._shapes import dtypes, tape
 from ..._shapes.dims import (
     UNKNOWN,
     Dim,
+    Integer,
     Polynomial,
     Unknown,
     Variable,
@@ -204,7 +205,7 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
     if layer is not None:
         weights.need_dtype(m, layer, given)
     if name in _COUNTED_AT_RUN_TIME and not getattr(operands[0], "has_unknown_size", True):
-        answer = _counted(answer, m.fresh(f"count({written(m.frame.node)})"))
+        answer = _counted(answer, _count(m, name, operands[0]))
     if isinstance(answer, Static) and tape.starts_afresh(name):
         return replace(answer, tape=NO_TAPE)
     return _value(answer)
@@ -219,6 +220,18 @@ def _with_origins(
         return tuple(map(each, answer)) if type(answer) is tuple else answer
     answer = ordered(m, name, given, answer, given["sizes"] if layer else ())
     return weights.with_role(m, name, given, answer, layer)
+
+
+def selection(mask: str, whole: Dim) -> Dim:
+    """How many of so many elements the mask with this text selects."""
+    return symbol(f"count({mask})", Integer((mask, whole), unlike=whole))
+
+
+def _count(m: Interpreter, name: str, x: Static) -> Dim:
+    mask = getattr(getattr(m.frame.node, "func", None), "value", None)
+    if name == "nonzero" and mask is not None and len(x.shape) == 1 and not m.summarising:
+        return selection(written(mask), size_of(x.shape[0]))
+    return m.fresh(f"count({written(m.frame.node)})")
 
 
 def _counted(answer: Value, count: Dim) -> Value:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _KEEP_ELEMENTS: Final = frozenset(
     (
         *("reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "broadcast_to", "tile"),
-        *("swapaxes", "permute", "T", "mT", "clone", "to"),
+        *("swapaxes", "permute", "T", "mT", "clone", "to", "repeat_interleave"),
     )
 )
 
