@@ -190,7 +190,8 @@ def _is_erasure(place: Place) -> bool:
     if code == codes.RETURN_VALUE and is_ours(place.checker.tree.fullname):
         return is_erased(place.checker.expected_result)
     if code == codes.NO_ANY_RETURN:
-        return holds_tensors(place.checker.expected_result)
+        expected = place.checker.expected_result
+        return holds_tensors(expected) or any(map(is_tensor, _types_in(place).values()))
     if code not in (*_ABOUT_OVERLOADS, codes.OVERRIDE, codes.TYPE_VAR, codes.MISC):
         return False
     statement = place.statement

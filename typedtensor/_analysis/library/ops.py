@@ -37,6 +37,7 @@ from ..values.objects import (
     Repeat,
     Value,
     inside,
+    size_of,
 )
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Array, Run, Static
 from . import weights
