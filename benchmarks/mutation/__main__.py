@@ -1,10 +1,12 @@
 """Plant mistakes in models, and count those that the checker finds.
 
-python -m benchmarks.mutation [MODEL ...] [--mutants N] [--seed N] [--confirm N] [--verbose]
+python -m benchmarks.mutation [MODEL ...] [--mutants N] [--seed N] [--confirm N]
+                              [--no-driver] [--verbose]
 
 A mutant counts if it raises `ShapeError` when it runs. It is found if the checker reports a line
-that it does not report in the original. "Without the driver" checks the same mutant with its
-`if __name__ == "__main__":` block cut off, so that no number arrives from there.
+that it does not report in the original. `--no-driver` checks each with its
+`if __name__ == "__main__":` block cut off, so that no number arrives from there, and leaves out
+the mutants of that block.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import random
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,27 +31,33 @@ def reported(source: str) -> set[int]:
     return {problem.node.lineno for problem in check(source).problems}
 
 
-def score(path: Path, count: int, seed: int) -> tuple[Counter, list[tuple[str, Mutant]]]:
-    """The counts for one model, and the verdict on each of its mutants."""
+def library(source: str) -> str:
+    return source.partition(DRIVER)[0]
+
+
+def score(
+    path: Path, count: int, seed: int, shown: Callable[[str], str] = str
+) -> tuple[Counter, list[tuple[str, Mutant]]]:
+    """The counts for one model, and the verdict on each of its mutants.
+
+    `shown` gives the part of a program that the checker sees.
+    """
     source = path.read_text()
-    ran, survey = run(source), check(source)
+    ran, survey = run(source), check(shown(source))
     if ran.error is not None:
         raise ran.error
-    library = source.partition(DRIVER)[0]
-    alarms, library_alarms = reported(source), reported(library)
+    alarms = reported(shown(source))
     expressions = tensor_expressions(survey, ran)
     counts = Counter(models=1, accepted=int(not alarms), expressions=len(expressions))
     counts["unknown"] = sum(not is_known(survey, node) for node in expressions)
-    every, verdicts = mutants(source, set(ran.shapes)), []
+    every = [x for x in mutants(source, set(ran.shapes)) if shown(x.source) != shown(source)]
+    verdicts = []
     for mutant in random.Random(seed).sample(every, min(count, len(every))):
         error = run(mutant.source).error
         if error is None:
-            verdict = "refused" if reported(mutant.source) - alarms else "runs"
+            verdict = "refused" if reported(shown(mutant.source)) - alarms else "runs"
         elif isinstance(error, tt.ShapeError):
-            verdict = "found" if reported(mutant.source) - alarms else "missed"
-            if (cut := mutant.source.partition(DRIVER)[0]) != library:
-                counts["in library"] += 1
-                counts["without driver"] += bool(reported(cut) - library_alarms)
+            verdict = "found" if reported(shown(mutant.source)) - alarms else "missed"
         else:
             verdict = "other error"
         counts[verdict] += 1
@@ -81,10 +90,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--confirm", type=int, default=40, help="mutants to give to the command")
     parser.add_argument("--verbose", action="store_true", help="list what is missed or refused")
+    parser.add_argument("--no-driver", action="store_true", help="hide the model's calls")
     args = parser.parse_args()
+    shown = library if args.no_driver else str
     total, judged = Counter(), []
     for path in args.models:
-        counts, verdicts = score(path, args.mutants, args.seed)
+        counts, verdicts = score(path, args.mutants, args.seed, shown)
         total += counts
         judged += [x for x in verdicts if x[0] in ("found", "missed")]
         print(
@@ -98,14 +109,15 @@ def main() -> None:
                 print(f"  {verdict}: line {mutant.line}: {mutant.change}")
     print("\noriginals accepted:", share(total["accepted"], total["models"]))
     print("shape errors found:", share(total["found"], total["found"] + total["missed"]))
-    print("  without the driver:", share(total["without driver"], total["in library"]))
     print("expressions with an unknown axis:", share(total["unknown"], total["expressions"]))
     print("mutants that run, refused:", share(total["refused"], total["refused"] + total["runs"]))
     if args.confirm:
         sample = random.Random(args.seed).sample(judged, min(args.confirm, len(judged)))
         sources = [x.read_text() for x in args.models] + [mutant.source for _, mutant in sample]
         expected = [False] * len(args.models) + [verdict == "found" for verdict, _ in sample]
-        same = [a == b for a, b in zip(command_rejects(sources), expected, strict=True)]
+        same = [
+            a == b for a, b in zip(command_rejects([*map(shown, sources)]), expected, strict=True)
+        ]
         originals, mutated = same[: len(args.models)], same[len(args.models) :]
         print("`typedtensor check` accepts originals:", share(sum(originals), len(originals)))
         print("`typedtensor check` agrees on mutants:", share(sum(mutated), len(mutated)))

@@ -133,7 +133,12 @@ def _problem(fault: Fault, records_of: RecordsOf, is_certain: bool) -> Problem:
     node, message, note = first.node, str(fault.error), _layer_note(fault, fault.operands)
     if len(fault.places) > 1:
         records = records_of(last.source)
-        if (obligation := _obligation(fault, records)) is None:
+        if fault.input:
+            message = (
+                f"no input fits {fault.input} fails at {line_of(last, first.source)}: {message}"
+            )
+            note = note or _as_written(last.node, records)
+        elif (obligation := _obligation(fault, records)) is None:
             message = f"{_call_text(node)} fails at {line_of(last, first.source)}: {message}"
             note = note or _as_written(last.node, records)
         else:
@@ -146,7 +151,8 @@ def _problem(fault: Fault, records_of: RecordsOf, is_certain: bool) -> Problem:
             note = _layer_note(fault, obligation.operands) or message
             message = f"{_call_text(subject)} needs {_equation(a, b)}, but {x} is not {y}"
     if fault.is_by_default:
-        what = "sizes" if isinstance(first.node, ast.ClassDef) else "options"
+        is_made_up = fault.input or isinstance(first.node, ast.ClassDef | ast.FunctionDef)
+        what = "sizes" if is_made_up else "options"
         message = f"with the default {what}, {message}"
     notes = (Note(last.source, last.node, note),) if note else ()
     return Problem(node, _code(fault.error), message, notes, fault.made, is_certain)

@@ -16,7 +16,7 @@ from . import library, python
 from .losses import losses
 from .problems import Problem, problems_of, undecided
 from .room import with_room
-from .running import checking, statements, unsettling
+from .running import checking, rehearsing, statements, unsettling
 from .running.machine import Frame
 from .running.names import Program
 from .running.records import Records, distinct
@@ -75,7 +75,7 @@ class Project:
         if prepare is not None:
             prepare(m)
         statements.run_module(m)
-        checking.try_unused(m)
+        rehearsing.try_unused(m)
         return m
 
     def _run(self, source: Source, prepare: Preparation | None) -> Records:
@@ -87,7 +87,7 @@ class Project:
             records.add_defaults(self._top_level(source, prepare, takes_defaults=True).records)
         if prepare is None:
             with m.recording(replace(records, source=None, settled=set())):
-                checking.try_defaults(m)
+                rehearsing.try_defaults(m)
         program.is_at_any_time = True
         for module in filter(None, list(program.modules.values())):
             unsettling.unsettle_module(m, module)

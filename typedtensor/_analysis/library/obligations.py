@@ -32,7 +32,8 @@ from ..running.records import MISTAKES, Clashes, Fault, Obligation
 from ..sources import LIBRARY
 from ..values.conditions import is_zero, with_sizes
 from ..values.objects import Instance, Opaque, Repeat, Value, is_dim
-from ..values.tensors import Static
+from ..values.tensors import ANY_AXES, Static
+from .inputs import axes_in, is_senseless
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -121,10 +122,12 @@ def obliging(
     if outcome.error is None:
         strict = Outcome()
         if any(type(size) is Polynomial for size in sizes_in(operands)):
-            strict = tried(lambda: attempt(lambda x: with_each_size(m.under_facts(x), _exact)))
+            strict = tried(partial(attempt, partial(_exact_under, m.facts.sizes)))
         if strict.error is not None:
             clashes = with_each_size(strict.clashes, _plain)
             outcome = (m.facts.needed and _contradiction(m, attempt)) or outcome
+            if clashes and axes_in(*clashes[0]) and outcome.error is None:
+                outcome = _of_an_input(m, attempt, strict, operands) or outcome
             _record(m, Obligation(strict.error, clashes, layer, operands), operands, layer)
             if clashes and all(m.facts.show_equal(*pair) for pair in clashes):
                 m.records.settled.add((m.frame.scope.source.path, m.frame.node))
@@ -135,6 +138,33 @@ def obliging(
     fault = m.fail(outcome.error, outcome.clashes)
     fault.layer, fault.operands = layer, operands
     return fault
+
+
+def _of_an_input(
+    m: Interpreter, attempt: Attempt, strict: Outcome, operands: tuple[Value, ...]
+) -> Outcome | None:
+    """A made-up input has the sizes that the op needs. It is the error if none sensibly could."""
+    facts, operands, error = m.facts, m.under_facts(operands), strict.error
+    for _ in range(_MOST_EXCUSES):
+        clashes = with_each_size(strict.clashes, _plain)
+        is_of_any_rank = any(ANY_AXES in getattr(x, "shape", ()) for x in operands)
+        if not clashes or (clashes[1:] and is_of_any_rank) or not axes_in(*clashes[0]):
+            break
+        a, b = clashes[0]
+        if is_senseless(m, a, b, operands):
+            return Outcome(None, error, clashes)
+        if len(names := symbols_in(a - b)) == 1:
+            may_be_one = not tried(partial(attempt, under({**m.facts.sizes, names[0]: 1}))).error
+            m.facts = m.facts if may_be_one else m.facts.assuming(is_zero(a - b))
+        if (more := facts.assuming(is_zero(a - b))).sizes == facts.sizes:
+            break
+        facts, operands = more, under(more.sizes)(operands)
+        strict = tried(partial(attempt, partial(_exact_under, facts.sizes)))
+    return None
+
+
+def _exact_under(sizes: Mapping[Symbol, Dim], value: Value) -> Value:
+    return with_each_size(under(sizes)(value), _exact)
 
 
 def outright(attempt: Attempt) -> Outcome | None:

@@ -5,17 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..hints.examples import bind_freely, example
 from ..sources import MAKERS
-from ..values.objects import ANYTHING, Arguments, Class, Function, Instance, Repeat, Scope, Value
+from ..values.objects import ANYTHING, Class, Function, Instance, Repeat, Scope, Value
 from ..values.objects import options as options_of
 from ..values.tensors import Static
 from . import classes, functions, unsettling
 from .machine import Frame, Settings
-from .names import member_of
 from .parameters import parameters_of
 
 if TYPE_CHECKING:
@@ -110,56 +108,3 @@ def _check_class(m: Interpreter, cls: Class) -> None:
                 unsettling.unsettle(m, instance, "self.", is_making)
                 _check_function(m, method, instance)
     m.settings = outer
-
-
-def try_defaults(m: Interpreter) -> None:
-    """A model that the file never makes with numbers must fit with its default sizes."""
-    for cls in reversed(m.records.definitions):
-        is_model = isinstance(cls, Class) and "Module" in cls.ancestors
-        if not is_model or cls in m.program.made or (given := _defaults(m, cls)) is None:
-            continue
-        faults, m.steps, m.records.layers = m.records.faults, 0, {}
-        count = len(faults)
-        with m.on_trial(), m.in_place_of(Frame(m.frame.scope, cls.node)):
-            m.call(cls, given)
-            try_unused(m)
-        faults[count:] = [
-            replace(fault, is_certain=False, is_by_default=True)
-            for fault in faults[count:]
-            if fault.clashes and all(type(x) is int and x > 0 for x in fault.clashes[0])
-        ]
-
-
-def _defaults(m: Interpreter, cls: Class) -> Arguments | None:
-    """Each argument is left out, or is a dataclass that needs none itself."""
-    owner, method = member_of(m, cls.mro, "__init__")
-    if owner is not cls or not isinstance(method, Function):
-        return None
-    named, declared = {}, [p for p in parameters_of(method)[1:] if p.kind not in ("*", "**")]
-    for p in (p for p in declared if p.default is None):
-        config = functions.hint_of(m, method, p.annotation).detail
-        if not isinstance(config, Class) or not config.is_dataclass:
-            return None
-        if any(field.default is None for field, _, _ in classes.fields_of(m, config)):
-            return None
-        with m.quietly():
-            named[p.name] = m.call(config, Arguments())
-    return Arguments((), named) if declared else None
-
-
-def try_unused(m: Interpreter) -> None:
-    """A model that is made and never called must still be able to take an input."""
-    for layer, place in list(m.records.layers.items()):
-        forward = member_of(m, layer.cls.mro, "forward")[1]
-        if not isinstance(forward, Function) or forward.scope.source.is_library:
-            continue
-        m.steps = 0
-        frame = Frame(m.frame.scope, place.node)
-        with m.on_trial(), m.in_place_of(frame):
-            if place.source is frame.scope.source:
-                entry = any_call(m, forward, layer, "", rigid=False)
-                given = {
-                    p.name: entry.bound[p.name] for p in parameters_of(forward) if p.default is None
-                }
-                bound = entry.bound | forward.defaults | given
-                functions.run_body(m, entry._replace(bound=bound), 1)

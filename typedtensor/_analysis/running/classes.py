@@ -115,6 +115,7 @@ def _instance(m: Interpreter, made: Class | Applied, cls: Class, arguments: Argu
         instance.cells[cls] = values_of(hint, m.frame.scope.variables or Matcher())
     if is_layer(instance):
         m.layers_made += 1
+        m.program.built.update(cls.mro)
         m.program.made.update(cls.mro if _has_numbers(arguments) else ())
         if _is_top(m, cls):
             m.records.layers[instance] = m.place

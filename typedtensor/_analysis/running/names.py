@@ -48,9 +48,10 @@ class Program:
         self.derived: dict[Hashable, Dim] = {}
         self.numbers: dict[Symbol, list[Dim]] = {}  # what each named size has been made from
         self.is_at_any_time = False  # Otherwise it is at the point that the run has reached.
-        self.made: set[Class] = set()  # those of which the top level has made an instance
         self.overwritten: set[int | None] = set()  # the largest ids of tensors written in place
         self.has_every_line = True  # Otherwise code that it cannot read has run before it.
+        self.built: set[Class] = set()  # the layers of which the top level has made an instance
+        self.made: set[Class] = set()  # those that it has given numbers
         self.has_options = False  # It reads the command line.
         self.takes_defaults = False  # Those options have their defaults.
 

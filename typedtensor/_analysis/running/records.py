@@ -62,6 +62,7 @@ class Fault:
     is_certain: bool = False  # It happens whenever the code that is being checked is run.
     is_caught: bool = False  # It is inside a `try`.
     is_by_default: bool = False  # It takes the defaults of the command line's options.
+    input: str = ""  # The method that no input fits, and the one that got furthest.
     runs: bool = False  # The run time allows it, though the result is hardly what was meant.
     operands: tuple[Value, ...] = ()
 
@@ -112,6 +113,7 @@ class Records:
     layers: dict[Instance, Place] = field(default_factory=dict)  # made, and not yet called
     defined: set[ast.AST] = field(default_factory=set)
     dead: set[ast.AST] = field(default_factory=set)
+    asked: set[Dim] = field(default_factory=set)  # the sizes that weights need of a made-up input
     memories: dict[Hashable, Any] = field(default_factory=dict)
 
     def add_defaults(self, other: Records) -> None:

@@ -106,7 +106,12 @@ def unsettle_module(m: Interpreter, scope: Scope) -> None:
             is_dim(scope.cells.get(name)) or is_float(scope.cells.get(name))
         ):
             _changed(m, scope, name, True, name)
-    pending, seen = [(str(name), value) for name, value in scope.cells.items()], set()
+    unsettle_all(m, [(str(name), value) for name, value in scope.cells.items()])
+
+
+def unsettle_all(m: Interpreter, pending: list[tuple[str, Value]]) -> None:
+    """Each object in these values, which come with their names."""
+    seen = set()
     while pending:
         name, value = pending.pop()
         if isinstance(value, Instance | ListValue | DictValue) and value not in seen:
