@@ -46,17 +46,23 @@ def test_a_new_symbol_asks_no_rule_about_the_others_again(question):
     assert rules._outcome.cache_info().misses == asked
 
 
-def test_the_replaced_survey_is_garbage_before_the_next_is_made(question):
+def test_a_collection_comes_when_all_that_an_edit_has_outdated_is_garbage(question):
     old, alive = [], []
 
-    def collect():
-        gc.collect()
-        alive.extend(survey() is not None for survey in old)
+    def collect(is_due):
+        if is_due:
+            gc.collect()
+            alive.append([survey() is not None for survey in old])
+
+    def surveys(added):
+        path, buffers, _ = question(added)
+        buffers |= {path.replace("model.py", "train.py"): "from model import Model\nModel(2, 3)"}
+        return [weakref.ref(answers._result(Question(x, buffers)).survey) for x in buffers]
 
     answers = Answers(collect)
-    old.append(weakref.ref(answers._result(question("pass")).survey))
-    answers.report(question("y = x"))
-    assert alive == [False]
+    old += surveys("pass")
+    surveys("y = x")
+    assert alive == [[False, False]]
 
 
 @pytest.mark.parametrize("collects", [True, False])

@@ -40,8 +40,8 @@ class Result:
 
 
 class Answers:
-    def __init__(self, collect: Callable[[], object] = lambda: None) -> None:
-        """`collect` is called before each check, when the one that it replaces is garbage."""
+    def __init__(self, collect: Callable[[bool], object] = lambda _: None) -> None:
+        """`collect` is called before each check, with whether the latest have become garbage."""
         self._collect = collect
         self._files = Files()
         self._results: dict[str, Result] = {}
@@ -74,7 +74,7 @@ class Answers:
         if self._files.is_too_large(question.path):
             return Report(notice=_TOO_LARGE)
         source = Source(live.notebook.module, question.path, question.buffers[question.path])
-        self._collect()
+        self._collect(True)
         try:
             return verdicts.verdict(source, live, partial(self._find, folders=[*question.folders]))
         except Exception as error:
@@ -84,6 +84,7 @@ class Answers:
         edited = replace(source, text=Text(source.text).edited(fix.edits))
         if not edited.is_readable:
             return False
+        self._collect(False)
         after = self._check(edited, before.folders).report
         added = sum(edit.text.count("\n") for edit in fix.edits)  # An import, above the problem.
         line = fix.problem.span.start.line + added
@@ -103,24 +104,36 @@ class Answers:
         return self._current(source, folders, is_open=path in question.buffers)
 
     def _current(self, source: Source, folders: list[str], is_open: bool) -> Result:
-        result = self._results.get(source.path)
-        if result is None or not self._holds(result, source, folders, is_open):
-            if result is not None:
-                result.source = result.survey = None
-            result = self._results[source.path] = self._check(source, folders)
-        return result
+        path, results = source.path, self._results
+        if path not in results or not self._holds(results[path], source, folders, is_open):
+            self._collect(self._forget(path))
+            results[path] = self._check(source, folders)
+        return results[path]
+
+    def _forget(self, path: str) -> bool:
+        """Drop this file's result, if it has one, and those that rest on an older text of it."""
+        if self._results.pop(path, None) is None:
+            return False
+        for other, result in list(self._results.items()):
+            used = {module: x for module, x in result.found.items() if x and x.path == path}
+            if any(self._files.source(module, path) is not x for module, x in used.items()):
+                del self._results[other]
+        return True
 
     def _half_typed(self, name: str, question: Question, folders: list[str]) -> Result:
         """Hints, but no problems: the missing line might have been their cure."""
         path, text = question.path, self._files.text(question.path) or ""
         if path not in question.buffers or (code := mended(text)) is None:
             return Result(None, folders, report=Report(text))
-        result = self._results.get(path)
-        old = result.source if result and result.is_mended else None
-        source = old if old and (old.module, old.text) == (name, code) else Source(name, path, code)
-        result = self._current(source, folders, is_open=True)
+        result = self._current(self._mended(name, path, code), folders, is_open=True)
         result.is_mended, result.report = True, result.report._replace(text=text, problems=())
         return result
+
+    def _mended(self, name: str, path: str, code: str) -> Source:
+        """The same object for as long as what is typed is mended to the same code."""
+        result = self._results.get(path)
+        old = result.source if result and result.is_mended else None
+        return old if old and (old.module, old.text) == (name, code) else Source(name, path, code)
 
     def _holds(self, result: Result, source: Source, folders: list[str], is_open: bool) -> bool:
         if is_open and result.survey is None and result.report.notice is None:
@@ -148,7 +161,6 @@ class Answers:
         return result
 
     def _try(self, source: Source, folders: list[str], skip: Collection[str] = ()) -> Result:
-        self._collect()
         result = Result(source, folders)
 
         def find(module: str) -> Source | None:
