@@ -1,13 +1,31 @@
 """The rule of `x[key]`, which is NumPy's."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from types import EllipsisType
 from typing import Final, TypeAlias
 
 from .._errors import AxisError, DTypeError, ShapeError, brief
 from . import dtypes, varying
-from .dims import UNKNOWN, Dim, Polynomial, Shape, Unknown, better_known, differ, show
+from .dims import (
+    UNKNOWN,
+    Dim,
+    Polynomial,
+    Shape,
+    Unknown,
+    better_known,
+    differ,
+    replaced,
+    show,
+    symbols_in,
+)
 from .spec import Spec, rule
+
+_TRIAL_SIZES: Final = (1, 1009), (2, 1000)
+"""A symbol at its least and very large, odd and even."""
+_MOST_SYMBOLS: Final = 5
 
 
 @dataclass(frozen=True)
@@ -115,11 +133,30 @@ def _bound(given: Dim | None, size: Dim, default: Dim, lowest: int) -> Dim:
 
 
 def _is_negative(dim: Dim) -> bool:
-    """Whether it is below zero whenever its symbols are sizes of one or more."""
+    return is_never_negative(-1 - dim)
+
+
+def is_never_negative(dim: Dim) -> bool:
+    """Whether it is zero or more whenever its symbols are sizes of one or more."""
     if isinstance(dim, Polynomial):
-        falling = all(count < 0 for atoms, count in dim.terms if atoms)
-        return falling and sum(count for _, count in dim.terms) < 0
-    return not isinstance(dim, Unknown) and dim < 0
+        return _is_never_negative_on_trial(dim)
+    return not isinstance(dim, Unknown) and dim >= 0
+
+
+@lru_cache(maxsize=1024)
+def _is_never_negative_on_trial(dim: Polynomial) -> bool:
+    """The signs of its terms do not tell, as those of `t % k` or `-k // 2` show."""
+    names = symbols_in(dim)
+    if len(names) > _MOST_SYMBOLS:
+        rises = all(count > 0 for atoms, count in dim.terms if atoms)
+        return rises and sum(count for _, count in dim.terms) >= 0
+    for sizes in _TRIAL_SIZES:
+        for trial in product(sizes, repeat=len(names)):
+            with suppress(ShapeError, ZeroDivisionError):  # A divisor is zero.
+                value = replaced(dim, dict(zip(names, trial, strict=True)))
+                if not isinstance(value, int) or value < 0:
+                    return False
+    return True
 
 
 def _axes_used(item: Item) -> int:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import product
 from typing import TYPE_CHECKING, Final
 
 from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Unknown, symbol, symbols_in
 from ..._shapes.dims import product as count_of
-from ..._shapes.indexing import WHOLE, Span, length
+from ..._shapes.indexing import WHOLE, Span, is_never_negative, length
 from ..sources import written
 from ..values import sequences
-from ..values.conditions import with_sizes
 from ..values.joining import any_one, is_fixed
 from ..values.objects import ListValue, Value, is_dim, is_number, options
 from ..values.tensors import NO_TAPE, OWNS_TAPE, Run, Static, joint_tape
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
 
 ANY_START: Final = "the start of a slice"
 """The identity of `i` in `x[i : i + n]`, where it stands for many numbers."""
-_TRIAL_SIZES: Final = (1, 1009)
 
 
 def index(m: Interpreter, x: Static, key: Value, text: str = "mask") -> Value:
@@ -116,12 +113,15 @@ def _taken(span: Span, size: Dim) -> Dim | None:
         return None
     if UNKNOWN in bounds or (span.step or 1) < 0 or span.step == 0:
         return None
-    if span.stop is not None and not _always(-span.stop) and not _always(size - span.stop):
-        if not _always(span.stop):
+    start, stop = span.start, span.stop
+    if stop is not None and not is_never_negative(-stop) and not is_never_negative(size - stop):
+        if not is_never_negative(stop):
             return UNKNOWN  # It may count from either end.
         clamped = replace(span, stop=None)
-    elif span.start is not None and _always(-span.start) and not _always(size + span.start):
+    elif start is not None and is_never_negative(-start) and not is_never_negative(size + start):
         clamped = replace(span, start=None)
+    elif start is not None and _is_a_difference(start) and not is_never_negative(size - start):
+        return UNKNOWN
     else:
         return None
     asked = length(span, symbol("the whole axis")) if type(size) is int else length(span, size)
@@ -131,6 +131,12 @@ def _taken(span: Span, size: Dim) -> Dim | None:
     if symbols_in(symbol("the whole axis"))[0] in symbols_in(asked):
         return UNKNOWN
     return symbol(f"min({asked}, {whole})", Integer("min", (asked, whole)))
+
+
+def _is_a_difference(bound: Dim) -> bool:
+    """Whether it may count from either end, as `p - t` does, which may be written `-(t - p)`."""
+    signs = {count > 0 for atoms, count in getattr(bound, "terms", ()) if atoms}
+    return len(signs) > 1 and not is_never_negative(bound) and not is_never_negative(-bound)
 
 
 def _window(span: Span, size: Dim) -> Dim | None:
@@ -143,19 +149,11 @@ def _window(span: Span, size: Dim) -> Dim | None:
     is_by_data = any(type(key) is Integer for key in keys) and type(asked) is type(size) is int
     if not is_any and not is_by_data:
         return None
-    if span.step is not None or isinstance(asked, Unknown) or not _always(asked - 1):
+    if span.step is not None or isinstance(asked, Unknown) or not is_never_negative(asked - 1):
         return UNKNOWN if is_any else None
-    if not is_any and not _always(span.start):
+    if not is_any and not is_never_negative(span.start):
         return None
     lengths = (asked,) if type(size) is not int or type(asked) is not int else (min(asked, size),)
     if type(asked) is not int or type(size) is Polynomial:
         lengths = (asked, symbol("the rest", Integer(ANY_START)))
     return symbol(f"min({asked}, ...)", Integer(WINDOW, lengths))
-
-
-def _always(dim: Dim) -> bool:
-    """Whether it is zero or more, with each of its symbols at its least and very large."""
-    names = symbols_in(dim)
-    trials = product(_TRIAL_SIZES, repeat=len(names)) if len(names) < 6 else [()]
-    values = (with_sizes(dim, dict(zip(names, trial, strict=False))) for trial in trials)
-    return all(isinstance(value, int) and value >= 0 for value in values)
