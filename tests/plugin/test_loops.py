@@ -106,3 +106,20 @@ def test_no_call_contradicts_the_checker(name):
 
 def test_random_loops_and_jumps():
     assert flow_programs.compare([11, 32, 36, 45, 56, 144, 179, 198]) == []
+
+
+@pytest.mark.parametrize(
+    ("loop", "batch"),
+    [
+        ("i in range(0, {}, 32)", "data[i : i + 32]"),
+        ("i in range(-(-{} // 32))", "data[i * 32 : (i + 1) * 32]"),
+    ],
+)
+@pytest.mark.parametrize("rows", [3200, 32000])
+def test_the_last_batch_of_a_long_loop_may_be_short(loop, batch, rows):
+    source = "import typedtensor as tt\ndata = tt.ones({0}, 3)\n"
+    source += f"for {loop.replace('{}', '{0}')}:\n    y = {batch}\n"
+    source += "    for _ in range(8):\n        y = y + tt.ones(32, 3)\n"
+    assert not check(source.format(rows)).problems
+    [problem] = check(source.format(rows + 5)).problems
+    assert "5 is not 32" in problem.message

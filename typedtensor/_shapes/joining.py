@@ -57,7 +57,7 @@ def concat(tensors: Specs, axis: int = 0) -> Spec:
                 f"{shape[clash]} is not {part.shape[clash]}; {cure}"
             )
         shape = tuple(map(better_known, shape, resized(part, at, shape[at]).shape))
-    size = UNKNOWN if ... in tensors else assume_exact(_total(tuple(x.shape[at] for x in parts)))
+    size = UNKNOWN if ... in tensors else _total(tuple(x.shape[at] for x in parts))
     return resized(Spec(shape, dtypes.common("concat", *parts)), at, size)
 
 

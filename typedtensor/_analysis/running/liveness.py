@@ -13,6 +13,7 @@ class Carried(NamedTuple):
     read: frozenset[str]  # before the trip assigns them
     appended: frozenset[str]  # lists that it only adds to
     uses_item: bool
+    indexes: bool  # with its item, or with what it works out from that
 
 
 @per_node
@@ -28,7 +29,19 @@ def carried_by(loop: ast.For) -> Carried:
     uses = _read_first(loop.body, _stored(loop.target))
     read = frozenset(name.id for name in uses if name not in appends)
     is_used = not _stored(loop.target).isdisjoint(x.id for x in _read_first(loop.body, set()))
-    return Carried(read, frozenset(name.id for name in appends) - read - _stored(loop), is_used)
+    appended = frozenset(name.id for name in appends) - read - _stored(loop)
+    return Carried(read, appended, is_used, is_used and _indexes(loop))
+
+
+def _indexes(loop: ast.For) -> bool:
+    def uses(node: ast.AST) -> bool:
+        return any(type(x) is ast.Name and x.id in names for x in ast.walk(node))
+
+    names = _stored(loop.target)
+    for statement in loop.body:
+        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.BinOp | ast.Tuple):
+            names |= _stored(statement) if uses(statement.value) else set()
+    return any(isinstance(x, ast.Subscript) and uses(x.slice) for x in ast.walk(loop))
 
 
 def _stored(node: ast.AST) -> set[str]:

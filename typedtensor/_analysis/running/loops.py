@@ -308,10 +308,23 @@ def run_for(m: Interpreter, statement: ast.For) -> None:
 
     with m.heading_for(after):
         m.frame.node = statement.iter
-        run_through(m, source, step, unread)
+        for part in _parts(source, carried_by(statement).indexes):
+            run_through(m, part, step, unread)
         m.run(statement.orelse)
         after.arrive()
     after.close()
+
+
+def _parts(source: Value, indexes: bool) -> list[Value]:
+    """The last trip of a `range` is run by itself if its batch may be short, or its index past
+    the end. Otherwise it is like the others."""
+    count = length(source) if type(source) is tuple else None
+    if type(count) is not int or count < 3 or {type(source[0]), type(source[-1])} != {int}:
+        return [source]
+    if indexes or abs(source[-1] - source[0]) >= count:
+        return [source[:-1], source[-1:]]
+    is_long = len(source) == 3 and type(source[1]) is Repeat and source[1].items == (UNKNOWN,)
+    return [(source[0], Repeat((UNKNOWN,), count - 1)) if is_long else source]
 
 
 def run_while(m: Interpreter, statement: ast.While) -> None:

@@ -134,7 +134,7 @@ def zipped(sequences: Sequence[Items]) -> Items:
     """Where a length is not known, the sequences are taken to have the same."""
     if all(map(is_fixed, sequences)):
         return tuple(zip(*sequences, strict=False))
-    rests = list(map(without_runs, sequences))
+    rests = _cut_to_the_shortest(list(map(without_runs, sequences)))
     ends: list[list[Value]] = [[], []]
     for end in ends:
         while all(rests) and any(is_fixed(rest[:1]) for rest in rests):
@@ -148,10 +148,26 @@ def zipped(sequences: Sequence[Items]) -> Items:
     return (*ends[0], *middle, *reversed(ends[1]))
 
 
+def _cut_to_the_shortest(sequences: list[Items]) -> list[Items]:
+    """Without the items at the end of one that is surely so much longer than another."""
+    lengths = list(map(length, sequences))
+    gaps = ([own - other for other in lengths] for own in lengths)
+    spare = [max((gap for gap in row if type(gap) is int), default=0) for row in gaps]
+    return list(map(_without_the_last, sequences, spare))
+
+
+def _without_the_last(items: Items, count: int) -> Items:
+    if count > LONGEST and not is_fixed(items):
+        return (items[0], Repeat((any_one(items),))) if items[1:] else items
+    return cut(items, -count)[0] if count else items
+
+
 def counting(start: Dim, count: Dim, step: Dim = 1) -> Items:
-    """A `range`. Of a long one only the first number is known."""
+    """A `range`. Of a long one only the ends are known."""
     if isinstance(count, int) and count <= LONGEST:
         return tuple(start + step * index for index in range(count))
+    if isinstance(count, int):
+        return start, Repeat((UNKNOWN,), count - 2), start + step * (count - 1)
     return start, Repeat((UNKNOWN,), count - 1)
 
 
