@@ -23,6 +23,7 @@ from .running.records import Records, distinct
 from .showing import shown, unknown_in
 from .sources import LIBRARY, Source
 from .values.objects import Scope, Value, is_vague, options
+from .values.tensors import Static
 
 Preparation: TypeAlias = Callable[[interpreter.Interpreter], None]
 """It gives a module the names that it has before its first line, as a notebook's cell has."""
@@ -99,6 +100,8 @@ class Project:
 
 
 def _are_known(values: list[Value]) -> bool:
+    if len(values) == 1 and type(values[0]) is Static:
+        return not values[0].has_unknown_size
     every = [x for value in values for x in options(value)]
     every += [part for x in every if type(x) is tuple for part in x]
     return bool(every) and not any(is_vague(x) or unknown_in(x) for x in every)

@@ -116,8 +116,8 @@ class Source:
     def _makers(self) -> frozenset[str]:
         callers: dict[str, set[str]] = {}
         for statement, function in self._statements:
-            for part in _own_expressions(statement):
-                if isinstance(part, ast.Attribute):
+            for part in own_expressions(statement):
+                if type(part) is ast.Attribute:
                     callers.setdefault(part.attr, set()).add(function)
         found = set(MAKERS)
         while more := {x for x in callers if x not in found and callers[x] <= found}:
@@ -255,7 +255,9 @@ def nodes_under(*roots: ast.AST) -> list[ast.AST]:
     return [node for node in found if type(node) in _CHILDREN]
 
 
-def _own_expressions(statement: ast.stmt) -> list[ast.AST]:
+def own_expressions(statement: ast.stmt) -> list[ast.AST]:
+    if type(statement) not in _BLOCKS:
+        return nodes_under(statement)
     parts = ast.iter_child_nodes(statement)
     return nodes_under(*[x for x in parts if isinstance(x, (ast.expr, ast.withitem))])
 
@@ -324,7 +326,9 @@ def changes_in(code: ast.AST) -> Changes:
     """The names of a scope that hold different things at different points of this code."""
     is_part = not isinstance(code, (ast.Module, *_SCOPES))
     stores = Counter(_stores(code, 1 + is_part))
-    stores.update(x.arg for x in ast.walk(getattr(code, "args", ast.Pass())) if type(x) is ast.arg)
+    stores.update(
+        x.arg for x in nodes_under(getattr(code, "args", ast.Pass())) if type(x) is ast.arg
+    )
     inner = [ast.Expr(code.body)] if isinstance(code, ast.Lambda) else statements_under(code)
     shared = {name for x in inner if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
     mutated = {x.id for statement in inner for x in _mutated(statement) if type(x) is ast.Name}
@@ -363,11 +367,12 @@ def _targets(statement: ast.stmt) -> list[ast.expr]:
 
 def _mutated(statement: ast.stmt) -> Iterator[ast.expr]:
     """The containers that the statement changes in place."""
-    found = [target for target in _targets(statement) if isinstance(target, ast.Subscript)]
-    changed: list[ast.expr] = list(found)
-    match getattr(statement, "value", None):
-        case ast.Call(func=ast.Attribute(value=container, attr=method)) if method in _MUTATORS:
-            changed.append(container)
+    changed: list[ast.expr] = [
+        target for target in _targets(statement) if type(target) is ast.Subscript
+    ]
+    callee = getattr(getattr(statement, "value", None), "func", None)
+    if type(callee) is ast.Attribute and callee.attr in _MUTATORS:
+        changed.append(callee.value)
     for container in changed:
         while isinstance(container, ast.Subscript):
             container = container.value

@@ -50,8 +50,10 @@ class Text:
         return Place(index, len(before.decode(errors="ignore")))
 
     def span(self, node: Located) -> Span:
-        end = self.place(node.end_lineno or node.lineno, node.end_col_offset or 0)
-        return Span(self.place(node.lineno, node.col_offset), end)
+        return Span(self.place(node.lineno, node.col_offset), self.end(node))
+
+    def end(self, node: Located) -> Place:
+        return self.place(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
     def edited(self, edits: Iterable[Edit]) -> str:
         lines = list(self.lines)

@@ -45,7 +45,7 @@ from .obligations import Known, Outcome, obliging, outright, owes_nothing, sizes
 from .ordering import ordered
 from .probing import Either
 from .ranges import need_in_range, with_largest
-from .rules import ask, by_rule_names, fallback, kinds_of
+from .rules import ask, by_rule_names, fallback, kinds_of, tensors_among
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -219,8 +219,9 @@ def _with_origins(
     if type(answer) is not Static:
         each = partial(_with_origins, m, name, given, layer)
         return tuple(map(each, answer)) if type(answer) is tuple else answer
-    answer = ordered(m, name, given, answer, given["sizes"] if layer else ())
-    return weights.with_role(m, name, given, answer, layer)
+    tensors = tensors_among(given)
+    answer = ordered(m, name, given, tensors, answer, given["sizes"] if layer else ())
+    return weights.with_role(m, name, tensors, answer, layer)
 
 
 def selection(mask: str, whole: Dim) -> Dim:

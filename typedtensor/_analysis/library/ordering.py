@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Final
@@ -27,7 +28,7 @@ from ..values.objects import Value, is_dim, size_of
 from ..values.sequences import are_sizes
 from ..values.tensors import Run, Static
 from .obligations import tried
-from .rules import ask, tensors_among
+from .rules import ask
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -39,14 +40,18 @@ _MARKS: Final = symbol("one", Variable("order")), symbol("another", Variable("or
 
 
 def ordered(
-    m: Interpreter, name: str, given: dict[str, Value], result: Static, made: Shape
+    m: Interpreter,
+    name: str,
+    given: dict[str, Value],
+    tensors: list[Static],
+    result: Static,
+    made: Shape,
 ) -> Static:
     """The result, with the order of its merged axes. `made` has the sizes that a layer makes."""
     if name in _RESHAPE:
         return _reshaped(m, name, given, result)
     if name == "rearrange":
         return _rearranged(m, given, result)
-    tensors = tensors_among(given)
     if orders := {pair for x in tensors for pair in x.merged}:
         if len(orders) > 1:
             _need_one_order(m, name, given, tensors)
@@ -58,6 +63,8 @@ def ordered(
 
 def _fixed(x: Static) -> Shape:
     """Its shape, with a run of axes as one size."""
+    if Run not in map(type, x.shape):
+        return x.shape  # type: ignore[return-value]
     return tuple(
         (symbol(str(axis), axis) if axis.symbol else UNKNOWN) if isinstance(axis, Run) else axis
         for axis in x.shape
@@ -109,8 +116,7 @@ def _reshaped(m: Interpreter, name: str, given: dict[str, Value], result: Static
     if "sizes" in given and name != "Flatten.forward":
         sizes = given["sizes"] if type(given["sizes"]) is tuple else (given["sizes"],)
         shown = (size if isinstance(size, Run) else size_of(size) for size in sizes)
-        target = f"[{', '.join(map(str, shown))}]" if name == "reshape" else str(result)
-        if not _may_split(m, f"{name} {x}", x, new, target, sizes):
+        if not _may_split(m, name, x, new, shown if name == "reshape" else result.shape, sizes):
             return result
     old = order.factors_of(_fixed(m.under_facts(x)), x.merged)
     return result.with_order(order.merges(old, new))
@@ -125,15 +131,20 @@ def _rearranged(m: Interpreter, given: dict[str, Value], result: Static) -> Stat
     steps = tried(lambda: rearrangement(Spec(x.shape, None), pattern, **sizes)).result
     if steps is None:
         return result
-    action, numbers = f"rearrange {x}", tuple(sizes.values())
-    if x.merged and not _may_split(m, action, x, steps.split, show(steps.split), numbers):
+    numbers = tuple(sizes.values())
+    if x.merged and not _may_split(m, "rearrange", x, steps.split, steps.split, numbers):
         return result
     factors = order.factors_of(tuple(steps.split[at] for at in steps.order), x.merged)
     return result.with_order(order.merges(factors, _fixed(result)))
 
 
 def _may_split(
-    m: Interpreter, action: str, x: Static, new: Shape, target: str, sizes: tuple[Value, ...]
+    m: Interpreter,
+    action: str,
+    x: Static,
+    new: Shape,
+    target: Iterable[Value],
+    sizes: tuple[Value, ...],
 ) -> bool:
     """Whether `x` can take the new shape in order. If not, that is reported."""
     if m.depth and all(type(size) is int for size in sizes):
@@ -148,8 +159,9 @@ def _may_split(
     origin = f", which was merged from {show(old)}," if len(old) > len(shape) else ""
     m.fail(
         ShapeError(
-            f"cannot {action}{origin} to {target}: that carries {moved} across another axis, "
-            "which scrambles the elements; split or merge axes in order, then `permute`"
+            f"cannot {action} {x}{origin} to {show(target)}: that carries {moved} across "
+            "another axis, which scrambles the elements; split or merge axes in order, "
+            "then `permute`"
         )
     ).runs = True
     return False

@@ -118,7 +118,7 @@ def tensors_among(given: dict[str, Value]) -> list[Static]:
         if type(value) is Static:
             found.append(value)
         elif type(value) is tuple:
-            found += [x for x in value if type(x) is Static]
+            found += [x for x in value if type(x) is Static] if Static in map(type, value) else ()
     return found
 
 

@@ -17,7 +17,6 @@ from ..hints.reading import DTYPE_NAMES
 from ..running.parameters import parameters_of
 from ..values.objects import Class, DTypeValue, Function, Instance, Value, is_vague
 from ..values.tensors import CONSTANT, CUT, DATA, HISTORY, NO_TAPE, OWNS_TAPE, Role, Static
-from .rules import tensors_among
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -78,12 +77,11 @@ def need_dtype(m: Interpreter, layer: Instance, given: dict[str, Value]) -> None
 
 
 def with_role(
-    m: Interpreter, name: str, given: dict[str, Value], result: Static, layer: Instance | None
+    m: Interpreter, name: str, tensors: list[Static], result: Static, layer: Instance | None
 ) -> Static:
     """The result of an op, with the role that the run time would give it, where that is sure."""
     if name in _ROLES:
         return result.with_role(_ROLES[name])
-    tensors = tensors_among(given)
     roles = {x.role for x in tensors}
     is_float = result.dtype is None or result.dtype in dtypes.FLOATS
     if result.tape == OWNS_TAPE:

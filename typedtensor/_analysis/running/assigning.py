@@ -11,7 +11,7 @@ from ..hints.conforming import need_result, refine
 from ..hints.examples import example
 from ..hints.generics import variables_of
 from ..hints.matching import Matcher
-from ..hints.reading import ANY, Hint, annotation
+from ..hints.reading import Hint, annotation
 from ..library import indexing
 from ..python import containers, dicts
 from ..sources import parts_of, written
@@ -116,10 +116,11 @@ def _may_follow(m: Interpreter, old: Value, new: Value) -> bool:
     """Without an annotation, a layer may follow any layer, and a tensor a number."""
     if is_dim(new) and is_dim(old):
         return True
-    is_number = any(is_dim(x) or is_float(x) or is_vague(x) for x in options(old))
     if not m.holds_ours(new):
         return False
-    return is_number or old is MISSING or old is None or m.holds_ours(old)
+    if old is MISSING or old is None:
+        return True
+    return any(is_dim(x) or is_float(x) or is_vague(x) for x in options(old)) or m.holds_ours(old)
 
 
 def declaration(m: Interpreter, holder: Instance, name: str) -> tuple[Hint, Matcher] | None:
@@ -150,16 +151,16 @@ def set_attribute(
         if member.setter is not None:
             m.call(member.setter, Arguments((holder, value)))
         return False
-    hint, variables = declaration(m, holder, name) or (ANY, Matcher())
-    if hint.kind == "any" or holder.cls.is_library:
+    declared = declaration(m, holder, name)
+    if declared is None or declared[0].kind == "any" or holder.cls.is_library:
         is_taken = not m.depth and _may_follow(m, holder.cells.get(name, MISSING), value)
     else:
         where = f"`{written(target)}`" if target else f"`{name}`"
-        value = as_declared(m, value, hint, variables, where.strip("`"), where)
+        value = as_declared(m, value, *declared, where.strip("`"), where)
         is_taken = bool(m.frame.accepted)
     if SIZES in holder.cells and unsettling.is_setting(holder, name):
         unsettling.forget_sizes(m, holder)
-    elif any(cls.is_library and name in cls.scope.declared for cls in holder.cls.mro):
+    elif name in holder.cls.library_attributes:
         unsettling.after_replacing(m, holder, name, value)
     if type(value) is Static and value.role == DATA and name in holder.cells:
         value = value.with_role(None)  # In a buffer's place it becomes a constant.

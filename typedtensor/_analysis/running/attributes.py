@@ -78,8 +78,12 @@ def is_there(m: Interpreter, holder: Value, name: str) -> bool:
 
 def _defines(cls: Class, name: str) -> bool:
     """The text of a class is searched last, since that takes longest."""
-    is_bound = any(type(x.scope.cells.get(name)) is Function for x in cls.mro)
-    return is_bound or any(name in x.attributes for x in cls.mro)
+    for base in cls.mro:
+        if name in base.scope.cells and (
+            base.is_library or type(base.scope.cells[name]) is Function
+        ):
+            return True
+    return any(name in base.attributes for base in cls.mro)
 
 
 def may_be_there(m: Interpreter, holder: Value, name: str) -> bool:

@@ -116,7 +116,7 @@ def _instance(m: Interpreter, made: Class | Applied, cls: Class, arguments: Argu
     if is_layer(instance):
         m.layers_made += 1
         m.program.built.update(cls.mro)
-        m.program.made.update(cls.mro if _has_numbers(arguments) else ())
+        m.program.made.update(cls.mro if not cls.is_library and _has_numbers(arguments) else ())
         if _is_top(m, cls):
             m.records.layers[instance] = m.place
     count = len(m.records.faults)
@@ -137,9 +137,9 @@ def _has_numbers(arguments: Arguments) -> bool:
 
 def _is_top(m: Interpreter, cls: Class) -> bool:
     """Whether it is a model that this file makes, and no part of another."""
-    is_a_part = any(is_layer(frame.receiver) for frame in m.frames)
-    is_run = m.frames[-1 - m.depth].function is None
-    return is_run and not is_a_part and not cls.is_library and not m.path and not m.catching
+    if cls.is_library or m.path or m.catching or m.frames[-1 - m.depth].function is not None:
+        return False
+    return not any(is_layer(frame.receiver) for frame in m.frames)
 
 
 def _initialiser(m: Interpreter, mro: Sequence[Class]) -> Class | Function | None:

@@ -12,7 +12,7 @@ from ..._shapes.dims import UNKNOWN, Integer, symbol, symbols_in
 from ..._shapes.indexing import Span
 from ..library.indexing import ANY_START
 from ..python import containers, dicts, operators, truths
-from ..sources import parts_of, written
+from ..sources import nodes_under, parts_of, written
 from ..values.conditions import Truth, all_of, any_of, negated
 from ..values.joining import is_fixed
 from ..values.objects import (
@@ -88,8 +88,8 @@ def _slice(m: Interpreter, node: ast.Slice) -> Value:
 
 def _related(m: Interpreter, start: ast.expr, stop: ast.expr) -> list[Value] | None:
     """The bounds of `i : i + n`, with a symbol for an `i` that has none, as in a long loop."""
-    used = [{x.id for x in ast.walk(part) if type(x) is ast.Name} for part in (start, stop)]
-    if any(isinstance(x, ast.Call) and x.args for part in (start, stop) for x in ast.walk(part)):
+    used = [{x.id for x in nodes_under(part) if type(x) is ast.Name} for part in (start, stop)]
+    if any(isinstance(x, ast.Call) and x.args for x in nodes_under(start, stop)):
         return None
     scope = Scope(m.frame.scope.source, ast.Pass(), m.frame.scope)
     for name in used[0] & used[1]:
@@ -108,11 +108,13 @@ def span_of(*bounds: Value) -> Span:
 
 def holds_ours(m: Interpreter, value: Value, depth: int = 0) -> bool:
     """Whether it is a tensor or a layer, or a container with some."""
-    if isinstance(value, ListValue | DictValue):
+    if type(value) is Static:
+        return True
+    if isinstance(value, (ListValue, DictValue)):
         value = m.contents(value)
     if (parts := inside(value)) is not None:
         return depth < 6 and any(holds_ours(m, part, depth + 1) for part in parts)
-    return type(value) is Static or is_layer(value)
+    return is_layer(value)
 
 
 def _attribute(m: Interpreter, node: ast.Attribute) -> Value:

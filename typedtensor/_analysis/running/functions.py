@@ -187,10 +187,11 @@ def _entry(m: Interpreter, function: Function, arguments: Arguments, follows: bo
     receiver = receiver_of(function, bound)
     variables = outer_variables(m, function, receiver)
     variables.mixes_tapes = (follows or not function.is_followed) and not function.is_checked
-    declared = [(p, hint_of(m, function, p.annotation)) for p in parameters_of(function)]
-    if not admit(m, function.title, declared, bound, variables):
+    annotated = (p for p in parameters_of(function) if p.annotation)
+    declared = [(p, hint_of(m, function, p.annotation)) for p in annotated]
+    if declared and not admit(m, function.title, declared, bound, variables):
         return None
-    if follows:
+    if declared and follows:
         refine_all(m, declared, bound, variables)
     if function.name == "__init__" and function.owner is not None:
         remember(m, receiver, function.owner, variables)
@@ -233,8 +234,9 @@ def _is_followed(m: Interpreter, function: Function, receiver: Value) -> bool:
         return False
     if m.steps > MOST_STEPS or len(m.frames) > DEEPEST_CALL:
         return False
-    if any(x.function is function and x.forks < len(m.path) + m.summarising for x in m.frames):
-        return False  # It calls itself, and when it stops cannot be told.
+    for frame in m.frames:
+        if frame.function is function and frame.forks < len(m.path) + m.summarising:
+            return False  # It calls itself, and when it stops cannot be told.
     may_be_another = isinstance(receiver, Instance) and not receiver.is_exact
     owner = function.owner
     if may_be_another and owner and function.name not in ("__init__", "__post_init__"):

@@ -11,7 +11,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from ..._shapes.dims import Polynomial, Symbol, Unknown, symbols_in
-from ..library.obligations import sizes_in
 from ..values.conditions import Facts
 from ..values.joining import same
 from ..values.objects import (
@@ -32,6 +31,7 @@ from ..values.objects import (
     inside,
     is_dim,
     is_vague,
+    size_of,
 )
 from ..values.tensors import Run, Static
 from ..values.trees import copied
@@ -124,23 +124,32 @@ def are_alike(values: tuple[Value, ...]) -> bool:
     return (key := next(keys)) is not None and all(key == other for other in keys)
 
 
-def _is_lasting(value: Value, time: int, is_new: Callable[[Symbol], bool], depth: int = 0) -> bool:
+def _is_lasting(result: Value, time: int, is_new: Callable[[Symbol], bool]) -> bool:
     """Whether it holds no closure and no symbol that the call has made. The next call's unknown
     size may be another."""
-    if type(value) in _CONSTANTS:
-        return True
-    if isinstance(value, Instance | ListValue | DictValue):
-        if value.born < time:
-            return True
-        return depth < 12 and _is_lasting(tuple(value.cells.values()), time, is_new, depth + 1)
-    if (parts := inside(value)) is not None:
-        return all(_is_lasting(part, time, is_new, depth) for part in parts)
-    if isinstance(value, Function | Class):
-        return value.scope.born < time
-    sizes = sizes_in(value) if not isinstance(value, Opaque) or is_vague(value) else []
-    if any(is_new(name) for size in sizes for name in symbols_in(size)):
-        return False
-    return is_dim(value) or isinstance(value, _PLAIN)
+    pending, opened, sizes = [result], set(), set()
+    for value in pending:
+        kind = type(value)
+        if kind in _CONSTANTS:
+            continue
+        if kind in (Instance, ListValue, DictValue):
+            if value.born > time and value not in opened:
+                opened.add(value)
+                pending += value.cells.values()
+        elif kind is Static:
+            sizes.update(value.shape)
+        elif (parts := inside(value)) is not None:
+            pending += parts
+        elif kind is Function or kind is Class:
+            if value.scope.born > time:
+                return False
+        elif is_dim(value) or is_vague(value):
+            sizes.add(size_of(value))
+        elif not isinstance(value, _PLAIN):
+            return False
+    return not any(
+        is_new(x) for size in sizes if type(size) is Polynomial for x in symbols_in(size)
+    )
 
 
 def recalled(
@@ -169,10 +178,11 @@ def recalled(
         reads = list({(x[0], x[1]): x for x in reads if x[0].born < time}.values())
         if outer is not None:
             outer += reads
-    is_pure = all(target.born > time for target, _, _ in m.trail[mark:]) and facts == m.facts
+    is_pure = not [x for x, _, _ in m.trail[mark:] if x.born < time] and facts == m.facts
     is_pure = is_pure and count == len(m.records.faults) and len(m.records.layers) <= unused
     if is_pure and _is_lasting(result, time, partial(m.program.integers.is_since, integers)):
-        accepted = [at for at, x in enumerate(values) if any(x is y for y in m.frame.accepted)]
+        ids = set(map(id, m.frame.accepted))
+        accepted = [at for at, x in enumerate(values) if id(x) in ids]
         others = [read for read in reads if read[0] not in given]
         kept = copied(result, {}, since=time)
         memories[key] = Memory(

@@ -103,7 +103,8 @@ class Facts:
         if truth is None or isinstance(truth, bool):
             return truth
         if isinstance(truth, Not):
-            return negated(self.decide(truth.inner))
+            inner = self.decide(truth.inner)
+            return truth if inner is truth.inner else negated(inner)
         if truth in self.tests:
             return self.tests[truth]
         if isinstance(truth, All):

@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache
 
 from ..._shapes.dims import Integer, Polynomial, Symbol, symbol
+
+
+@lru_cache(maxsize=2048)
+def _numbered(name: str, *place: int) -> tuple[Symbol, Polynomial]:
+    return Symbol(name, Integer(place)), symbol(name, Integer(place))
 
 
 class Integers:
@@ -23,9 +29,9 @@ class Integers:
 
     def new(self, name: str) -> Polynomial:
         self._counts[name] += 1
-        key = Integer((self._part, self._counts[name]))
-        self._order[Symbol(name, key)] = len(self._order)
-        return symbol(name, key)
+        found, size = _numbered(name, self._part, self._counts[name])
+        self._order[found] = len(self._order)
+        return size
 
     def since(self, count: int) -> frozenset[Symbol]:
         """Those that were made after the first so many."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
@@ -66,6 +66,7 @@ class Tested(Opaque):
     condition: Condition | None = None
 
 
+@lru_cache(maxsize=1024)
 def foreign(name: str) -> Foreign:
     return Foreign("anything", symbol(name, Integer(name)), name)
 
@@ -285,9 +286,14 @@ class Class:
     methods: list[Function] = field(default_factory=list)
 
     @cached_property
+    def library_attributes(self) -> frozenset[str]:
+        """Those that the bodies of its library's classes declare."""
+        return frozenset(name for cls in self.mro if cls.is_library for name in cls.scope.declared)
+
+    @cached_property
     def attributes(self) -> frozenset[str]:
         """The names that its body defines, or that its methods assign to."""
-        stored = (x for x in nodes_under(self.node) if isinstance(x, ast.Attribute))
+        stored = [x for x in nodes_under(self.node) if type(x) is ast.Attribute]
         names = (x.attr for x in stored if isinstance(x.ctx, ast.Store))
         return frozenset([*bindings(self.node), *names])
 

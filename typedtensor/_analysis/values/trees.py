@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final
 
 from .joining import is_fixed
@@ -23,6 +22,7 @@ from .objects import (
 from .tensors import Static
 
 _DEEPEST: Final = 8
+_HOLDERS: Final = frozenset((tuple, Repeat, Choice, Instance, ListValue, DictValue))
 
 
 def _branches(value: Value) -> list[tuple[str, Value]] | None:
@@ -86,22 +86,26 @@ def copied(
     value: Value, copies: dict[Mutable, Mutable], is_deep: bool = True, since: int = -1
 ) -> Value:
     """With a twin for each object that was made after the time `since`."""
-    if type(value) is tuple:
-        return tuple([copied(item, copies, is_deep, since) for item in value])
-    if type(value) is Repeat:
-        return Repeat(copied(value.items, copies, is_deep, since), value.count)
-    if type(value) is Choice:
-        return Choice(value.condition, *copied((value.yes, value.no), copies, is_deep, since))
-    if not isinstance(value, Instance | ListValue | DictValue):
+
+    def each(values: Iterable[Value]) -> list[Value]:
+        return [copied(x, copies, is_deep, since) if type(x) in _HOLDERS else x for x in values]
+
+    kind = type(value)
+    if kind is tuple:
+        return value if _HOLDERS.isdisjoint(map(type, value)) else tuple(each(value))
+    if kind is Repeat:
+        return Repeat(tuple(each(value.items)), value.count)
+    if kind is Choice:
+        return Choice(value.condition, *each((value.yes, value.no)))
+    if kind not in _HOLDERS:
         return value
     if value.born < since:
         return copies.get(value, value)
-    if isinstance(value, Instance) and "enum.Enum" in value.cls.ancestors:
+    if kind is Instance and "enum.Enum" in value.cls.ancestors:
         return value
     if value not in copies:
-        twin = copies[value] = copy(value)
-        twin.born, twin.aliases = next(CLOCK), None
-        twin.cells = {
-            key: copied(x, copies, True, since) if is_deep else x for key, x in value.cells.items()
-        }
+        twin = copies[value] = object.__new__(kind)
+        vars(twin).update(vars(value), born=next(CLOCK), aliases=None)
+        parts = each(value.cells.values()) if is_deep else value.cells.values()
+        twin.cells = dict(zip(value.cells, parts, strict=True))
     return copies[value]

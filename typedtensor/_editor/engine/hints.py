@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from ..._analysis import Survey
 from ..._analysis.showing import shown, sizes_of
-from ..._analysis.sources import nodes_under
+from ..._analysis.sources import own_expressions, statements_under
 from ..._analysis.values.joining import is_fixed
 from ..._analysis.values.objects import ITEMS, Choice, ListValue, Repeat, Value, is_layer, options
 from ..._analysis.values.tensors import ANY_AXES, OWNS_TAPE, Static, merged, parts_of
@@ -24,16 +24,15 @@ _MOST_SIZES: Final = 3
 
 def hints(survey: Survey) -> tuple[Hint, ...]:
     text, found = Text(survey.source.text), []
-    for node in nodes_under(survey.source.tree):
-        if isinstance(node, ast.Call):
-            found += [Hint(text.span(at).end, name, "axis") for at, name in _axes(survey, node)]
-        elif isinstance(node, ast.For):
+    for node in statements_under(survey.source.tree):
+        if "axis" in "".join(text.lines[node.lineno - 1 : node.end_lineno]):
+            for call in (x for x in own_expressions(node) if type(x) is ast.Call):
+                found += [Hint(text.end(at), name, "axis") for at, name in _axes(survey, call)]
+        if isinstance(node, ast.For):
             parts = _unpacked(node.target)
-            found += [
-                Hint(text.span(x).end, said, "shape") for x in parts if (said := label(survey, x))
-            ]
-        elif isinstance(node, ast.stmt) and (said := _after(survey, node)):
-            found.append(Hint(text.span(node).end, said, "shape"))
+            found += [Hint(text.end(x), said, "shape") for x in parts if (said := label(survey, x))]
+        elif said := _after(survey, node):
+            found.append(Hint(text.end(node), said, "shape"))
     return tuple(sorted(found))
 
 
@@ -48,7 +47,7 @@ def _as_one(values: list[Value]) -> str:
     if len(values) > 1 and all(map(is_fixed, values)) and len(set(map(len, values))) == 1:
         parts = [_as_one([y for x in xs for y in options(x)]) for xs in zip(*values, strict=True)]
         return f"({', '.join(part or '_' for part in parts)})" if any(parts) else ""
-    if not values or any(type(x) is not Static for x in values):
+    if len(values) < 2 or any(type(x) is not Static for x in values):
         return shown(values)
     if len({(len(x.shape), x.dtype) for x in values}) > 1:
         return shown(values)
@@ -62,7 +61,7 @@ def _as_one(values: list[Value]) -> str:
 def _briefly(value: Value, depth: int = 0) -> Value:
     """Without layers, and without a tape that only repeats the signature's variable."""
     if type(value) is Static and value.shape != (ANY_AXES,):
-        return value if value.tape == OWNS_TAPE else replace(value, tape=None)
+        return value if value.tape == OWNS_TAPE else Static(value.shape, None, value.dtype)
     if depth > _MOST_LAYERS:
         return None
     if type(value) is tuple:
