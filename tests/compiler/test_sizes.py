@@ -165,6 +165,18 @@ def test_settings_that_change(function):
             assert_close(*pair, label=str(settings))
 
 
+def test_a_size_left_to_reshape_beside_another_input_s_batch():
+    def attend(x, memory):
+        keys = memory.reshape(x.shape[0], -1, 4)
+        return (x @ keys.mT).softmax() @ keys
+
+    sizes = [(2, 2, 3), (3, 3, 5), (4, 4, 9), (7, 7, 2), (5, 5, 6)]
+    calls = [(tt.randn(a, 2, 4), tt.randn(b, length, 4)) for a, b, length in sizes]
+    compiled = check(attend, calls)
+    unlike = tt.randn(2, 2, 4), tt.randn(4, 3, 4)
+    assert_close(compiled(*unlike), attend(*unlike))
+
+
 def test_nodes_and_edges():
     def passing(x, sources, targets):
         index = targets[:, None].broadcast_to(targets.shape[0], x.shape[1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
+from itertools import product
 from typing import Final, Literal, TypeAlias
 
 from . import terms as algebra
@@ -78,6 +79,8 @@ class Facts:
             raise ZeroDivisionError("integer division or modulo by zero")
         if (exact := algebra.exact_quotient(numerator, divisor)) is not None:
             return exact
+        if self.stage is Stage.RECORDING and self._cancels(numerator, divisor):
+            return self.floor(self.normal(numerator), self.normal(divisor))
         whole: Terms = ()
         if (by := as_constant(divisor)) is not None:
             if by < 0:
@@ -94,6 +97,19 @@ class Facts:
             self._numbers[numerator, divisor] = number = self._variable(value, least, typical)
             self.quotients[number] = numerator, divisor
         return plus(whole, self.normal(variable(self._numbers[numerator, divisor])))
+
+    def _cancels(self, numerator: Terms, divisor: Terms) -> bool:
+        """Whether two inputs that are equal here make the division exact, and now always are.
+
+        `keys.reshape(batch, -1, size)` takes its batch from the queries, which are another input.
+        """
+        above, below = ({*algebra.variables_in(x)} & {*self.inputs} for x in (numerator, divisor))
+        for one, other in product(sorted(below - above), sorted(above - below)):
+            same = algebra.substitute(divisor, {one: variable(other)})
+            is_equal = self.values[one] == self.values[other]
+            if is_equal and algebra.exact_quotient(numerator, same) is not None:
+                return self.is_zero(plus(variable(one), variable(other), -1))
+        return False
 
     def lowest(self, terms: Terms) -> float:
         """A number that it is never below."""
