@@ -42,6 +42,8 @@ MISTAKES = [
     ("lora", "self.lora_b.T", "self.lora_b"),
     ("lora", "tt.zeros(outputs, rank)", "tt.zeros(outputs)"),
     ("lora", "logits, ids[:, 1:]", "logits, ids"),
+    ("lora", "Lora(block.mlp.c_proj", "Lora(block.mlp.c_fc"),
+    ("lstm", "argmax(axis=1)", "argmax(axis=0)"),
     ("lstm", "h[-1]", "h[:, -1]"),
     ("lstm", "nn.LSTM(16, hidden)", "nn.LSTM(hidden, 16)"),
     ("lstm", "nn.Linear(hidden, 2)", "nn.Linear(2, hidden)"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
 from ..._shapes import modules as rules
@@ -14,23 +14,35 @@ from ..._shapes.windows import of_each_rank
 from ..hints.generics import arguments_of
 from ..running import loops
 from ..running.records import Fault
-from ..sources import may_give_a_value
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
-    IS_HOOKED,
+    IS_OPEN,
     ITEMS,
     SIZES,
     SOME_STR,
     Arguments,
+    Class,
+    DictValue,
     Function,
     Instance,
+    ListValue,
     Mutable,
     Value,
     is_layer,
+    is_number,
     size_of,
 )
-from ..values.sequences import ANY_ITEMS, Items, are_sizes, item_at, length, repeated, sliced
+from ..values.sequences import (
+    ANY_ITEMS,
+    LONGEST,
+    Items,
+    are_sizes,
+    item_at,
+    length,
+    repeated,
+    sliced,
+)
 from ..values.tensors import ANY_AXES, ANY_TENSOR, NO_TAPE, Static
 from .calls import LibraryCall, by_rule, handles
 from .obligations import obliging
@@ -39,6 +51,8 @@ from .probing import Unfollowed, probe
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
+
+_WITH_LAYERS_OF_THEIR_OWN: Final = ("Transformer", "Multihead", "Repeated")
 
 
 def sizes_of(m: Interpreter, layer: Instance, name: str) -> Value:
@@ -70,12 +84,41 @@ def convolution(m: Interpreter, call: LibraryCall) -> Value:
     return None
 
 
-@handles("Module.register_forward_hook", "Module.register_forward_pre_hook")
-def hooked(m: Interpreter, call: LibraryCall) -> Value:
-    hook = getattr(call[0], "function", call[0])
-    if isinstance(hook, Function) and may_give_a_value(hook.node):
-        m.write(call.receiver, IS_HOOKED, True)
-    return m.call_declared(call.function, Arguments((call.receiver, call[0])))
+@handles("Module.named_modules", "Module.modules")
+def modules(m: Interpreter, call: LibraryCall) -> Value:
+    found: dict[Instance, str] = {}
+    if not _find_modules(m, call.receiver, "", found):
+        return m.call_declared(call.function, Arguments((call.receiver,)))
+    is_named = call.function.name == "named_modules"
+    return ListValue(tuple((name, layer) if is_named else layer for layer, name in found.items()))
+
+
+def _find_modules(m: Interpreter, value: Value, path: str, found: dict[Instance, str]) -> bool:
+    """Whether all the layers that it holds are known. A closure or an unknown may hold more."""
+    parts: list[tuple[Value, Value]] = []
+    if is_layer(value) and value not in found:
+        found[value], cells = path, value.cells
+        if not value.is_exact or IS_OPEN in cells or len(found) > LONGEST:
+            return False
+        if value.cls.is_library and value.cls.name.startswith(_WITH_LAYERS_OF_THEIR_OWN):
+            return False
+        parts = [(key, m.read(value, key, None)) for key in cells if type(key) is str]
+        parts += enumerate(m.contents(value))
+    elif isinstance(value, tuple | ListValue | DictValue) and path.count(".") < 16:
+        items = value if type(value) is tuple else m.contents(value)
+        if not is_fixed(items):
+            return False
+        parts = list(items if type(value) is DictValue else enumerate(items))
+    else:
+        is_a_record = type(value) is Instance and not m.holds_ours(tuple(value.cells.values()))
+        is_plain = value is None or is_number(value) or isinstance(value, str | Static | Class)
+        is_an_op = type(value) is Function and value.scope.source.is_library
+        return is_plain or is_a_record or is_an_op or is_layer(value)
+    names = ((f"{path}.{key}".lstrip(".") if type(key) in (str, int) else None) for key, _ in parts)
+    return all(
+        name is not None and _find_modules(m, x, name, found)
+        for name, (_, x) in zip(names, parts, strict=True)
+    )
 
 
 def _layers(m: Interpreter, owner: Instance) -> Items:

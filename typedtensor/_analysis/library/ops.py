@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -193,6 +194,8 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
             return ANY_TENSOR
         if name in _BROADCAST and _lacks_an_axis(m, name, *operands):
             return ANY_TENSOR
+        if name == "compare" and _picks_a_sample(m, *operands):
+            return ANY_TENSOR
         if name == "concat":
             answer = _without_windows(answer, given["tensors"])
         if name in _LOOK_UP:
@@ -268,6 +271,26 @@ def _lacks_a_transpose(m: Interpreter, a: Value, b: Value) -> bool:
         )
     )
     return True
+
+
+def _picks_a_sample(m: Interpreter, *operands: Value) -> bool:
+    """`logits.argmax(axis=0) == labels` would fit only as many samples as there are classes."""
+    node = m.frame.node
+    if m.depth or not isinstance(node, ast.Compare):
+        return False
+    for side, (picks, labels) in (node.left, operands), (node.comparators[-1], operands[::-1]):
+        method = getattr(side, "func", None)
+        if isinstance(method, ast.Attribute) and method.attr in ("argmax", "argmin"):
+            shapes = [getattr(x, "shape", ()) for x in (picks, labels)]
+            scores = m.records.seen.get(method.value, [None])[-1]
+            if set(map(len, shapes)) != {1} or getattr(scores, "shape", 0) != shapes[1] + shapes[0]:
+                continue
+            [classes], [samples] = shapes
+            if type(classes) is int and classes > 1 and type(samples) is Polynomial:
+                cure = f"take the {method.attr} of {scores} along axis 1"
+                m.fail(ShapeError(f"cannot compare {picks} with {labels}; {cure}"))
+                return True
+    return False
 
 
 def _lacks_an_axis(m: Interpreter, name: str, *operands: Value) -> bool:

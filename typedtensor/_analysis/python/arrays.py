@@ -184,7 +184,7 @@ def elementwise(m: Interpreter, given: Arguments) -> Value:
     return _as_float(x) if is_plain else ANYTHING
 
 
-native("numpy.abs", "numpy.square", "numpy.floor", "numpy.ceil", "numpy.sign")(elementwise)
+native("numpy.abs", "numpy.square", "numpy.sign")(elementwise)
 
 
 def _paired(op: type, m: Interpreter, given: Arguments) -> Value:

@@ -7,6 +7,7 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, symbol
+from ..._shapes.indexing import Span
 from ..library import tensors
 from ..library.ops import apply, holds_a_window
 from ..running import assigning, attributes, expressions, loops, unsettling
@@ -51,8 +52,10 @@ from ..values.sequences import (
     backwards,
     counting,
     first_and_rest,
+    item_at,
     length,
     mapped,
+    sliced,
     without_runs,
     zipped,
 )
@@ -80,7 +83,8 @@ def for_each_option(work: Work) -> Work:
 
 native("print", "breakpoint", takes_open=True)(lambda m, given: None)
 native("repr", "format", "input")(lambda m, given: SOME_STR)
-native("ord", "hash", "id")(lambda m, given: UNKNOWN)
+native("hash", "id")(lambda m, given: UNKNOWN)
+native("ord")(lambda m, x: ord(c) if type(c := x.get(0)) is str and len(c) == 1 else UNKNOWN)
 native("len")(for_each_option(lambda m, given: containers.count_of(m, given.get(0))))
 native("bool")(lambda m, given: truths.as_value(truths.truth(m, given.get(0))))
 native("isinstance")(lambda m, x: truths.as_value(truths.is_instance(m, x.get(0), x.get(1))))
@@ -128,6 +132,8 @@ def real(m: Interpreter, given: Arguments) -> Value:
         tensors.need_scalar(m, "`float()`", x)
     if x in ("inf", "-inf") or isinstance(x, int | float):
         return float(x)
+    if type(x) is str and x.replace(".", "", 1).isdecimal():
+        return float(x)
     if is_float(x):
         return x
     return (
@@ -172,6 +178,9 @@ def quotient_and_rest(m: Interpreter, given: Arguments) -> Value:
 
 def _extreme(name: str, m: Interpreter, given: Arguments) -> Value:
     values = given.positional if len(given.positional) > 1 else m.items(given.get(0))
+    if set(given.named) == {"key"} and is_fixed(values) and values:
+        options = {**given.named, "reverse": name == "max"}
+        return item_at(methods.in_order(m, values, options), 0)
     if given.named or not is_fixed(values) or not values or any(type(x) is Choice for x in values):
         return ANYTHING if "default" in given.named else any_one(values)
     if all(isinstance(x, int | float) for x in values):
@@ -248,7 +257,13 @@ def numbers(m: Interpreter, given: Arguments) -> Value:
 def together(m: Interpreter, given: Arguments) -> Value:
     if not is_fixed(given.positional):
         return _transposed(m, given.positional)
-    return iterator(zipped([m.items(x) for x in given.positional]))
+    sources = [x for x in given.positional if getattr(x, "is_iterator", False)]
+    if len(set(sources)) == len(sources):
+        return iterator(zipped([m.items(x) for x in given.positional]))
+    if set(given.positional) != {sources[0]}:
+        return ANYTHING
+    items, count = m.items(sources[0]), len(sources)  # They take turns at one iterator.
+    return iterator(zipped([sliced(items, Span(at, None, count)) for at in range(count)]))
 
 
 def _transposed(m: Interpreter, rows: Items) -> Value:
@@ -270,17 +285,7 @@ def numbered(m: Interpreter, given: Arguments) -> Value:
     return iterator(tuple(pairs))
 
 
-@native("sorted")
-def in_order(m: Interpreter, given: Arguments) -> Value:
-    items = m.items(given.get(0))
-    keys = [x[0] if type(x) is tuple and x else x for x in items]  # A dict's pairs go by key.
-    is_reversed = given.named.get("reverse", False)
-    is_known = set(map(type, keys)) in ({int}, {str}, set()) and "key" not in given.named
-    is_known = is_known and (keys == list(items) or len(set(keys)) == len(keys))
-    if not is_known or type(is_reversed) is not bool:
-        return ListValue((Repeat((any_one(items),), length(items)),))
-    places = sorted(range(len(items)), key=keys.__getitem__, reverse=is_reversed)
-    return ListValue(tuple(items[at] for at in places))
+native("sorted")(lambda m, x: ListValue(methods.in_order(m, x.get(0), x.named)))
 
 
 @native("map")
@@ -310,6 +315,8 @@ def some(m: Interpreter, given: Arguments) -> Value:
 @native("next")
 def following(m: Interpreter, given: Arguments) -> Value:
     source = given.get(0)
+    if type(source) is Instance and member_of(m, source.cls.mro, "__next__")[0]:
+        return m.call(m.bound_attribute(source, "__next__"), Arguments())
     if type(source) is not ListValue:
         return ANYTHING
     items, default = m.contents(source), given.get(1, default=MISSING)
@@ -338,6 +345,8 @@ def class_of(m: Interpreter, given: Arguments) -> Value:
     x = given.get(0)
     if type(x) is tuple or (type(x) is ListValue and not x.is_iterator):
         return foreign("builtins.tuple" if type(x) is tuple else "builtins.list")
+    if type(x) in (int, float, bool, str):
+        return foreign(f"builtins.{type(x).__name__}")
     return x.cls if type(x) is Instance and x.is_exact else ANYTHING
 
 
@@ -385,11 +394,11 @@ def get_attribute(m: Interpreter, given: Arguments) -> Value:
     return attributes.attribute(m, holder, name) if has else given.get(2)
 
 
-@native("setattr", "builtins.object.__setattr__")
-def set_attribute(m: Interpreter, given: Arguments) -> None:
+@native("setattr")
+def set_attribute(m: Interpreter, given: Arguments, is_plain: bool = False) -> None:
     holder, name, value = given.get(0), given.get(1), given.get(2)
     if type(name) is str:
-        assigning.set_attribute(m, holder, name, value)
+        assigning.set_attribute(m, holder, name, value, is_plain=is_plain)
     elif type(holder) is Instance and is_layer(value):
         m.write(holder, IS_OPEN, True)
         is_new = holder is m.frame.receiver  # Otherwise it takes the place of one of its layers.
@@ -399,9 +408,19 @@ def set_attribute(m: Interpreter, given: Arguments) -> None:
         unsettling.open_up(m, holder)
 
 
+native("builtins.object.__setattr__")(partial(set_attribute, is_plain=True))
+
+
+@native("delattr")
+def delete_attribute(m: Interpreter, given: Arguments) -> None:
+    if type(holder := given.get(0)) is Instance and type(name := given.get(1)) is str:
+        m.write(holder, name, MISSING)
+
+
 @native("vars")
 def namespace(m: Interpreter, given: Arguments) -> Value:
-    holder = given.get(0)
+    if type(holder := given.get(0)) is Class and not holder.is_library:
+        return DictValue(tuple(holder.scope.cells.items()))
     return methods.namespace_of(m, holder) if type(holder) is Instance else ANYTHING
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
 from ..._shapes.dims import UNKNOWN, Dim
@@ -12,7 +12,7 @@ from ..._shapes.indexing import Span
 from ..hints.conforming import need_result, refine
 from ..hints.reading import annotation, is_type, subscripted
 from ..library import indexing, tensors
-from ..running import classes, unsettling
+from ..running import classes, loops, unsettling
 from ..running.names import member_of
 from ..sources import written
 from ..values.joining import any_one, chosen, either, is_fixed
@@ -25,6 +25,7 @@ from ..values.objects import (
     Choice,
     Class,
     DictValue,
+    Foreign,
     Instance,
     ListValue,
     Mutable,
@@ -53,6 +54,9 @@ from . import arrays, dicts
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
+MEMBERS: Final = ("members",)
+"""The cell of a set's first items, and of the members that they stand for."""
+
 
 def _special(m: Interpreter, holder: Instance, name: str, *given: Value) -> Value:
     if member_of(m, holder.cls.mro, name)[0] is None:
@@ -80,6 +84,8 @@ def items_of(m: Interpreter, value: Value) -> Items:
         return tensors.iterated(m, value) if kind is Static else rows(value)
     if kind is str:
         return tuple(value) if len(value) <= LONGEST else repeated((SOME_STR,), len(value))
+    if kind is Class and value.members:
+        return tuple(dict.fromkeys(value.members.values()))
     if kind is TypeVariable:
         return (value,)
     if kind is not Instance:
@@ -92,7 +98,24 @@ def items_of(m: Interpreter, value: Value) -> Items:
     if ITEMS in value.cells and owner is not None and owner.is_library:
         return m.contents(value)
     iterator = _special(m, value, "__iter__")
-    return ANY_ITEMS if type(iterator) is Instance else items_of(m, iterator)
+    return _given_by(m, iterator) if type(iterator) is Instance else items_of(m, iterator)
+
+
+def _given_by(m: Interpreter, iterator: Instance) -> Items:
+    """What its `__next__` gives, any number of times."""
+    found: list[Value] = []
+
+    def following() -> None:
+        m.fork(None, lambda: found.append(_special(m, iterator, "__next__")), lambda: None)
+
+    loops.settle(m, following)
+    return (Repeat((any_one(found),)),)
+
+
+def members_of(m: Interpreter, holder: ListValue | DictValue) -> Items:
+    """Its items. Those of a set are known but for their order, until it is changed."""
+    items, (first, members) = m.contents(holder), holder.cells.get(MEMBERS, (None, ()))
+    return members if items is first else items
 
 
 def count_of(m: Interpreter, value: Value) -> Dim:
@@ -121,6 +144,10 @@ def item(m: Interpreter, holder: Value, key: Value) -> Value:
     if kind is Static:
         node = getattr(m.frame.node, "slice", m.frame.node)
         return indexing.index(m, holder, key, written(node))
+    if kind is Class and holder.members:
+        return holder.members.get(key, ANYTHING) if type(key) is str else ANYTHING
+    if kind is Foreign and holder.name == "sys.modules" and type(key) is str:
+        return m.frames[0].scope if key == "__main__" else m.program.modules.get(key) or ANYTHING
     if is_type(holder):
         return subscripted(holder, key if type(key) is tuple else (key,))
     if kind is Choice or type(key) is Choice:
@@ -190,8 +217,10 @@ def _change(m: Interpreter, holder: Mutable, work: Callable[[Items], Items]) -> 
 def extend(m: Interpreter, holder: Mutable, more: Items) -> None:
     def longer(items: Items) -> Items:
         both = items + more
-        if getattr(holder, "is_queue", False) and both:
-            return (Repeat((any_one(both),)),)
+        if (most := getattr(holder, "most", None)) is not None and both:
+            holder.edited = next(CLOCK)
+            is_known = type(most) is int and most > 0 and is_fixed(both)
+            return both[-most:] if is_known else (Repeat((any_one(both),)),)
         return both if len(both) <= 8 * LONGEST else (Repeat((any_one(both),), length(both)),)
 
     _change(m, holder, longer)

@@ -26,7 +26,7 @@ from ..values.objects import (
     Value,
     empty_class,
 )
-from ..values.sequences import Items, backwards, mapped
+from ..values.sequences import LONGEST, Items, backwards, length, mapped
 from . import containers, dicts
 
 if TYPE_CHECKING:
@@ -46,15 +46,17 @@ def method_of(holder: Value, name: str) -> Value:
     """`MISSING` for one that is not followed and changes nothing."""
     if type(holder) is str and name in _OF_TEXTS:
         return Native(partial(_of_text, getattr(holder, name)))
+    if type(holder) in (str, int) and name == "value":  # Such an enum's members are their values.
+        return holder
     if type(holder) is int and name == "bit_length":
         return Native(lambda m, given: holder.bit_length())
     if type(holder) is str and name == "format":
         return Native(partial(_formatted, holder))
-    if type(holder) in (tuple, ListValue) and name == "index":
-        return Native(partial(_position, holder))
+    if type(holder) in (tuple, ListValue) and name in ("index", "count"):
+        return Native(partial(_position if name == "index" else _count, holder))
     if type(holder) is ListValue and name in ("add", "appendleft", "extendleft"):
         return Native(partial(_add_anywhere, holder, name))
-    if type(holder) is ListValue and name != "count":
+    if type(holder) is ListValue:
         return Native(partial(_OF_LISTS.get(name, _shuffle), holder))
     if type(holder) is DictValue:
         return Native(partial(_OF_DICTS.get(name, _shuffle), holder))
@@ -112,6 +114,37 @@ def _position(holder: Value, m: Interpreter, given: Arguments) -> Value:
     items, wanted = m.items(holder), given.positional
     is_known = len(wanted) == 1 and all(type(x) in (str, int) for x in (*items, *wanted))
     return items.index(wanted[0]) if is_known and wanted[0] in items else UNKNOWN
+
+
+def in_order(m: Interpreter, source: Value, options: dict[str, Value]) -> Items:
+    """`sorted(source, **options)`"""
+    items = containers.members_of(m, source) if type(source) is ListValue else m.items(source)
+    key, is_reversed = options.get("key"), options.get("reverse", False)
+    keys = [x[0] if type(x) is tuple and x else x for x in items]  # A dict's pairs go by key.
+    is_known = keys == list(items) or len(set(keys)) == len(keys)
+    if key is not None:
+        is_known = is_fixed(items) and len(items) <= LONGEST
+        keys = [m.call(key, Arguments((x,))) for x in items] if is_known else []
+    is_known &= set(map(type, keys)) <= {int, float} or set(map(type, keys)) == {str}
+    if not is_known or type(is_reversed) is not bool:
+        return (Repeat((any_one(items),), length(items)),)
+    places = sorted(range(len(items)), key=keys.__getitem__, reverse=is_reversed)
+    return tuple(items[at] for at in places)
+
+
+def _sort(holder: ListValue, m: Interpreter, given: Arguments) -> None:
+    items = in_order(m, holder, given.named)
+    containers.change(m, holder, lambda _: items)
+
+
+def _remove(holder: ListValue, m: Interpreter, given: Arguments) -> None:
+    containers.delete(m, holder, _position(holder, m, given))
+
+
+def _count(holder: Value, m: Interpreter, given: Arguments) -> Value:
+    items = m.items(holder)
+    is_known = all(type(x) in (str, int) for x in (*items, given.get(0)))
+    return items.count(given.get(0)) if is_known else UNKNOWN
 
 
 def _shuffle(holder: ListValue | DictValue, m: Interpreter, given: Arguments) -> Value:
@@ -193,6 +226,9 @@ _OF_LISTS: Final[dict[str, Method]] = {
     "extend": lambda holder, m, given: _adding(m.items(given.get(0)), given, holder, m, "extend"),
     "insert": _insert,
     "pop": _pop,
+    "popleft": lambda holder, m, given: _pop(holder, m, Arguments((0,))),
+    "sort": _sort,
+    "remove": _remove,
     "clear": _clear,
     "copy": _copy,
     "reverse": lambda holder, m, given: containers.change(m, holder, backwards),

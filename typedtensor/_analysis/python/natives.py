@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Final, TypeAlias
@@ -20,6 +21,7 @@ _CONSTANTS: Final = {
     "typing.TYPE_CHECKING": True,
     "numpy.newaxis": None,
     "builtins.Ellipsis": ...,
+    **{f"string.{name}": x for name, x in vars(string).items() if type(x) is str},
     **{
         f"{x}.{name}": getattr(math, name) for x in ("math", "numpy") for name in ("pi", "e", "inf")
     },

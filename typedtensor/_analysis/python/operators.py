@@ -20,6 +20,8 @@ from ..running.names import member_of
 from ..sources import written
 from ..values.objects import (
     ANYTHING,
+    CLOCK,
+    ITEMS,
     SOME_STR,
     Applied,
     Arguments,
@@ -50,7 +52,7 @@ class Operator(NamedTuple):
     work: Callable[[Any, Any], Any]
 
 
-_BINARY: Final[dict[type, Operator]] = {
+BINARY: Final[dict[type, Operator]] = {
     ast.Add: Operator("add", "add", operator.add),
     ast.Sub: Operator("subtract", "sub", operator.sub),
     ast.Mult: Operator("multiply", "mul", operator.mul),
@@ -78,15 +80,28 @@ def are_known(m: Interpreter, *operands: Value) -> bool:
 
 
 def binary(m: Interpreter, op: type, left: Value, right: Value) -> Value:
-    if type(left) is Static and type(right) in _BESIDE_A_TENSOR and (rule := _BINARY[op].rule):
+    if type(left) is Static and type(right) in _BESIDE_A_TENSOR and (rule := BINARY[op].rule):
         return apply(m, rule, left, right)
     if op is ast.BitOr and all(x is None or is_type(x) or type(x) is str for x in (left, right)):
         return Applied(UNION, (left, right))
     return m.each([m.present(left), m.present(right)], partial(_binary, m, op))
 
 
+def in_place(m: Interpreter, op: type, left: Value, right: Value) -> Value:
+    """What `left op= right` assigns."""
+    name = f"__i{BINARY[op].method}__"
+    if type(left) is Instance and member_of(m, left.cls.mro, name)[0]:
+        return m.call(m.bound_attribute(left, name), Arguments((right,)))
+    result = binary(m, op, left, right)
+    if type(left) is type(result) and isinstance(left, ListValue | DictValue):
+        left.edited = next(CLOCK)
+        m.write(left, ITEMS, result.cells[ITEMS])
+        return left
+    return result
+
+
 def _binary(m: Interpreter, op: type, a: Value, b: Value) -> Value:
-    rule, method, _ = _BINARY[op]
+    rule, method, _ = BINARY[op]
     if is_number(a) and is_number(b):
         return _of_numbers(m, op, a, b)
     for holder, other, name in (a, b, f"__{method}__"), (b, a, f"__r{method}__"):
@@ -135,7 +150,7 @@ def _of_texts(op: type, a: Value, b: Value) -> Value:
     is_plain = type(a) is str and all(type(x) in (str, int) for x in parts)
     if is_plain and (op is ast.Add or (op is ast.Mod and _PLAIN_FORMAT.fullmatch(a))):
         with suppress(TypeError):
-            return _BINARY[op].work(a, b)
+            return BINARY[op].work(a, b)
     return SOME_STR
 
 
@@ -156,7 +171,7 @@ def _ratio(value: Value) -> tuple[Dim, Dim] | None:
 
 
 def _of_numbers(m: Interpreter, op: type, a: Value, b: Value) -> Value:
-    name, work = _BINARY[op].method, _BINARY[op].work
+    name, work = BINARY[op].method, BINARY[op].work
     if isinstance(a, (int, float)) and isinstance(b, (int, float)):
         return _of_constants(op, a, b)
     if is_float(a) or is_float(b) or op is ast.Div or (op is ast.Pow and type(b) is int and b < 0):
@@ -187,7 +202,7 @@ def _of_constants(op: type, a: float, b: float) -> Value:
     if op in (ast.Pow, ast.LShift) and type(a) is type(b) is int and b > 128:
         return UNKNOWN
     try:
-        result = _BINARY[op].work(a, b)
+        result = BINARY[op].work(a, b)
     except (ArithmeticError, TypeError, ValueError):
         return ANYTHING
     if type(result) is int and abs(result) > _LARGEST:

@@ -10,6 +10,7 @@ from ..._shapes.dims import UNKNOWN
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
+    ITEMS,
     Arguments,
     DictValue,
     ListValue,
@@ -19,8 +20,8 @@ from ..values.objects import (
     foreign,
     size_of,
 )
-from ..values.sequences import repeated
-from . import dicts, methods
+from ..values.sequences import mapped, repeated
+from . import containers, dicts, methods
 from .natives import native
 
 if TYPE_CHECKING:
@@ -53,20 +54,29 @@ def with_default(m: Interpreter, given: Arguments) -> Value:
 
 @native("set", "frozenset")
 def distinct(m: Interpreter, given: Arguments) -> Value:
-    """Only the number of its members is followed, as that of a text's characters is a size."""
+    """Its members come in any order."""
     source = given.get(0, default=())
     items = tuple(source) if type(source) is str else m.items(source)
     if not items or not all(type(x) in (str, int) for x in items):
         return ANYTHING
-    return ListValue((Repeat((any_one(set(items)),), len(set(items))),))
+    members = tuple(dict.fromkeys(items))
+    result = ListValue((Repeat((any_one(members),), len(members)),))
+    result.cells[containers.MEMBERS] = result.cells[ITEMS], members
+    return result
 
 
 @native("collections.deque")
 def queue(m: Interpreter, given: Arguments) -> Value:
-    """One with a greatest length drops items, so it holds any number of those that it is given."""
-    items = m.items(given.get(0, "iterable", ()))
-    result = ListValue((Repeat((any_one(items),)),) if items else ())
-    result.is_queue = True
+    result, most = ListValue(()), given.get(1, "maxlen")
+    result.most = None if most is None else size_of(most)
+    containers.extend(m, result, m.items(given.get(0, "iterable", ())))
+    return result
+
+
+@native("builtins.dict.fromkeys")
+def with_one_value(m: Interpreter, given: Arguments) -> Value:
+    result = DictValue(())
+    dicts.update(m, result, mapped(m.items(given.get(0)), lambda key: (key, given.get(1))))
     return result
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
-import itertools
+import json
 import math
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Final
 
 from ..._shapes.dims import Symbol, Variable, symbol
@@ -15,7 +17,7 @@ from ..hints.matching import Matcher
 from ..hints.reading import ALIAS, ARITHMETIC, Reader
 from ..running import attributes, classes, loops
 from ..running.names import module_of
-from ..values.joining import any_one, is_fixed
+from ..values.joining import any_one, changeable_in, is_fixed
 from ..values.objects import (
     ANYTHING,
     MISSING,
@@ -31,7 +33,6 @@ from ..values.objects import (
     Native,
     Opaque,
     Ratio,
-    Repeat,
     TypeVariable,
     Value,
     empty_class,
@@ -40,12 +41,11 @@ from ..values.objects import (
     is_layer,
     is_number,
     is_vague,
-    size_of,
 )
-from ..values.sequences import ANY_ITEMS, LONGEST, are_sizes, repeated, sliced, zipped
+from ..values.sequences import sliced
 from ..values.trees import copied, tensors_in, with_tensors
-from . import arrays, operators
-from .builtins import folded, for_each_option, iterator
+from . import arrays, containers, operators
+from .builtins import folded, for_each_option
 from .natives import native
 
 if TYPE_CHECKING:
@@ -90,14 +90,45 @@ native("time.time", "time.perf_counter", "random.random", "random.uniform")(
 )
 
 
-@native("math.gcd")
-def common_divisor(m: Interpreter, given: Arguments) -> Value:
+def _of_integers(name: str, m: Interpreter, given: Arguments) -> Value:
     values = given.positional
-    return (
-        math.gcd(*values)
-        if all(type(x) is int for x in values)
-        else operators.derived(m, "gcd", *values)
-    )
+    if all(type(x) is int and 0 <= x < (2**12 if name == "comb" else 2**62) for x in values):
+        with suppress(TypeError):
+            return getattr(math, name)(*values)
+    return operators.derived(m, name, *values)
+
+
+for _name in "gcd", "lcm", "comb":
+    native(f"math.{_name}")(partial(_of_integers, _name))
+
+
+def _rounded(name: str, m: Interpreter, given: Arguments) -> Value:
+    """NumPy's rounding gives a float."""
+    if len(given.positional) > 1 or given.named or not is_number(given.get(0)):
+        return arrays.elementwise(m, Arguments(given.positional[:1]))
+    whole = m.call(foreign("builtins.round" if name == "round" else f"math.{name}"), given)
+    return m.call(foreign("builtins.float"), Arguments((whole,)))
+
+
+for _name in "floor", "ceil", "round":
+    native(f"numpy.{_name}")(partial(_rounded, _name))
+
+
+def _operated(op: type, m: Interpreter, given: Arguments) -> Value:
+    return operators.binary(m, op, given.get(0), given.get(1))
+
+
+def _attribute_at(m: Interpreter, holder: Value, path: Value) -> Value:
+    names = path.split(".") if type(path) is str else ()
+    return reduce(partial(attributes.attribute, m), names, holder) if names else ANYTHING
+
+
+def _getter(get: Callable[..., Value], m: Interpreter, keys: Arguments) -> Value:
+    def parts(m: Interpreter, given: Arguments) -> Value:
+        found = tuple(get(m, given.get(0), key) for key in keys.positional)
+        return found[0] if len(found) == 1 else found
+
+    return Native(parts) if is_fixed(keys.positional) else ANYTHING
 
 
 @native("math.prod", "numpy.prod")
@@ -108,8 +139,11 @@ def product(m: Interpreter, given: Arguments) -> Value:
     return folded(m, ast.Mult, 1, source)
 
 
-for _name, _op in ("add", ast.Add), ("mul", ast.Mult):
-    native(f"operator.{_name}")(lambda m, x, op=_op: operators.binary(m, op, x.get(0), x.get(1)))  # type: ignore[misc]
+for _op, _operator in operators.BINARY.items():
+    for _name in _operator.method, f"{_operator.method}_":
+        native(f"operator.{_name}")(partial(_operated, _op))
+native("operator.attrgetter")(partial(_getter, _attribute_at))
+native("operator.itemgetter")(partial(_getter, containers.item))
 
 
 # Types
@@ -164,6 +198,7 @@ def _first(m: Interpreter, given: Arguments) -> Value:
 native("typing.final", "typing.override", "typing.runtime_checkable", "abc.abstractmethod")(_first)
 native("reveal_type", "typing.reveal_type", "functools.cache", "functools.total_ordering")(_first)
 native("tqdm.tqdm", "tqdm.auto.tqdm", "rich.progress.track", "enum.unique")(_first)
+native("enum.auto")(lambda m, given: classes.AUTO)
 native("functools.wraps")(lambda m, given: Native(_first))
 
 
@@ -221,10 +256,36 @@ def described(m: Interpreter, given: Arguments) -> Value:
 
 @native("dataclasses.asdict")
 def as_dict(m: Interpreter, given: Arguments) -> Value:
+    def plain(x: Value) -> Value:
+        if type(x) is Instance and x.cls.is_dataclass and not x.cls.is_named_tuple:
+            return as_dict(m, Arguments((x,)))
+        is_flat = isinstance(x, ListValue) and not changeable_in(m.contents(x))
+        return ListValue(m.contents(x)) if is_flat else ANYTHING if isinstance(x, Mutable) else x
+
     if type(record := given.get(0)) is not Instance:
         return ANYTHING
-    pairs = _fields(m, record).items()
-    return DictValue(tuple((name, ANYTHING if isinstance(x, Mutable) else x) for name, x in pairs))
+    return DictValue(tuple((name, plain(x)) for name, x in _fields(m, record).items()))
+
+
+@native("dataclasses.astuple")
+def as_tuple(m: Interpreter, given: Arguments) -> Value:
+    pairs = as_dict(m, given)
+    values = [x for _, x in m.contents(pairs)] if type(pairs) is DictValue else None
+    return ANYTHING if values is None or DictValue in map(type, values) else tuple(values)
+
+
+@native("json.loads")
+def parsed(m: Interpreter, given: Arguments) -> Value:
+    def followed(x: Value) -> Value:
+        if type(x) is dict:
+            return DictValue(tuple((key, followed(item)) for key, item in x.items()))
+        return ListValue(tuple(map(followed, x))) if type(x) is list else x
+
+    text = given.get(0)
+    with suppress(ValueError):
+        if type(text) is str and len(text) < 4096 and not given.named:
+            return followed(json.loads(text))
+    return ANYTHING
 
 
 _NAMESPACE: Final = empty_class("SimpleNamespace")
@@ -282,46 +343,3 @@ def reduced(m: Interpreter, given: Arguments) -> Value:
     else:
         loops.run_through(m, given.get(1), step)
     return state.cells["total"]
-
-
-@native("itertools.pairwise")
-def pairs(m: Interpreter, given: Arguments) -> Value:
-    items = m.items(given.get(0))
-    return iterator(zipped([sliced(items, Span(stop=-1)), sliced(items, Span(1))]))
-
-
-@native("itertools.accumulate")
-def running_totals(m: Interpreter, given: Arguments) -> Value:
-    source = given.get(0)
-    items = m.items(source) if isinstance(source, tuple | ListValue) else ANY_ITEMS
-    if not are_sizes(items) or given.positional[1:] or set(given.named) - {"initial"}:
-        return ANYTHING
-    first = given.named.get("initial")
-    first = None if first is None else size_of(first)
-    return iterator(tuple(itertools.accumulate(items, initial=first)))
-
-
-@native("itertools.chain")
-def chained(m: Interpreter, given: Arguments) -> Value:
-    if not is_fixed(given.positional):
-        return ANYTHING
-    return iterator(tuple(item for part in given.positional for item in m.items(part)))
-
-
-native("itertools.chain.from_iterable")(lambda m, x: chained(m, Arguments(m.items(x.get(0)))))
-native("itertools.repeat")(lambda m, x: iterator(repeated((x.get(0),), size_of(x.get(1, "times")))))
-
-
-@native("itertools.cycle", "itertools.islice")
-def some_of(m: Interpreter, given: Arguments) -> Value:
-    return iterator((Repeat((any_one(m.items(given.get(0))),)),))
-
-
-@native("itertools.product")
-def combinations(m: Interpreter, given: Arguments) -> Value:
-    if given.named or not is_fixed(given.positional):
-        return ANYTHING
-    lists = [m.items(part) for part in given.positional]
-    if all(map(is_fixed, lists)) and math.prod(map(len, lists)) <= LONGEST:
-        return iterator(tuple(itertools.product(*lists)))
-    return iterator((Repeat((tuple(map(any_one, lists)),)),))

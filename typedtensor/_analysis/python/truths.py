@@ -49,7 +49,7 @@ from ..values.objects import (
 )
 from ..values.sequences import length
 from ..values.tensors import Array, Run, Static
-from . import arrays, operators
+from . import arrays, containers, operators
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -74,6 +74,7 @@ _KINDS: Final = {
     "NoneType": set(),
 }
 _KNOWN_CLASSES: Final = frozenset().union(*_KINDS.values())
+_BUILT_IN: Final = {name for name in _KNOWN_CLASSES if name.startswith("builtins.")}
 
 
 def as_value(truth: Truth) -> Value:
@@ -169,6 +170,8 @@ def _in_order(m: Interpreter, op: type, a: Value, b: Value) -> Truth:
 
 
 def _is(m: Interpreter, a: Value, b: Value) -> Truth:
+    if type(a) is type(b) is Foreign:
+        return equals(m, a, b)
     for x, y in (a, b), (b, a):
         if isinstance(x, Opaque) and not isinstance(y, Opaque):
             if y is None and not is_vague(x):
@@ -193,7 +196,7 @@ def equals(m: Interpreter, a: Value, b: Value) -> Truth:
             return False
         return Test("is", a.size, b) if isinstance(a.size, Polynomial) else None
     if type(a) is type(b) is Foreign:
-        return a == b or None
+        return a == b or (False if {a.name, b.name} <= _BUILT_IN else None)
     if all(is_number(x) or isinstance(x, Opaque) for x in (a, b)):
         return None if is_float(a) or is_float(b) else is_zero(identity_of(a) - identity_of(b))
     if type(a) is type(b) and isinstance(a, tuple | ListValue):
@@ -224,9 +227,11 @@ def _are_one_object(a: Value, b: Value) -> Truth:
 def _is_in(m: Interpreter, item: Value, holder: Value) -> Truth:
     if type(holder) is str:
         return item in holder if type(item) is str else None
+    if type(holder) is Instance and member_of(m, holder.cls.mro, "__contains__")[0]:
+        return truth(m, m.call(m.bound_attribute(holder, "__contains__"), Arguments((item,))))
     if not isinstance(holder, tuple | ListValue | DictValue):
         return None
-    items = holder if isinstance(holder, tuple) else m.contents(holder)
+    items = holder if isinstance(holder, tuple) else containers.members_of(m, holder)
     if type(holder) is DictValue:
         items = tuple(pair[0] if type(pair) is tuple else pair for pair in items)
     return any_of(None if type(x) in (Repeat, Run, Static) else equals(m, item, x) for x in items)

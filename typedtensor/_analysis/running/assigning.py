@@ -132,8 +132,14 @@ def declaration(m: Interpreter, holder: Instance, name: str) -> tuple[Hint, Matc
 
 
 def set_attribute(
-    m: Interpreter, holder: Value, name: str, value: Value, target: ast.expr | None = None
+    m: Interpreter,
+    holder: Value,
+    name: str,
+    value: Value,
+    target: ast.expr | None = None,
+    is_plain: bool = False,
 ) -> bool:
+    """It `is_plain` if it passes over the class's own `__setattr__`."""
     if isinstance(holder, (Scope, Class)):
         scope = holder if isinstance(holder, Scope) else holder.scope
         if not scope.source.is_library:
@@ -145,6 +151,9 @@ def set_attribute(
         return False
     if name == "__dict__":
         unsettling.open_up(m, holder)
+        return False
+    if not is_plain and type(hook := holder.cls.own_setter) is Function:
+        m.call(hook, Arguments((holder, name, value)))
         return False
     _, member = member_of(m, holder.cls.mro, name)
     if isinstance(member, Function) and member.role == "property" and not member.is_cached:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import OrderedDict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from ..._shapes.dims import UNKNOWN
 from ..hints.examples import example
@@ -44,6 +44,8 @@ from .names import member_of
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
+
+_OF_NAMED_TUPLES: Final = {"_replace": "dataclasses.replace", "_asdict": "dataclasses.asdict"}
 
 
 def attribute(m: Interpreter, holder: Value, name: str) -> Value:
@@ -120,6 +122,8 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
         return names.from_module(m, holder.source.module, name)
     if kind is Function and name == "__name__":
         return holder.name
+    if kind is Function and holder.role == "property" and name in ("fget", "fset"):
+        return holder if name == "fget" else holder.setter
     if kind is Foreign:
         return foreign_value(f"{holder.name}.{name}")
     if kind is Array:
@@ -179,8 +183,8 @@ def _undefined(m: Interpreter, holder: Instance, name: str) -> Value:
         return holder.cls if holder.is_exact else MISSING
     if name == "__dict__":
         return methods.namespace_of(m, holder)
-    if name == "_replace" and holder.cls.is_named_tuple:
-        return Bound(foreign_value("dataclasses.replace"), holder)
+    if name in _OF_NAMED_TUPLES and holder.cls.is_named_tuple:
+        return Bound(foreign_value(_OF_NAMED_TUPLES[name]), holder)
     if (declared := assigning.declaration(m, holder, name)) is not None:
         shown = written(m.frame.node) if isinstance(m.frame.node, ast.Attribute) else name
         value = example(m, *declared, shown)
@@ -197,6 +201,12 @@ def _of_class(m: Interpreter, holder: Class | Applied, name: str) -> Value:
     cls = holder.origin if isinstance(holder, Applied) else holder
     if name == "__name__":
         return cls.name
+    if name == "_fields" and cls.is_named_tuple:
+        return tuple(p.name for p, _, _ in classes.fields_of(m, cls))
+    if name == "__dataclass_fields__" and cls.is_dataclass:
+        return DictValue(tuple((p.name, ANYTHING) for p, _, _ in classes.fields_of(m, cls)))
+    if name == "__annotations__" and not cls.is_library:
+        return DictValue(tuple((field, ANYTHING) for field in cls.scope.declared))
     mro = tensors.tensor_class(m).mro if is_tensor_class(cls) else cls.mro
     owner, member = member_of(m, mro, name)
     if type(member) is Function:
@@ -213,6 +223,8 @@ def _of_base(m: Interpreter, holder: Super, name: str) -> Value:
     if name == "__init__" and type(receiver) is Instance:
         return Native(lambda m, given: classes.initialise(m, receiver, mro, given))
     owner, member = member_of(m, mro, name)
+    if name == "__setattr__" and (owner is None or owner.is_library):
+        return Bound(foreign_value("builtins.object.__setattr__"), receiver)
     if type(member) is not Function:
         return member
     if name == "__call__" and is_layer(receiver) and owner and owner.is_library:

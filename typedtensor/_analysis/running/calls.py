@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from ..._shapes.dims import as_symbol
 from ..library import calls as library
+from ..library import hooks
 from ..python.natives import NATIVES
 from ..values.objects import (
     ANYTHING,
-    IS_HOOKED,
+    HOOKS,
     MISSING,
     Applied,
     Arguments,
@@ -30,6 +31,9 @@ from .names import member_of
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
+
+_CHANGE_LISTS: Final = ("shuffle", "heapq.heap", "bisect.insort")
+"""Other functions of other libraries are taken to leave lists alone."""
 
 
 def call(m: Interpreter, callee: Value, arguments: Arguments) -> Value:
@@ -56,8 +60,8 @@ def call(m: Interpreter, callee: Value, arguments: Arguments) -> Value:
         return callee.size
     if kind is Foreign and (native := NATIVES.get(callee.name)) is not None:
         return ANYTHING if arguments.is_open and not native.takes_open else native.run(m, arguments)
-    # Other libraries are taken to leave lists alone, unless they shuffle them.
-    unsettling.escape(m, arguments, lists=kind is not Foreign or "shuffle" in callee.name)
+    may_change = kind is not Foreign or any(word in callee.name for word in _CHANGE_LISTS)
+    unsettling.escape(m, arguments, lists=may_change)
     return ANYTHING
 
 
@@ -65,9 +69,10 @@ def _call_instance(m: Interpreter, callee: Instance, arguments: Arguments) -> Va
     owner, method = member_of(m, callee.cls.mro, "__call__")
     if is_layer(callee) and (owner is None or owner.is_library):
         m.records.layers.pop(callee, None)
-        if m.read(callee, IS_HOOKED, False):
-            return ANYTHING
-        return call(m, attributes.bound_attribute(m, callee, "forward"), arguments)
+        forward = attributes.bound_attribute(m, callee, "forward")
+        if (added := m.read(callee, HOOKS, ())) == ():
+            return call(m, forward, arguments)
+        return m.each([added], lambda x: hooks.call(m, callee, forward, arguments, x))
     if method is MISSING:
         return call(m, ANYTHING, arguments)
     return call(m, attributes.bound_attribute(m, callee, "__call__"), arguments)

@@ -12,6 +12,7 @@ from ..hints.generics import remember, values_of, variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import Hint, Reader, annotation, is_tensor_class, type_variables
 from ..sources import written
+from ..values.joining import same
 from ..values.objects import (
     ANYTHING,
     IS_OPEN,
@@ -23,6 +24,7 @@ from ..values.objects import (
     Field,
     Function,
     Instance,
+    Opaque,
     Scope,
     Value,
     foreign,
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
 ENUMS: Final = frozenset(("enum.Enum", "enum.IntEnum", "enum.StrEnum"))
+AUTO: Final = Opaque()
+"""`enum.auto()`"""
 _OF_ATTRIBUTE_DICTS: Final = {"__init__", "__getattr__", "__setattr__", "__delattr__"}
 _RECORDS: Final = frozenset(("typing.NamedTuple", "pydantic.BaseModel"))
 
@@ -63,6 +67,10 @@ def define(m: Interpreter, node: ast.ClassDef) -> Value:
         m.run(node.body)
     if not ENUMS.isdisjoint(cls.ancestors):
         _make_members(m, cls)
+    owner, hook = member_of(m, cls.mro[1:], "__init_subclass__")
+    if owner is not None and not owner.is_library:
+        given = (x for x in node.keywords if x.arg != "metaclass")
+        m.call(hook, Arguments((cls,), {x.arg: m.evaluate(x.value) for x in given if x.arg}))
     result: Value = cls
     for decorator in reversed(node.decorator_list):
         result = m.call(m.evaluate(decorator), Arguments((result,)))
@@ -72,12 +80,26 @@ def define(m: Interpreter, node: ast.ClassDef) -> Value:
 
 def _make_members(m: Interpreter, cls: Class) -> None:
     """Those of an enum that is also a number or a text are just their values."""
-    is_plain = {"enum.Enum"} == cls.ancestors
-    for name, value in list(cls.scope.cells.items()) if is_plain else ():
-        if not isinstance(value, Function) and not str(name).startswith("_"):
-            member = Instance(cls)
+    is_plain, members, last = {"enum.Enum"} == cls.ancestors, {}, 0
+    for name, value in list(cls.scope.cells.items()):
+        if isinstance(value, Function) or str(name).startswith("_"):
+            continue
+        if value is AUTO:
+            value = str(name).lower() if "enum.StrEnum" in cls.ancestors else last + 1
+        last = value if type(value) is int else last
+        members[name] = member = Instance(cls) if is_plain else value
+        if is_plain:
             member.cells.update(name=name, value=value)
-            m.write(cls.scope, name, member)
+        m.write(cls.scope, name, member)
+    cls.members = members
+
+
+def _member_with(cls: Class, value: Value) -> Value:
+    """`Mode("sum")`"""
+    for member in cls.members.values():
+        if value is member or same(value, getattr(member, "cells", {}).get("value", member)):
+            return member
+    return ANYTHING
 
 
 def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Value:
@@ -89,12 +111,17 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
     if _is_dict_with_attributes(cls):
         return m.call(foreign("builtins.dict"), arguments)
     is_special = not cls.is_library and member_of(m, cls.mro, "__new__")[0] is not None
+    is_special |= any(_has_a_metaclass(base.node) for base in cls.mro if not base.is_library)
     if is_special or not ENUMS.isdisjoint(cls.ancestors):
-        return ANYTHING
+        return _member_with(cls, arguments.get(0))
     if "Module" not in cls.ancestors or made is not cls or not m.depth or _is_top(m, cls):
         return _instance(m, made, cls, arguments)
     key = made, m.frame.node, bool(m.summarising)
     return remembering.recalled(m, key, arguments, lambda: _instance(m, made, cls, arguments))
+
+
+def _has_a_metaclass(node: ast.ClassDef) -> bool:
+    return any(x.arg == "metaclass" and "ABCMeta" not in written(x.value) for x in node.keywords)
 
 
 def _is_dict_with_attributes(cls: Class) -> bool:

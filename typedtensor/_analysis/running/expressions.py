@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Final
@@ -23,6 +24,7 @@ from ..values.objects import (
     ListValue,
     Scope,
     Value,
+    foreign,
     inside,
     is_dim,
     is_layer,
@@ -72,10 +74,11 @@ def _dict(m: Interpreter, node: ast.Dict) -> Value:
 def _text(m: Interpreter, node: ast.JoinedStr) -> Value:
     pieces = []
     for part in node.values:
-        is_field = isinstance(part, ast.FormattedValue)
         value = m.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
-        is_plain = not is_field or not (part.format_spec or part.conversion != -1)  # type: ignore[attr-defined]
-        pieces.append(str(value) if is_plain and type(value) in (str, int) else None)
+        form = m.evaluate(spec) if (spec := getattr(part, "format_spec", None)) else ""
+        is_plain = type(value) in (str, int) and getattr(part, "conversion", -1) == -1
+        is_padded = type(value) is int and type(form) is str and re.fullmatch(r"0?\d?d", form)
+        pieces.append(format(value, form) if is_plain and (form == "" or is_padded) else None)
     return SOME_STR if None in pieces else "".join(filter(None, pieces))
 
 
@@ -328,6 +331,7 @@ def is_about_sizes(m: Interpreter, test: ast.expr) -> list[Value] | None:
 FORMS: Final[dict[type, Callable[[Interpreter, Any], Value]]] = {
     ast.Tuple: lambda m, node: _listed(m, node.elts),
     ast.List: lambda m, node: ListValue(_listed(m, node.elts)),
+    ast.Set: lambda m, node: m.call(foreign("builtins.set"), Arguments((_listed(m, node.elts),))),
     ast.Dict: _dict,
     ast.JoinedStr: _text,
     ast.Slice: _slice,

@@ -71,7 +71,8 @@ def with_type_parameters(m: Interpreter, node: Any) -> tuple[Scope, tuple[TypeVa
 
 def define(m: Interpreter, node: Definition) -> Value:
     home = m.frame.scope
-    function = Function(node, with_type_parameters(m, node)[0], owner=home.owner)
+    owner = None if isinstance(node, ast.Lambda) else home.owner
+    function = Function(node, with_type_parameters(m, node)[0], owner=owner)
     scope: Scope | None = home
     while scope is not None:
         scope.is_captured, scope = True, scope.parent
@@ -322,6 +323,8 @@ def give_back(m: Interpreter, source: ast.expr | None, statement: ast.stmt | ast
             m.records.returned.update(parts_of(source))
         value = _as_promised(m, value, hint, source, "the result", statement)
     if frame.exit is not None:
+        if frame.cleanups:
+            m.clean_up()
         frame.exit.arrive(value)
     raise PathEnds
 

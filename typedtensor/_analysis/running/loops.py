@@ -39,7 +39,7 @@ from ..values.sequences import (
 )
 from ..values.tensors import Static
 from ..values.trees import copied
-from . import assigning, remembering
+from . import assigning, remembering, unsettling
 from .liveness import carried_by
 from .machine import MOST_STEPS, Cell, Junction, PathEnds
 
@@ -71,14 +71,17 @@ def run_through(
         if isinstance(option, ListValue) and type(items := m.read(option, ITEMS, ())) is Choice:
             m.each([items], lambda items: run_over(m, items, step, unread))
         else:
-            run_over(m, m.items(option), step, unread)
+            run_over(m, seen := m.items(option), step, unread)
+            if isinstance(option, ListValue) and _appended(seen, m.contents(option)):
+                unsettling.empty(m, option)  # The loop also goes over what it adds.
+                run_over(m, m.items(option), step)
 
     m.each([m.present(source)], over)
 
 
 def run_over(m: Interpreter, items: Items, step: Step, unread: Unread = _none_is_unread) -> None:
     items = without_runs(items) if type(items) is tuple else ANY_ITEMS
-    _allowing_for_no_trip(m, length(items), partial(_trips, m, items, step, unread))
+    _allowing_for_no_trip(m, length(items), partial(_trips, m, items, step, unread), items)
 
 
 def _trips(m: Interpreter, items: Items, step: Step, unread: Unread) -> None:
@@ -118,8 +121,11 @@ def _is_plain(item: Value) -> bool:
     return is_dim(item) or is_float(item) or isinstance(item, Static | str)
 
 
-def _allowing_for_no_trip(m: Interpreter, count: Dim, trips: Callable[[], None]) -> None:
-    """If the count may be zero, sizes that the trips change become unknown."""
+def _allowing_for_no_trip(
+    m: Interpreter, count: Dim, trips: Callable[[], None], items: Items = ()
+) -> None:
+    """If the count may be zero, sizes that the trips change become unknown. Not so those of the
+    layers among the items, which are there only if their trip is made."""
     if not may_be_zero(count):
         return trips()
     mark, time = len(m.trail), next(CLOCK)
@@ -127,13 +133,18 @@ def _allowing_for_no_trip(m: Interpreter, count: Dim, trips: Callable[[], None])
         trips()
     for (target, key), was in m.before(mark).items():
         now = target.cells.get(key, MISSING)
-        if target.born > time or same(was, now):
+        if target.born > time or same(was, now) or (is_layer(target) and _holds(items, target)):
             continue
         is_a_list = key == ITEMS
         if not (
             _holds_for_no_trip(was, now, count) if is_a_list else _is_taken_to_be_set(was, now)
         ):
             m.write(target, key, either(was, now))
+
+
+def _holds(value: Value, layer: Mutable, depth: int = 0) -> bool:
+    parts = value.cells.values() if is_layer(value) else inside(value) or ()
+    return value is layer or (depth < 6 and any(_holds(x, layer, depth + 1) for x in parts))
 
 
 def _is_taken_to_be_set(was: Value, now: Value) -> bool:
@@ -272,6 +283,7 @@ def _apart(items: Items, began: int) -> Items:
 
 def jump(m: Interpreter, which: int) -> None:
     if m.frame.loops:
+        m.clean_up(len(m.frame.loops))
         m.frame.loops[-1][which].arrive()
     raise PathEnds
 

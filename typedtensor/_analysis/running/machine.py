@@ -63,6 +63,7 @@ class Frame:
     yielded: ListValue | None = None
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)  # break, continue
     detours: list[Junction] = field(default_factory=list)  # where the loops around here end
+    cleanups: list[tuple[int, Callable[[], object]]] = field(default_factory=list)  # by loop depth
     accepted: list[Value] = field(default_factory=list)  # arguments that fit their annotations
 
 
@@ -228,6 +229,16 @@ class Machine:
             self.undo(start.mark)
         if not is_through or (self.frame.exit is not None and self.frame.exit.arrivals):
             self.facts = start.facts
+
+    def clean_up(self, loops: int = 0) -> None:
+        """Leave each `try` and `with` that is inside so many of this call's loops."""
+        frame, outer = self.frame, self.frame.cleanups
+        try:
+            for at in (at for at in reversed(range(len(outer))) if outer[at][0] >= loops):
+                frame.cleanups = outer[:at]
+                outer[at][1]()
+        finally:
+            frame.cleanups = outer
 
     # Changes
 

@@ -9,29 +9,32 @@ from typing import TYPE_CHECKING, Any, Final
 
 from ..._errors import ShapeError
 from ..hints.reading import ALIAS
-from ..python import containers, operators, truths
-from ..sources import own_statements, parts_of, written
-from ..values.conditions import Truth, all_of, any_of
+from ..python import containers, operators, patterns
+from ..sources import parts_of, written
+from ..values.conditions import all_of
 from ..values.objects import (
     ANYTHING,
     MISSING,
     Applied,
-    Arguments,
-    Function,
     Instance,
     ListValue,
     Scope,
-    Value,
     options,
 )
 from ..values.tensors import Static
-from . import assigning, attributes, classes, expressions, functions, loops, names, unsettling
+from . import (
+    assigning,
+    classes,
+    contexts,
+    expressions,
+    functions,
+    loops,
+    names,
+)
 from .machine import Frame, PathEnds
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
-
-_CATCHERS: Final = ("raises", "suppress", "assertRaises", "assertRaisesRegex")
 
 
 def run(m: Interpreter, block: Sequence[ast.stmt]) -> None:
@@ -85,7 +88,7 @@ def _update(m: Interpreter, statement: ast.AugAssign) -> None:
         more = m.items(change)
         m.each([old], lambda holder: containers.add(m, holder, more, "what is added"))
         return
-    value = operators.binary(m, type(statement.op), old, change)
+    value = operators.in_place(m, type(statement.op), old, change)
     if assigning.assign(m, statement.target, value) and operators.are_known(m, old, change):
         m.vouch(statement, statement.value)
         m.records.found.update([statement] * (not m.depth))
@@ -141,65 +144,6 @@ def _raise(m: Interpreter, statement: ast.Raise) -> None:
     raise PathEnds
 
 
-def _try(m: Interpreter, statement: ast.Try) -> None:
-    def body() -> None:
-        with m.catching_errors(bool(statement.handlers)):
-            run(m, statement.body)
-        run(m, statement.orelse)
-
-    def handle(handlers: list[ast.ExceptHandler]) -> None:
-        def first() -> None:
-            if handlers[0].name:
-                m.write(m.frame.scope, handlers[0].name, ANYTHING)
-            run(m, handlers[0].body)
-
-        m.fork(None if handlers[1:] else True, first, lambda: handle(handlers[1:]))
-
-    def after_an_error() -> None:
-        unsettling.unsettle_names(m, m.frame.scope, statement)
-        handle(statement.handlers)
-
-    try:
-        m.fork(None if statement.handlers else True, body, after_an_error)
-    except PathEnds:
-        with m.on_trial():
-            run(m, statement.finalbody)
-        raise
-    run(m, statement.finalbody)
-
-
-def _with(m: Interpreter, statement: ast.With) -> None:
-    catches, exits = False, []
-    for item in statement.items:
-        context, callee = m.evaluate(item.context_expr), getattr(item.context_expr, "func", None)
-        catches |= getattr(callee, "attr", getattr(callee, "id", None)) in _CATCHERS
-        if isinstance(context, Instance):
-            exits.append(attributes.attribute(m, context, "__exit__"))
-            catches |= _may_swallow(exits[-1])
-            context = m.call(attributes.attribute(m, context, "__enter__"), Arguments())
-        else:
-            context = ANYTHING
-        if item.optional_vars is not None:
-            assigning.assign(m, item.optional_vars, context)
-    if catches:
-        with m.catching_errors(True):
-            m.fork(None, lambda: run(m, statement.body), lambda: None)
-    else:
-        run(m, statement.body)
-    for leave in reversed(exits):
-        m.frame.node = statement
-        m.call(leave, Arguments((None, None, None)))
-
-
-def _may_swallow(leave: Value) -> bool:
-    """Whether this `__exit__` may return something true."""
-    function = getattr(leave, "function", None)
-    if not isinstance(function, Function) or function.scope.source.is_library:
-        return False
-    results = (x.value for x in own_statements(function.node) if isinstance(x, ast.Return))
-    return any(x is not None and getattr(x, "value", True) for x in results)
-
-
 def _match(m: Interpreter, statement: ast.Match) -> None:
     subject = m.evaluate(statement.subject)
     if isinstance(statement.subject, ast.Name | ast.Attribute):
@@ -207,7 +151,7 @@ def _match(m: Interpreter, statement: ast.Match) -> None:
 
     def first_of(cases: list[ast.match_case]) -> None:
         if cases:
-            truth = _matches(m, cases[0].pattern, subject)
+            truth = patterns.matches(m, cases[0].pattern, subject)
             if cases[0].guard and truth is not False:
                 truth = all_of([truth, expressions.condition(m, cases[0].guard)])
             if truth is False:
@@ -215,26 +159,6 @@ def _match(m: Interpreter, statement: ast.Match) -> None:
             m.fork(truth, lambda: run(m, cases[0].body), lambda: first_of(cases[1:]))
 
     first_of(statement.cases)
-
-
-def _matches(m: Interpreter, pattern: ast.pattern, subject: Value) -> Truth:
-    if isinstance(pattern, ast.MatchValue | ast.MatchSingleton):
-        given = pattern.value
-        value = m.evaluate(given) if isinstance(given, ast.expr) else given
-        return m.facts.decide(truths.truth(m, truths.compare(m, ast.Eq, subject, value)))
-    if isinstance(pattern, ast.MatchOr):
-        return any_of(_matches(m, part, subject) for part in pattern.patterns)
-    if isinstance(pattern, ast.MatchAs):
-        if pattern.name:
-            m.write(m.frame.scope, pattern.name, subject)
-        return True if pattern.pattern is None else _matches(m, pattern.pattern, subject)
-    for part in ast.walk(pattern):
-        if name := getattr(part, "name", None) or getattr(part, "rest", None):
-            m.write(m.frame.scope, name, ANYTHING)
-    if not isinstance(pattern, ast.MatchClass):
-        return None
-    is_one = truths.is_instance(m, subject, m.evaluate(pattern.cls))
-    return all_of([is_one, None if pattern.patterns or pattern.kwd_patterns else True])
 
 
 def _import(m: Interpreter, statement: ast.Import | ast.ImportFrom) -> None:
@@ -305,8 +229,8 @@ _FORMS: Final[dict[str, Callable[[Interpreter, Any], object]]] = {
     "Delete": _delete,
     "TypeAlias": _alias,
     **dict.fromkeys(("For", "AsyncFor"), lambda m, statement: loops.run_for(m, statement)),
-    **dict.fromkeys(("Try", "TryStar"), _try),
-    **dict.fromkeys(("With", "AsyncWith"), _with),
+    **dict.fromkeys(("Try", "TryStar"), contexts.run_try),
+    **dict.fromkeys(("With", "AsyncWith"), contexts.run_with),
     **dict.fromkeys(("Import", "ImportFrom"), _import),
     **dict.fromkeys(("Global", "Nonlocal"), _share),
     **dict.fromkeys(("FunctionDef", "AsyncFunctionDef", "ClassDef"), _define),

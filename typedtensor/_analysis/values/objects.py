@@ -136,8 +136,8 @@ ITEMS: Final = ("items",)
 """The cell of a list's or a dict's items, and of the layers of a `Sequential` or the like."""
 SIZES: Final = ("sizes",)
 """The cell of what the rule of a layer's constructor gave."""
-IS_HOOKED: Final = ("hooked",)
-"""A cell that says that a hook may replace the layer's input or its result."""
+HOOKS: Final = ("hooks",)
+"""The cell of a layer's hooks."""
 IS_OPEN: Final = ("open",)
 """A cell that says that attributes may have been set in a way that was not followed."""
 
@@ -148,7 +148,7 @@ class ListValue(Mutable):
     def __init__(self, items: Value, is_iterator: bool = False) -> None:
         super().__init__({ITEMS: items})
         self.is_iterator = is_iterator
-        self.is_queue = False  # a `deque`, whose length is not followed
+        self.most: Dim | None = None  # the greatest length of a `deque`
         self.is_drained = False  # It has been popped from.
         self.declared: tuple[Hint, Matcher] | None = None
 
@@ -284,6 +284,7 @@ class Class:
     mro: tuple[Class, ...] = ()
     is_dataclass: bool = False
     methods: list[Function] = field(default_factory=list)
+    members: dict[Hashable, Value] = field(default_factory=dict)  # an enum's
 
     @cached_property
     def library_attributes(self) -> frozenset[str]:
@@ -323,6 +324,12 @@ class Class:
             base.name if isinstance(base, Foreign) else "?" for base in bases if is_vague(base)
         ]
         return frozenset([*(cls.name for cls in self.mro if cls.is_library), *names])
+
+    @cached_property
+    def own_setter(self) -> Value:
+        """The `__setattr__` that the user has given it, if any."""
+        hooks = (cls.scope.cells.get("__setattr__") for cls in self.mro if not cls.is_library)
+        return next(filter(None, hooks), None)
 
     @property
     def is_named_tuple(self) -> bool:
