@@ -105,7 +105,7 @@ def _find_modules(m: Interpreter, value: Value, path: str, found: dict[Instance,
         parts = [(key, m.read(value, key, None)) for key in cells if type(key) is str]
         parts += enumerate(m.contents(value))
     elif isinstance(value, tuple | ListValue | DictValue) and path.count(".") < 16:
-        items = value if type(value) is tuple else m.contents(value)
+        items = value if isinstance(value, tuple) else m.contents(value)
         if not is_fixed(items):
             return False
         parts = list(items if type(value) is DictValue else enumerate(items))

@@ -281,11 +281,11 @@ def _picks_a_sample(m: Interpreter, *operands: Value) -> bool:
     for side, (picks, labels) in (node.left, operands), (node.comparators[-1], operands[::-1]):
         method = getattr(side, "func", None)
         if isinstance(method, ast.Attribute) and method.attr in ("argmax", "argmin"):
-            shapes = [getattr(x, "shape", ()) for x in (picks, labels)]
+            shapes: list[Value] = [getattr(x, "shape", ()) for x in (picks, labels)]
             scores = m.records.seen.get(method.value, [None])[-1]
             if set(map(len, shapes)) != {1} or getattr(scores, "shape", 0) != shapes[1] + shapes[0]:
                 continue
-            [classes], [samples] = shapes
+            classes, samples = shapes[0] + shapes[1]
             if type(classes) is int and classes > 1 and type(samples) is Polynomial:
                 cure = f"take the {method.attr} of {scores} along axis 1"
                 m.fail(ShapeError(f"cannot compare {picks} with {labels}; {cure}"))

@@ -394,7 +394,6 @@ def get_attribute(m: Interpreter, given: Arguments) -> Value:
     return attributes.attribute(m, holder, name) if has else given.get(2)
 
 
-@native("setattr")
 def set_attribute(m: Interpreter, given: Arguments, is_plain: bool = False) -> None:
     holder, name, value = given.get(0), given.get(1), given.get(2)
     if type(name) is str:
@@ -408,6 +407,7 @@ def set_attribute(m: Interpreter, given: Arguments, is_plain: bool = False) -> N
         unsettling.open_up(m, holder)
 
 
+native("setattr")(set_attribute)
 native("builtins.object.__setattr__")(partial(set_attribute, is_plain=True))
 
 

@@ -12,7 +12,7 @@ from ..._shapes.indexing import Span
 from ..hints.conforming import need_result, refine
 from ..hints.reading import annotation, is_type, subscripted
 from ..library import indexing, tensors
-from ..running import classes, loops, unsettling
+from ..running import classes, unsettling
 from ..running.names import member_of
 from ..sources import written
 from ..values.joining import any_one, chosen, either, is_fixed
@@ -20,6 +20,7 @@ from ..values.objects import (
     ANYTHING,
     CLOCK,
     ITEMS,
+    MISSING,
     SOME_STR,
     Arguments,
     Choice,
@@ -103,13 +104,13 @@ def items_of(m: Interpreter, value: Value) -> Items:
 
 def _given_by(m: Interpreter, iterator: Instance) -> Items:
     """What its `__next__` gives, any number of times."""
-    found: list[Value] = []
-
-    def following() -> None:
-        m.fork(None, lambda: found.append(_special(m, iterator, "__next__")), lambda: None)
-
-    loops.settle(m, following)
-    return (Repeat((any_one(found),)),)
+    unsettling.unsettle(m, iterator, "self.")
+    m.summarising += 1
+    try:
+        found = m.fork(None, lambda: _special(m, iterator, "__next__"), lambda: MISSING)
+    finally:
+        m.summarising -= 1
+    return () if found is MISSING else (Repeat((found,)),)
 
 
 def members_of(m: Interpreter, holder: ListValue | DictValue) -> Items:

@@ -87,7 +87,8 @@ def _make_members(m: Interpreter, cls: Class) -> None:
         if value is AUTO:
             value = str(name).lower() if "enum.StrEnum" in cls.ancestors else last + 1
         last = value if type(value) is int else last
-        members[name] = member = Instance(cls) if is_plain else value
+        member: Value = Instance(cls) if is_plain else value
+        members[name] = member
         if is_plain:
             member.cells.update(name=name, value=value)
         m.write(cls.scope, name, member)

@@ -249,7 +249,8 @@ def _vouch_for_call(m: Interpreter, node: ast.Call, callee: Value, values: list[
     if all(map(is_layer, options(m.present(callee)))):
         m.records.layer_calls.add(node)
     accepted = set(map(id, m.frame.accepted))
-    for given, value in zip([*node.args, *node.keywords], values, strict=True) if accepted else ():
+    passed: list[ast.expr | ast.keyword] = [*node.args, *node.keywords]
+    for given, value in zip(passed, values, strict=True) if accepted else ():
         parts = [value]
         if type(value) is DictValue and isinstance(given, ast.keyword) and not given.arg:
             parts = list(dicts.as_named(m, value)[0].values()) or parts

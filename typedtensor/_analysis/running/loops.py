@@ -162,7 +162,7 @@ def _holds_for_no_trip(was: Value, now: Value, count: Dim) -> bool:
 
 
 def _vanishes_with(item: Value, count: Dim) -> bool:
-    if type(item) is not Repeat or item.count is UNKNOWN:
+    if type(item) is not Repeat or isinstance(item.count, Unknown):
         return type(item) is Repeat
     return not isinstance(count, Unknown) and exact_quotient(item.count, count) is not None
 
