@@ -33,9 +33,12 @@ def project_folders(root: str) -> list[str]:
 
 def import_folders() -> list[str]:
     """Those of this Python, but for the standard library's."""
-    standard = sysconfig.get_path("stdlib")
-    folders = (os.path.abspath(folder) for folder in sys.path)
-    return [x for x in folders if is_installed(x) or not Path(x).is_relative_to(standard)]
+    return [x for x in map(os.path.abspath, sys.path) if not _is_standard(x)]
+
+
+@cache
+def _is_standard(folder: str) -> bool:
+    return not is_installed(folder) and Path(folder).is_relative_to(sysconfig.get_path("stdlib"))
 
 
 @cache

@@ -61,9 +61,8 @@ class Source:
     path: str
     text: str
 
-    @cached_property
-    def is_library(self) -> bool:
-        return self.module.partition(".")[0] == LIBRARY
+    def __post_init__(self) -> None:
+        self.is_library = self.module.partition(".")[0] == LIBRARY
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -116,9 +115,8 @@ class Source:
     def _makers(self) -> frozenset[str]:
         callers: dict[str, set[str]] = {}
         for statement, function in self._statements:
-            for part in own_expressions(statement):
-                if type(part) is ast.Attribute:
-                    callers.setdefault(part.attr, set()).add(function)
+            for name in _attributes_used(statement):
+                callers.setdefault(name, set()).add(function)
         found = set(MAKERS)
         while more := {x for x in callers if x not in found and callers[x] <= found}:
             found |= more
@@ -186,7 +184,11 @@ class Changes:
 
 
 def per_node(find: Callable[[Node], Found]) -> Callable[[Node], Found]:
-    """Keep the answer on the node, so that it lasts just as long."""
+    """Keep the answer on the node, so that it lasts just as long.
+
+    An editor moves a node to other lines and into other versions of its file, so the answer must
+    rest on the node's own code alone.
+    """
     key = f"_{find.__name__}"
 
     def kept(node: Node) -> Found:
@@ -260,6 +262,18 @@ def own_expressions(statement: ast.stmt) -> list[ast.AST]:
         return nodes_under(statement)
     parts = ast.iter_child_nodes(statement)
     return nodes_under(*[x for x in parts if isinstance(x, (ast.expr, ast.withitem))])
+
+
+@per_node
+def _attributes_used(statement: ast.stmt) -> list[str]:
+    return [x.attr for x in own_expressions(statement) if type(x) is ast.Attribute]
+
+
+@per_node
+def attributes_of(cls: ast.ClassDef) -> frozenset[str]:
+    """The names that its body defines, or that its methods assign to."""
+    used = [x for x in nodes_under(cls) if type(x) is ast.Attribute]
+    return frozenset([*bindings(cls), *(x.attr for x in used if type(x.ctx) is ast.Store)])
 
 
 @per_node

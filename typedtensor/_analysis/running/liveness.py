@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..sources import per_node
+from ..sources import nodes_under, per_node
 
 
 class Carried(NamedTuple):
@@ -20,7 +20,7 @@ class Carried(NamedTuple):
 def carried_by(loop: ast.For) -> Carried:
     appends = [
         call.func.value
-        for call in ast.walk(loop)
+        for call in nodes_under(loop)
         if isinstance(call, ast.Call)
         and isinstance(call.func, ast.Attribute)
         and call.func.attr == "append"
@@ -35,23 +35,23 @@ def carried_by(loop: ast.For) -> Carried:
 
 def _indexes(loop: ast.For) -> bool:
     def uses(node: ast.AST) -> bool:
-        return any(type(x) is ast.Name and x.id in names for x in ast.walk(node))
+        return any(type(x) is ast.Name and x.id in names for x in nodes_under(node))
 
     names = _stored(loop.target)
     for statement in loop.body:
         if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.BinOp | ast.Tuple):
             names |= _stored(statement) if uses(statement.value) else set()
-    return any(isinstance(x, ast.Subscript) and uses(x.slice) for x in ast.walk(loop))
+    return any(isinstance(x, ast.Subscript) and uses(x.slice) for x in nodes_under(loop))
 
 
 def _stored(node: ast.AST) -> set[str]:
-    return {x.id for x in ast.walk(node) if type(x) is ast.Name and type(x.ctx) is ast.Store}
+    return {x.id for x in nodes_under(node) if type(x) is ast.Name and type(x.ctx) is ast.Store}
 
 
 def _read_first(block: Sequence[ast.stmt], assigned: set[str]) -> Iterator[ast.Name]:
     def read_in(node: ast.AST) -> list[ast.Name]:
-        changed = [x.target for x in ast.walk(node) if isinstance(x, ast.AugAssign)]
-        names = (x for x in ast.walk(node) if type(x) is ast.Name and x.id not in assigned)
+        changed = [x.target for x in nodes_under(node) if isinstance(x, ast.AugAssign)]
+        names = (x for x in nodes_under(node) if type(x) is ast.Name and x.id not in assigned)
         return [x for x in names if type(x.ctx) is not ast.Store or x in changed]
 
     for statement in block:

@@ -49,7 +49,7 @@ class PathEnds(Exception):
     """This path goes no further here: it has returned, raised or jumped."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Frame:
     """A call in progress. `site` is where it was made, and `node` is what it is running."""
 

@@ -17,6 +17,7 @@ from ..values.objects import (
     MISSING,
     Choice,
     Class,
+    Function,
     Imported,
     Postponed,
     Scope,
@@ -34,6 +35,7 @@ _LONGEST_CHAIN: Final = 16
 _INDIRECT: Final = frozenset((Choice, Imported, Postponed, type(MISSING)))
 _IN_LIBRARY: Final[dict[tuple[str, str | None], Value]] = {}
 """What its modules' names have led to. No run changes that."""
+_LIBRARY_MEMBERS: Final[dict[tuple[Class, str], tuple[Class, Value]]] = {}
 
 
 class Program:
@@ -152,7 +154,8 @@ def in_scope(m: Interpreter, scope: Scope, name: str, follows: bool = True) -> V
                 return in_scope(m, other, name, follows)
     if type(value) is Choice:
         return filled(value, MISSING)
-    return resolved(m, value) if follows and type(value) is Imported else value
+    is_followed = follows and type(value) is Imported
+    return from_module(m, value.module, value.name) if is_followed else value
 
 
 def filled(value: Value, default: Value) -> Value:
@@ -185,7 +188,8 @@ def look_up(m: Interpreter, name: str) -> Value:
     first = scope
     while scope is not None:
         if scope is first or type(scope.node) is not ast.ClassDef or m.frame.function is None:
-            if (value := in_scope(m, scope, name)) is not MISSING:
+            is_lacking = scope is own and value is MISSING and not own.starred
+            if not is_lacking and (value := in_scope(m, scope, name)) is not MISSING:
                 if name in scope.borrowed and type(value) is int:
                     m.has_learnt = True
                 return value
@@ -213,12 +217,14 @@ def imported_by(
 
 
 def member_of(m: Interpreter, mro: Sequence[Class], name: str) -> tuple[Class | None, Value]:
+    is_fixed = mro and mro[0].is_library and mro is mro[0].mro
+    if is_fixed and (found := _LIBRARY_MEMBERS.get((mro[0], name))) is not None:
+        return found
     for cls in mro:
-        if cls.is_library:
-            if type(value := cls.scope.cells.get(name, MISSING)) not in _INDIRECT:
-                return cls, value
-            if value is MISSING:
-                continue
+        if cls.is_library and name not in cls.scope.cells:
+            continue
         if (value := in_scope(m, cls.scope, name)) is not MISSING:
+            if is_fixed and type(value) is Function:
+                _LIBRARY_MEMBERS[mro[0], name] = cls, value
             return cls, value
     return None, MISSING

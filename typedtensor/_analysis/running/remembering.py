@@ -7,7 +7,9 @@ they hold, so of a stack of like blocks only the first is run.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable
+from dataclasses import fields
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from ..._shapes.dims import Polynomial, Symbol, Unknown, symbols_in
@@ -15,7 +17,6 @@ from ..values.conditions import Facts
 from ..values.joining import same
 from ..values.objects import (
     CLOCK,
-    MISSING,
     Arguments,
     Choice,
     Class,
@@ -43,7 +44,11 @@ if TYPE_CHECKING:
 _MOST_OBJECTS: Final = 64
 """Past this many, an instance is known by its identity and no longer by what it holds."""
 _CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
-_AS_THEY_ARE: Final = _CONSTANTS | {Polynomial, Unknown}
+_SIZES: Final = frozenset((int, Polynomial, Unknown))
+_AS_THEY_ARE: Final = _CONSTANTS | _SIZES
+_ALL_CELLS: Final = ("all",)
+"""The key of a read of a whole object."""
+_of_tensor: Final = attrgetter(*(field.name for field in fields(Static)))
 _PLAIN: Final = (Static, Opaque, DTypeValue, Run, Symbol, str, float, bool, type(None))
 
 
@@ -57,8 +62,24 @@ class Memory(NamedTuple):
     layers_made: int
 
     def holds(self, m: Interpreter) -> bool:
-        cells = ((x.cells.get(name, absent), was) for x, name, was, absent in self.reads)
-        return self.facts == m.facts and all(same(*pair) for pair in cells)
+        if self.facts is not m.facts and self.facts != m.facts:
+            return False
+        for x, name, was, absent in self.reads:
+            if name is not _ALL_CELLS:
+                if not _is_as(was, x.cells.get(name, absent)):
+                    return False
+            elif list(was) != list(x.cells) or not _is_as((*was.values(),), (*x.cells.values(),)):
+                return False
+        return True
+
+
+def _is_as(was: Value, now: Value) -> bool:
+    """`same` would pass over what a tensor knows beside its type, such as its order."""
+    if was is now or type(was) is not type(now):
+        return was is now
+    if type(was) is tuple:
+        return len(was) == len(now) and all(map(_is_as, was, now))
+    return _of_tensor(was) == _of_tensor(now) if type(was) is Static else bool(was == now)
 
 
 class _TooMany(Exception):
@@ -82,9 +103,9 @@ class _Description:
     def _part(self, value: Value) -> object:
         kind = type(value)
         if kind is Static:
-            return value.shape, value.tape, value.dtype, value.merged, value.largest, value.role
+            return _of_tensor(value)
         if kind is tuple:
-            return self.key(value)
+            return value if _SIZES.issuperset(map(type, value)) else self.key(value)
         if kind is Repeat:
             return self.key(value.items), value.count
         if kind is Choice:
@@ -161,7 +182,7 @@ def recalled(
     (known, given), memories, outer = found, m.records.memories, m.reads
     key = callee, known, tuple(arguments.named)
     if outer is not None:
-        outer += [(x, name, value, MISSING) for x in given for name, value in x.cells.items()]
+        outer += [(x, _ALL_CELLS, x.cells.copy(), None) for x in given]
     if (memory := memories.get(key)) is not None and memory.holds(m):
         m.frame.accepted += [values[at] for at in memory.accepted]
         m.layers_made += memory.layers_made
@@ -175,7 +196,8 @@ def recalled(
         result = work()
     finally:
         m.reads = outer
-        reads = list({(x[0], x[1]): x for x in reads if x[0].born < time}.values())
+        reads = [x for x in reads if x[0] not in given and x[0].born < time]
+        reads = list({x[:2]: x for x in reads}.values())
         if outer is not None:
             outer += reads
     is_pure = not [x for x, _, _ in m.trail[mark:] if x.born < time] and facts == m.facts
@@ -183,10 +205,9 @@ def recalled(
     if is_pure and _is_lasting(result, time, partial(m.program.integers.is_since, integers)):
         ids = set(map(id, m.frame.accepted))
         accepted = [at for at, x in enumerate(values) if id(x) in ids]
-        others = [read for read in reads if read[0] not in given]
         kept = copied(result, {}, since=time)
         memories[key] = Memory(
-            kept, others, facts, accepted, list(given), time, m.layers_made - made
+            kept, reads, facts, accepted, list(given), time, m.layers_made - made
         )
         del m.trail[mark:]
     return result

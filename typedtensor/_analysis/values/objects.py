@@ -1,4 +1,8 @@
-"""The kinds of values. Python's own constants and tuples stand for themselves."""
+"""The kinds of values. Python's own constants and tuples stand for themselves.
+
+Only a `Mutable` changes. The kinds that a run makes by the thousand are not `frozen` all the same,
+since that is slow.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
-from ..sources import Source, bindings, nodes_under, statements_under
+from ..sources import Source, attributes_of, statements_under
 from .conditions import Condition
 from .tensors import Marker
 
@@ -30,7 +34,7 @@ CLOCK: Final = count()
 """It orders the making of objects and the points at which paths part."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Opaque:
     """A value that is not followed. `size` is its identity, and what it is if used as a size."""
 
@@ -38,7 +42,7 @@ class Opaque:
     size: Dim = UNKNOWN
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Foreign(Opaque):
     """Something from a module that is not read, by its full name."""
 
@@ -51,7 +55,7 @@ SOME_BOOL: Final = Opaque("bool")
 SOME_STR: Final = Opaque("str")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Ratio(Opaque):
     """A float that is one size divided by another, so that `int(d * 1.5)` is a size again."""
 
@@ -59,7 +63,7 @@ class Ratio(Opaque):
     bottom: Dim = 1
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Tested(Opaque):
     """A comparison of something unknown: a mask, or else true just when the condition holds."""
 
@@ -71,7 +75,7 @@ def foreign(name: str) -> Foreign:
     return Foreign("anything", symbol(name, Integer(name)), name)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Choice:
     """One of two values. The condition is `None` where nothing is known of it."""
 
@@ -80,7 +84,7 @@ class Choice:
     no: Value
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Repeat:
     """Among the items of a sequence: these, a number of times that is not spelt out."""
 
@@ -220,9 +224,8 @@ class Function:
     is_cached: bool = False  # A `cached_property` may be assigned to.
     setter: Function | None = None
 
-    @cached_property
-    def name(self) -> str:
-        return getattr(self.node, "name", "lambda")
+    def __post_init__(self) -> None:
+        self.name: str = getattr(self.node, "name", "lambda")
 
     @property
     def title(self) -> str:
@@ -293,10 +296,7 @@ class Class:
 
     @cached_property
     def attributes(self) -> frozenset[str]:
-        """The names that its body defines, or that its methods assign to."""
-        stored = [x for x in nodes_under(self.node) if type(x) is ast.Attribute]
-        names = (x.attr for x in stored if isinstance(x.ctx, ast.Store))
-        return frozenset([*bindings(self.node), *names])
+        return attributes_of(self.node)
 
     @cached_property
     def assigned(self) -> dict[str, ast.expr]:
@@ -308,13 +308,8 @@ class Class:
             if isinstance(x.target, ast.Attribute) and getattr(x.target.value, "id", "") == "self"
         }
 
-    @property
-    def name(self) -> str:
-        return self.node.name
-
-    @cached_property
-    def is_library(self) -> bool:
-        return self.scope.source.is_library
+    def __post_init__(self) -> None:
+        self.name, self.is_library = self.node.name, self.scope.source.is_library
 
     @cached_property
     def ancestors(self) -> frozenset[str]:
