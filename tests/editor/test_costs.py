@@ -1,14 +1,19 @@
 """What keeps an edit cheap: work that is not done again, and memory that is given back."""
 
+import ast
 import gc
+import random
 import weakref
+from functools import partial
 
 import pytest
 
 from typedtensor._analysis.library import rules
 from typedtensor._analysis.room import with_room
 from typedtensor._editor.engine.answers import Answers
+from typedtensor._editor.engine.parsing import Parser
 from typedtensor._editor.records import Question
+from typedtensor._editor.text import parse
 
 MODEL = """\
 import typedtensor as tt
@@ -63,6 +68,36 @@ def test_a_collection_comes_when_all_that_an_edit_has_outdated_is_garbage(questi
     old += surveys("pass")
     surveys("y = x")
     assert alive == [[False, False]]
+
+
+def test_an_edit_keeps_the_nodes_of_the_other_definitions():
+    parser = Parser()
+    *_, block, model = parser.tree(MODEL.format(added="pass")).body
+    after = parser.tree(MODEL.format(added="y = (\n    x)")).body
+    assert after[-2] is not block and after[-1] is model
+
+
+def test_a_tree_with_kept_nodes_is_that_of_a_fresh_parse():
+    rng, parser = random.Random(0), Parser()
+    text = MODEL.format(added="y = f'''{x}\n{x:{x}}'''")
+    pieces = ["", "\n", "\n\n@property\n", "\n\ndef f():\n    pass\n", '"""', "\\", "(", "    x\n"]
+    in_full = partial(ast.dump, include_attributes=True)
+    tree, count = parser.tree(text), 0
+    for _ in range(300):
+        lines = text.splitlines(keepends=True)
+        for piece in [rng.choice(pieces)] * rng.choice([1, 2]):
+            at = rng.randrange(len(lines))
+            lines[at] = piece and piece + lines[at]
+        try:
+            parse("".join(lines))
+        except SyntaxError:
+            with pytest.raises(SyntaxError):
+                parser.tree("".join(lines))
+        else:
+            text, count = "".join(lines), count + 1
+            tree = parser.tree(text)
+        assert in_full(tree) == in_full(parse(text))
+    assert count > 50
 
 
 @pytest.mark.parametrize("collects", [True, False])

@@ -10,6 +10,7 @@ from contextlib import suppress
 from ..._analysis import Source
 from ..records import LARGEST_FILE
 from ..text import normalised
+from .parsing import Parser
 
 
 class Files:
@@ -17,6 +18,7 @@ class Files:
         self._buffers: Mapping[str, str] = {}
         self._texts: dict[str, str | None] = {}
         self._good: dict[tuple[str, str], Source] = {}
+        self._parsers: dict[tuple[str, str], Parser] = {}
 
     def show(self, buffers: Mapping[str, str]) -> None:
         """Take these in the place of their files, and look at the disk anew."""
@@ -43,10 +45,12 @@ class Files:
         text, key = self.text(path), (module, path)
         if text is None or self.is_too_large(path):
             self._good.pop(key, None)
+            self._parsers.pop(key, None)
         elif key not in self._good or self._good[key].text != text:
-            with suppress(RecursionError, MemoryError):  # The parser's answers to deep nesting.
-                if (new := Source(module, path, text)).is_readable:
-                    self._good[key] = new
+            with suppress(SyntaxError):
+                new = Source(module, path, text)
+                new.tree = self._parsers.setdefault(key, Parser()).tree(text)
+                self._good[key] = new
         return self._good.get(key)
 
 
