@@ -211,7 +211,25 @@ def test_a_model_of_the_benchmark_is_followed(path):
     assert [problem.message for problem in survey.problems] == []
     assert contradictions(survey, ran) == []
     known = [is_known(survey, node) for node in tensor_expressions(survey, ran)]
-    assert sum(known) > (0.9 if path.parent == MODELS else 0.6) * len(known)
+    has_sizes_from_data = path.stem == "egnn"
+    least = 0.1 if has_sizes_from_data else 0.9 if path.parent == MODELS else 0.6
+    assert sum(known) > least * len(known)
+
+
+@pytest.mark.parametrize("name", ["raft", "stylegan"])
+def test_a_model_without_its_driver_gets_no_alarm(name):
+    source = (MODELS.with_name("later_models") / f"{name}.py").read_text()
+    assert not check(source.partition("if __name__")[0]).problems
+
+
+def test_a_guess_gives_way_to_a_call_with_numbers():
+    source = HEADER + dedent("""
+        def head(x{}, wide{}):
+            return nn.Linear(4, 2)(tt.ones(4) if wide else tt.ones(3))
+    """)
+    plain, annotated = source.format("", ""), source.format(": int", ": bool")
+    assert reported(plain) and reported(plain + "head(0, False)")
+    assert reported(annotated + "head(0, True)") and not reported(plain + "head(0, True)")
 
 
 def test_mutants_that_fail_are_found():

@@ -89,12 +89,13 @@ class Project:
         if prepare is None:
             with m.recording(replace(records, source=None, settled=set())):
                 rehearsing.try_defaults(m)
-        program.is_at_any_time = True
+        program.is_at_any_time, count = True, len(records.faults)
         for module in filter(None, list(program.modules.values())):
             unsettling.unsettle_module(m, module)
         for defined in records.definitions:
             program.integers.begin_a_part()
             checking.check(m, defined)
+        records.drop_disproved(count)
         records.memories.clear()
         return records
 

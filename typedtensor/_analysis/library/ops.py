@@ -26,6 +26,7 @@ from ..hints.reading import DTYPE_NAMES
 from ..running.records import Fault
 from ..sources import written
 from ..values.conditions import Condition, is_zero
+from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
     ITEMS,
@@ -185,6 +186,8 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
     if (outcome := _outright(name, tuple(given), known, kinds_of(known))) is not None:
         owes_nothing(m)
         answer = outcome.result
+        if m.depth and not m.program.is_at_any_time and m.frame.node not in m.records.proven:
+            _note_numbers(m, operands, answer)
     else:
         answer = obliging(m, partial(_attempt, name, given), operands, layer)
     if isinstance(answer, Fault) or answer is None:
@@ -213,6 +216,13 @@ def _applied(m: Interpreter, name: str, given: dict[str, Value], layer: Instance
     if isinstance(answer, Static) and tape.starts_afresh(name):
         return replace(answer, tape=NO_TAPE)
     return _value(answer)
+
+
+def _note_numbers(m: Interpreter, operands: tuple[Value, ...], answer: Value) -> None:
+    tensors = [x for x in (*operands, answer) if type(x) is Static]
+    is_known = all(type(size) is int for size in sizes_in(operands))
+    if answer is not None and is_known and all(is_fixed(x.shape) for x in tensors):
+        m.records.proven.add(m.frame.node)
 
 
 def _with_origins(

@@ -146,7 +146,8 @@ def _over_runs(rule: Rule, arguments: tuple[Value, ...]) -> Value:
     if independent == 2 and unnamed:
         lengths = list(product((1, 2, 3, 4, 0), repeat=2))
     else:
-        lengths = [(k,) * independent for k in ((1, 2, 3, 4, 5, 6, 0) if unnamed else (1, 2, 3, 0))]
+        most = max(6, *(len(getattr(x, "shape", ())) + 1 for x in leaves)) if unnamed else 3
+        lengths = [(k,) * independent for k in (*range(1, most + 1), 0)]
     answers, errors = [], []
     for counts in lengths:
         fresh = {run: _fresh(run, count) for run, count in zip(named, counts, strict=False)}

@@ -129,6 +129,9 @@ def ask(name: str, given: dict[str, Value]) -> Value:
         optional = (p for p in parameters(name) if p.admits(type(None)) and p.name != "dtype")
         if not outcome.clashes and any(is_vague(given.get(p.name)) for p in optional):
             return None  # What is not known may be `None`, as if it were left out.
+        items = (x for value in given.values() if type(value) is tuple for x in value)
+        if not outcome.clashes and any(map(is_vague, items)):
+            return None  # Or a pair, where it was taken for a number.
         raise Refused(outcome)
     return outcome.result
 

@@ -199,7 +199,7 @@ native("numpy.maximum", "numpy.minimum", "numpy.power")(partial(_paired, ast.Add
 
 def _joined(name: str, m: Interpreter, given: Arguments) -> Value:
     parts, axis = ops.frozen(m, given.get(0)), given.get(1, "axis", 0)
-    if type(parts) is not tuple or type(any_one(parts)) is not Static or type(axis) is not int:
+    if type(parts) is not tuple or not isinstance(any_one(parts), Static) or type(axis) is not int:
         return ANYTHING
     return ANYTHING if "dtype" in given.named else _by_rule(m, name, parts, axis)
 

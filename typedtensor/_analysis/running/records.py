@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from ..._errors import TypedTensorError
 from ..._shapes.dims import Dim
-from ..sources import Source
+from ..sources import Source, statements_under
 from ..values.joining import joined
 from ..values.objects import Bound, Choice, Instance, Mutable, Place, Value
 
@@ -71,6 +71,16 @@ class Fault:
         return self.layer.made if self.layer else None
 
 
+def _is_annotated(fault: Fault) -> bool:
+    place = fault.places[0]
+    for node in statements_under(place.source.tree):
+        if isinstance(node, ast.FunctionDef) and node.lineno <= place.node.lineno:
+            names = (x for x in node.args.args if x.arg not in ("self", "cls"))
+            if place.node.lineno <= (node.end_lineno or 0) and not all(x.annotation for x in names):
+                return False
+    return True
+
+
 @dataclass(frozen=True)
 class Obligation:
     """What an op needs of sizes that are still symbols, as the error that it would be otherwise."""
@@ -94,6 +104,7 @@ class Records:
     source: Source | None
     faults: list[Fault] = field(default_factory=list)
     obligations: dict[ast.AST, dict[object, Obligation]] = field(default_factory=dict)
+    proven: set[ast.AST] = field(default_factory=set)  # ops that a call has run on numbers
     settled: set[tuple[str, ast.AST]] = field(default_factory=set)  # by path, in any file
     seen: Values = field(default_factory=dict)
     called: Values = field(default_factory=_no_values)
@@ -120,10 +131,20 @@ class Records:
         """Those of a run in which the command line's options had their defaults."""
         self.by_default = other.seen | other.ran
         self.settled |= other.settled
+        self.proven |= other.proven
         told = {fault.places[-1].node for fault in self.faults}
         for fault in other.faults:
             if fault.places[-1].node not in told:
                 self.faults.append(replace(fault, is_certain=False, is_by_default=True))
+
+    def drop_disproved(self, start: int) -> None:
+        """Of the faults from here on, which were found without a caller. Where a function has no
+        annotations they rest on guesses, which count for less than a call with real numbers."""
+        self.faults[start:] = [
+            fault
+            for fault in self.faults[start:]
+            if fault.runs or fault.places[-1].node not in self.proven or _is_annotated(fault)
+        ]
 
     def for_types_only(self) -> Records:
         """Records that add to these only what the checker vouches for."""

@@ -31,7 +31,7 @@ from .objects import (
     is_vague,
     options,
 )
-from .tensors import ANY_AXES, Run, Static, merged
+from .tensors import ANY_AXES, Array, Run, Static, merged
 
 MOST_OPTIONS: Final = 8
 _DEEPEST: Final = 12
@@ -149,6 +149,9 @@ def _items_standing_for(both: Value, rows: list[Value], depth: int) -> None:
 def _joined_tensors(a: Value, b: Value) -> Value:
     if type(a) is type(b) is Static:
         return merged([a, b])
+    if type(a) is type(b) is Array:
+        both = merged([a, b])
+        return Array(both.shape, both.tape, both.dtype)
     tensor, other = (a, b) if type(a) is Static else (b, a)
     is_number = is_float(other) or is_dim(other)  # A sum starts as 0.0, and is taken to grow.
     return tensor if is_number and type(tensor) is Static else ANYTHING

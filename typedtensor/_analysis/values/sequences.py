@@ -106,7 +106,25 @@ def sliced(items: Items, span: Span) -> Items:
         if step is None and not (isinstance(start, int) and isinstance(stop, int) and start < 0):
             items = cut(items, stop)[0] if isinstance(stop, int) else items
             return cut(items, start)[1] if isinstance(start, int) else items
+        is_strided = isinstance(step, int) and isinstance(start := start or 0, int)
+        if is_strided and stop is None and (found := _every(items, start, step)) is not None:
+            return found
     return (Repeat((any_one(items),)),) if items else ()
+
+
+def _every(items: Items, first: int, step: int) -> Items | None:
+    """`items[first::step]`, if each run repeats whole steps, as where a loop appends in pairs."""
+    if not 0 <= first < step or any(isinstance(x, Run) for x in items):
+        return None
+    taken: list[Value] = []
+    for item in items:
+        if not isinstance(item, Repeat):
+            taken, first = [*taken, item] if first == 0 else taken, (first - 1) % step
+        elif len(item.items) % step:
+            return None
+        else:
+            taken.append(Repeat(item.items[first::step], item.count))
+    return tuple(taken)
 
 
 def _at_most(items: Items, count: int) -> Items:
