@@ -205,6 +205,7 @@ def test_long_sums_stay_accurate():
 def _floats():
     every = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
     special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.72, 88.73, -87.4, -103.9, -104, 1e-45]
+    special += [16367173 * 2.0**72, 16367173 * 2.0**73]  # nearest to a multiple of pi / 2
     return np.concatenate([every, np.float32(special), np.linspace(-12, 12, 100_001, dtype="f4")])
 
 
@@ -216,6 +217,7 @@ def _floats():
         ("tanh", np.tanh),
         ("erf", np.vectorize(math.erf)),
         ("softplus", partial(np.logaddexp, 0)),
+        *((name, getattr(np, name)) for name in ("sin", "cos", "log2", "log10", "expm1")),
     ],
 )
 def test_functions_are_accurate_over_all_of_f32(name, exact):
@@ -224,6 +226,22 @@ def test_functions_are_accurate_over_all_of_f32(name, exact):
         expected = exact(x.astype(np.float64)).astype(np.float32)
     found = tt.compile(lambda x: getattr(x, name)())(tt.tensor(x)).numpy()
     np.testing.assert_allclose(found, expected, rtol=5e-7, atol=3e-45)
+
+
+def test_powers_are_accurate_and_keep_exact_results():
+    odd = [0.0, np.inf, np.nan, 1, 0.5, 2, 3, 10, 2.5, 1e-45, 1e-40, 3e38, 2**24 - 1, 2**24, 149]
+    edges = np.float32([*odd, *np.negative(odd)])
+    x = np.concatenate([edges, _floats()[::997], 1 + np.linspace(-1e-5, 1e-5, 99, dtype="f4")])
+    x, y = x[:, None], np.concatenate([edges, np.linspace(-40, 40, 333, dtype="f4")])[None]
+    with np.errstate(all="ignore"):
+        expected = (x.astype(np.float64) ** y.astype(np.float64)).astype(np.float32)
+    power = tt.compile(lambda x, y: x**y)
+    found = power(tt.tensor(x), tt.tensor(y)).numpy()
+    np.testing.assert_allclose(found, expected, rtol=1.2e-7, atol=2e-45)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
+    bases, exponents = np.arange(1, 11)[:, None], np.arange(8)[None]
+    exact = power(tt.tensor(bases, dtype=tt.f32), tt.tensor(exponents, dtype=tt.f32))
+    assert exact.tolist() == (bases**exponents).tolist()
 
 
 @pytest.mark.parametrize("half", [tt.f16, tt.bf16])

@@ -20,7 +20,7 @@ from .._shapes.windows import per_axis, rank_of
 from . import unfolding
 from .base import Composite, Value
 from .indexing import Select
-from .joining import Pad, Stack
+from .joining import Concat, Pad
 from .windows import Axis, Geometry, Pair, Windowed, shifted, taps
 
 
@@ -105,11 +105,14 @@ def _merged(x: Value, axis: int) -> Value:
 
 
 def _in_planes(conv: Conv, depth: Axis, x: Value, weight: Value) -> Value:
-    count, channels, size, *plane = x.shape
-    shape = count, channels, depth.count(size), *plane
-    layers = Stack(2)(*(shifted(x, -3, t.places, t.windows, shape) for t in taps(depth, size)))
-    y = conv(_merged(_merged(layers, 1).permute(0, 2, 1, 3, 4), 0), _merged(weight, 1))
-    return y.reshape(count, shape[2], *y.shape[1:]).permute(0, 2, 1, 3, 4)
+    (count, channels, size, *plane), groups = x.shape, conv.geometry.groups
+    each, windows = channels // groups, depth.count(size)
+    x = x.permute(0, 2, 1, 3, 4).reshape(count, size, groups, each, *plane)
+    shape = count, windows, groups, each, *plane
+    layers = Concat(3)(*(shifted(x, -5, t.places, t.windows, shape) for t in taps(depth, size)))
+    images = layers.reshape(count * windows, channels * depth.kernel, *plane)
+    y = conv(images, _merged(weight.permute(0, 2, 1, 3, 4), 1))
+    return y.reshape(count, windows, *y.shape[1:]).permute(0, 2, 1, 3, 4)
 
 
 def _spread_in_planes(

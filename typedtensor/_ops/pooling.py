@@ -32,7 +32,10 @@ def _whole(x: Value, axes: list[Axis]) -> bool:
 
 def _max_pool(x: Value, axes: list[Axis]) -> Value:
     if len(axes) == 3:  # The planes' maxima, and then theirs, keep the first maximum first.
-        planes = _max_pool(x, axes[1:])
+        # With the depth before the channels, an image that has its channels last needs no copy.
+        lead = tuple(range(len(x.shape) - 4))
+        swap = (*lead, *(len(lead) + axis for axis in (1, 0, 2, 3)))
+        planes = _max_pool(x.permute(*swap), axes[1:]).permute(*swap)
         *others, height, width = planes.shape
         peaks = _max_pool(planes.reshape(*others, height * width), [axes[0], Axis()])
         return peaks.reshape(*peaks.shape[:-1], height, width)

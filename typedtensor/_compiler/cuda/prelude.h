@@ -27,6 +27,14 @@ INLINE f32 from_bits(u32 x) { return __uint_as_float(x); }
 CHOOSE(f32, f32) CHOOSE(f64, f64) CHOOSE(f16, f16) CHOOSE(bf16, bf16)
 CHOOSE(i32, i32) CHOOSE(i64, i64) CHOOSE(u8, u8) CHOOSE(bool_, i32)
 
+/* A card is slow in f64, so its own functions stand for those of native/wide.h. */
+#define sin_f32 sinf
+#define cos_f32 cosf
+#define log2_f32 log2f
+#define log10_f32 log10f
+#define expm1_f32 expm1f
+#define pow_f32 powf
+
 INLINE void add_f32(f32 *place, f32 x) { atomicAdd(place, x); }
 INLINE void add_f64(f64 *place, f64 x) { atomicAdd(place, x); }
 INLINE void add_i32(i32 *place, i32 x) { atomicAdd(place, x); }

@@ -23,23 +23,24 @@ _PLAIN: Final[dict[type[Op], str]] = {
 }
 
 _NAMED_AS_IN_C: Final[list[type[Op]]] = [
-    *(functions.Log2, functions.Log10),
     *(trigonometry.Tan, trigonometry.Sinh, trigonometry.Cosh),
     *trigonometry.Inverse.__subclasses__(),
 ]
 
 _FUNCTIONS: Final[dict[type[Op], tuple[str, str]]] = {  # for f32 and for f64
-    arithmetic.Power: ("__builtin_powf({0}, {1})", "__builtin_pow({0}, {1})"),
+    arithmetic.Power: ("pow_f32({0}, {1})", "__builtin_pow({0}, {1})"),
     functions.Exp: ("exp_f32({0})", "__builtin_exp({0})"),
     functions.Log: ("log_f32({0})", "__builtin_log({0})"),
+    functions.Log2: ("log2_f32({0})", "__builtin_log2({0})"),
+    functions.Log10: ("log10_f32({0})", "__builtin_log10({0})"),
     functions.Log1p: ("log1p_f32({0})", "__builtin_log1p({0})"),
     functions.Tanh: ("tanh_f32({0})", "__builtin_tanh({0})"),
     functions.Erf: ("erf_f32({0})", "__builtin_erf({0})"),
     functions.Sigmoid: ("1 / (1 + exp_f32(-{0}))", "1 / (1 + __builtin_exp(-{0}))"),
-    functions.Sin: ("__builtin_sinf({0})", "__builtin_sin({0})"),
-    functions.Cos: ("__builtin_cosf({0})", "__builtin_cos({0})"),
+    functions.Sin: ("sin_f32({0})", "__builtin_sin({0})"),
+    functions.Cos: ("cos_f32({0})", "__builtin_cos({0})"),
     functions.Sqrt: ("__builtin_sqrtf({0})", "__builtin_sqrt({0})"),
-    functions.Expm1: ("__builtin_expm1f({0})", "__builtin_expm1({0})"),
+    functions.Expm1: ("expm1_f32({0})", "__builtin_expm1({0})"),
     functions.Floor: ("__builtin_floorf({0})", "__builtin_floor({0})"),
     functions.Ceil: ("__builtin_ceilf({0})", "__builtin_ceil({0})"),
     functions.Round: ("__builtin_rintf({0})", "__builtin_rint({0})"),

@@ -30,6 +30,12 @@ class Pieces:
     dtype: str
     pieces: list[tuple[tuple[range, ...], Term]]
 
+    @property
+    def order(self) -> list[int] | None:
+        """The order of axes in which its largest piece lies in memory."""
+        terms = [term for _, term in self.pieces if term.loads()]
+        return max(terms, key=lambda term: typical(term.count)).order if terms else None
+
     def apart_from(self, other: Pieces) -> bool:
         return all(
             any(map(_apart, ours, theirs)) for ours, _ in self.pieces for theirs, _ in other.pieces

@@ -33,7 +33,7 @@ from ..ir.expressions import (
     stored,
 )
 from ..ir.kernels import Check, Combination, Definition, Scan, Store
-from ..ir.views import Buffer, Sizes, View
+from ..ir.views import Buffer, NeedsCopy, Sizes, View
 from . import contraction, depthwise, selection
 from .builder import LARGEST_EXPRESSION, Builder, Pieces
 from .whole import kept_whole
@@ -85,8 +85,7 @@ class Lowering(Builder):
     def term(self, node: Node) -> Term:
         value = self._values[node]
         if isinstance(value, Pieces):
-            order = value.pieces[0][1].order if value.pieces else None
-            value = self._values[node] = self.join(value, order)
+            value = self._values[node] = self.join(value, value.order)
         return value
 
     def _stored(self, node: Node) -> Term:
@@ -146,7 +145,10 @@ class Lowering(Builder):
             case Barrier(), _:
                 return self._stored(first)
             case layout.Reshape(), [Pieces() as value]:
-                return self.join(value).reshape(shape)
+                keeps_order = 0 not in shape and _can_reshape(
+                    View.dense(value.shape, value.order), shape
+                )
+                return self.join(value, value.order if keeps_order else None).reshape(shape)
             case layout.Reshape(), _:
                 return self.reshape(self.term(first), shape)
             case layout.Permute(axes), [Pieces(pieces=pieces)]:
@@ -251,6 +253,14 @@ class Lowering(Builder):
         source = x.moved(last)
         self.kernels.append(Scan(source.shape, [Store(*out.moved(last).place, source.expression)]))
         return out
+
+
+def _can_reshape(view: View, shape: Sizes) -> bool:
+    try:
+        view.reshape(shape)
+    except NeedsCopy:
+        return False
+    return True
 
 
 def _counted(op: Count, shape: Sizes) -> Term:

@@ -34,6 +34,8 @@ INLINE f32 from_bits(u32 x) { return (union { u32 u; f32 f; }){.u = x}.f; }
 CHOOSE(f32, i32) CHOOSE(f64, i64) CHOOSE(f16, f16) CHOOSE(bf16, bf16)
 CHOOSE(i32, i32) CHOOSE(i64, i64) CHOOSE(u8, u8)
 INLINE i32 choose_bool_(i32 test, i32 a, i32 b) { return choose_i32(test, a, b); }
+
+#include "wide.h"
 #endif
 
 /* exp(x) = 2^n (1 + result). */

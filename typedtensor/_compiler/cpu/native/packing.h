@@ -45,6 +45,13 @@ SEPARATE void pack_runs(const Block *block, i64 first, i64 stop) {
     }
 }
 
+/* The last elements of each row, from `first` on, which are neighbours but fill no vector. */
+SEPARATE void pack_ends(const Block *block, i64 first) {
+    const Block b = *block;
+    for (i64 o = 0; o < b.outers; o++)
+        AT(destination(&b, o, first)) = first_lanes((const REAL *)(b.source.start + b.outer[o] + b.inner[first]), b.inners - first);
+}
+
 /* The rows from `first` up to `stop`, whose elements are all within the vector at `start`. */
 typedef struct { i64 start; i32 first, stop; } Window;
 
@@ -96,11 +103,17 @@ SEPARATE int is_run(const Block *b, i64 i) {
     return i + LANES <= b->inners && are_evenly_spaced(b->inner + i, LANES, bytes_of(b->source.kind));
 }
 
+INLINE int is_end(const Block *b, i64 i) {
+    const i64 count = b->inners - i;
+    return b->source.kind == PLAIN && count < LANES && are_evenly_spaced(b->inner + i, count, REAL_BYTES);
+}
+
 SEPARATE void pack(const Block *b) {
     for (i64 i = 0, stop; b->outers && i < b->inners; i = stop) {
         const int run = is_run(b, i);
         for (stop = i + LANES; stop < b->inners && is_run(b, stop) == run;) stop += LANES;
         if (run) pack_runs(b, i, stop);
+        else if (is_end(b, i)) pack_ends(b, i);
         else if (!i && b->inners > 2 && pack_transposed(b)) return;
         else pack_singly(b, i, least(stop, b->inners));
     }

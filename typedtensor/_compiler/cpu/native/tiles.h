@@ -21,14 +21,22 @@ SEPARATE void store_ragged(const Tile *tile, const REAL (*sums)[WIDTH]) {
     const Tile t = *tile;
     for (i64 i = 0; i < t.rows; i++) {
         char *row = t.c + t.c_row[i];
-        i64 j = 0;
-        for (; !t.c_column && j + LANES <= t.columns; j += LANES)
-            if (t.adds) AT((REAL *)row + j) += AT(sums[i] + j);
-            else AT((REAL *)row + j) = AT(sums[i] + j);
-        for (; j < t.columns; j++) {
-            REAL *c = (REAL *)(row + (t.c_column ? t.c_column[j] : j * REAL_BYTES));
-            *c = t.adds ? *c + sums[i][j] : sums[i][j];
+        if (t.c_column) {
+            for (i64 j = 0; j < t.columns; j++) {
+                REAL *c = (REAL *)(row + t.c_column[j]);
+                *c = t.adds ? *c + sums[i][j] : sums[i][j];
+            }
+            continue;
         }
+        REAL *c = (REAL *)row;
+        i64 j = 0;
+        for (; j + LANES <= t.columns; j += LANES)
+            if (t.adds) AT(c + j) += AT(sums[i] + j);
+            else AT(c + j) = AT(sums[i] + j);
+        if (j == t.columns) continue;
+        Vector rest = AT(sums[i] + j);
+        if (t.adds) rest += first_lanes(c + j, t.columns - j);
+        set_first_lanes(c + j, t.columns - j, rest);
     }
 }
 

@@ -52,6 +52,31 @@ typedef REAL Unaligned __attribute__((aligned(1), may_alias));
 
 INLINE Vector repeated(REAL x) { return x - (Vector){0}; }
 
+/* Fewer than LANES elements at `p`, and zeros; and the reverse. No memory beyond them is touched. */
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+INLINE Vector first_lanes(const REAL *p, i64 count) {
+    Vector x;
+    __asm__("vmovu" SUFFIX " %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(AT(p)), "Yk"((unsigned short)((1 << count) - 1)));
+    return x;
+}
+
+INLINE void set_first_lanes(REAL *p, i64 count, Vector x) {
+    __asm__("vmovu" SUFFIX " %1, %0%{%2%}" : "+m"(AT(p)) : "v"(x), "Yk"((unsigned short)((1 << count) - 1)));
+}
+#else
+INLINE Vector first_lanes(const REAL *p, i64 count) {
+    Vector x = {0};
+    UNROLLED for (int i = 0; i < LANES - 1; i++)
+        if (i < count) x[i] = ((const Unaligned *)p)[i];
+    return x;
+}
+
+INLINE void set_first_lanes(REAL *p, i64 count, Vector x) {
+    UNROLLED for (int i = 0; i < LANES - 1; i++)
+        if (i < count) p[i] = x[i];
+}
+#endif
+
 INLINE Vector choose(Mask test, Vector a, Vector b) {
     return (Vector)(((Mask)a & test) | ((Mask)b & ~test));
 }
