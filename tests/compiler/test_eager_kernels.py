@@ -53,6 +53,7 @@ def plan_count():
 
 
 NAMES = "softmax", "gelu", "scatter_add", "gather", "group_norm", "rms_norm", "cross_entropy"
+NAMES += "index_add", "leaky_relu", "clamp"
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.name in NAMES], ids=str)
@@ -109,6 +110,16 @@ def test_depthwise_convolutions_of_any_geometry(seed):
     check(partial(nn.conv2d, groups=channels, **settings), x, tt.randn(channels, 1, *pair(1, 6)))
 
 
+def test_a_second_derivative_through_an_op_that_ran_whole():
+    x, weight, found = tt.randn(2, 3, 6, 6), tt.randn(4, 3, 3, 3), []
+    for elements in 1, 2**60:
+        with native_from(elements):
+            x, weight = x.detach().trace(), weight.detach().trace()
+            slope = tt.grad(nn.conv2d(x, weight).hardswish(), x)
+            found.append((slope**2).sum().backward()[weight])
+    assert_close(*found, scaled=True)
+
+
 def test_views_are_read_in_place_where_a_plan_can():
     x = tt.randn(6, 8, 10)
     in_place = [x.permute(2, 0, 1), x[1:, 2:5, :7], x[:, 3], x[:, :1].broadcast_to(6, 4, 10)]
@@ -141,7 +152,8 @@ def test_images_of_new_sizes_need_no_new_plans():
 
     def net(x, first, second):
         h = nn.batch_norm(nn.conv2d(x, first, padding=1), None, None, training=True)
-        return nn.max_pool2d(nn.conv2d(h, second, stride=2, padding=1), 2)
+        h = nn.max_pool2d(nn.conv2d(h, second, stride=2, padding=1), 2)
+        return nn.conv_transpose2d(h, second, stride=2)
 
     check(net, tt.randn(4, 3, 28, 36), *weights)
     before = plan_count()

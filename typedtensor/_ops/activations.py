@@ -8,7 +8,7 @@ from .._shapes.dtypes import common
 from .._shapes.spec import Spec
 from .._shapes.varying.ranges import span
 from .arithmetic import Extremum, Where
-from .base import LARGE, Composite, Value
+from .base import Composite, Value
 from .functions import Exp, Relu, Sigmoid, Tanh
 from .layout import part
 from .pointwise import LeakyRelu, Pointwise, Softplus
@@ -29,7 +29,6 @@ class Elu(Pointwise):
 class Relu6(Pointwise):
     name = "relu"
     reads_inputs, reads_output = False, True
-    native_from = LARGE
 
     def expand(self, x: Value) -> Value:
         return Extremum("minimum")(Relu()(x), x.like(6))

@@ -16,9 +16,22 @@ from . import functions
 from .base import LARGE, Composite, Op, Value
 
 
-class Add(Op):
+class Arithmetic(Op):
+    native_from = LARGE
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        """NumPy is as fast, except in half precision and where it repeats an operand along axes."""
+        a, b = inputs[0].spec, inputs[1].spec
+        if a.dtype not in HALVES:
+            if a.shape == b.shape or not a.shape or not b.shape:
+                return False
+            if inputs[2:] and not self.reads_inputs:  # A plan would copy the gradient of a sum.
+                return False
+        return super().is_large(inputs)
+
+
+class Add(Arithmetic):
     reads_inputs = False
-    native_from, native_for_halves = LARGE, True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.arithmetic("add", a, b)
@@ -30,9 +43,8 @@ class Add(Op):
         return grad
 
 
-class Subtract(Op):
+class Subtract(Arithmetic):
     reads_inputs = False
-    native_from, native_for_halves = LARGE, True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.arithmetic("subtract", a, b)
@@ -44,9 +56,7 @@ class Subtract(Op):
         return -grad if which else grad
 
 
-class Multiply(Op):
-    native_from, native_for_halves = LARGE, True
-
+class Multiply(Arithmetic):
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.arithmetic("multiply", a, b)
 
@@ -57,9 +67,7 @@ class Multiply(Op):
         return grad * (a if which else b)
 
 
-class Divide(Op):
-    native_from, native_for_halves = LARGE, True
-
+class Divide(Arithmetic):
     def infer(self, a: Spec, b: Spec) -> Spec:
         return rules.divide(a, b)
 
@@ -92,9 +100,14 @@ class ConstantPower(Composite):
     """A power by multiplication or a root, for the exponents that are common."""
 
     exponent: float
+    native_from, native_whole = LARGE, True
 
     def infer(self, x: Spec) -> Spec:
         return rules.power(x, self.exponent)
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        """Any other power is one op, and its exponent may differ at each call."""
+        return self.exponent in (2, 3, 4) and super().is_large(inputs)
 
     def expand(self, x: Value) -> Value:
         if self.exponent == 1:
@@ -183,6 +196,7 @@ class Invert(Op):
 
 class Where(Op):
     reads_inputs = False
+    native_from = LARGE
 
     def infer(self, condition: Spec, a: Spec, b: Spec) -> Spec:
         return rules.where(condition, a, b)

@@ -77,9 +77,6 @@ class Op:
     native_from: ClassVar[int] = 0
     """If not 0, eager code runs the op as native code once an input has this many elements."""
 
-    native_for_halves: ClassVar[bool] = False
-    """Whether it does so only in half precision, since NumPy is as fast otherwise."""
-
     native_whole: ClassVar[bool] = False
     """Whether a large transparent op is one step of the tape, with one plan for its gradients."""
 
@@ -151,7 +148,7 @@ class Op:
         spec = self.infer(*specs)
         if not level and device is CPU:
             result: Value | None = None
-            if self.native_from and (half or not self.native_for_halves) and self.is_large(inputs):
+            if self.native_from and self.is_large(inputs):
                 result = _native.kernels().run(self, spec, inputs)
             elif self.expands or (half and self.widens):
                 result = BASIC.by_recipe(self, specs, inputs)
@@ -169,7 +166,7 @@ class Op:
         """Whether these values, concrete or hollow, are worth native code."""
         for x in inputs:
             if type(x) is Concrete and x.array.size >= self.native_from:
-                return x.device is CPU and (x.spec.dtype in HALVES or not self.native_for_halves)
+                return x.device is CPU
         return False
 
     def narrowed(self, result: Value, spec: Spec) -> Value:

@@ -86,6 +86,11 @@ class Sliding(Composite):
     padding: Any
     dilation: Any
     groups: int
+    native_from, native_whole = Windowed.native_from, True
+
+    def fixed_sizes(self, inputs: Sequence[Value]) -> Collection[int]:
+        first, second, *kernel = inputs[1].shape
+        return {first, first // self.groups, second, second * self.groups, *kernel}
 
     def batched(self, x: Value) -> Value:
         """An image or a weight with one axis before the channels, and at least two after."""

@@ -155,7 +155,6 @@ class Untake(Op):
 
     size: int
     reads_inputs = False
-    native_from = LARGE
 
     def infer(self, x: Spec, index: Spec) -> Spec:
         return Spec((self.size, *x.shape[len(index.shape) :]), x.dtype)

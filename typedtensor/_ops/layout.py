@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._devices.device import Array, Backend
+from .._devices.device import CPU, Array, Backend
 from .._shapes import layout as rules
 from .._shapes.spec import RULES, Spec
 from .._shapes.varying import extent, span, varies
@@ -103,7 +103,9 @@ class Unslice(Movement):
         return Spec(self.shape, x.dtype)
 
     def forward(self, xp: Backend, x: Array) -> Array:
-        result = xp.zeros(self.shape, x.dtype)
+        # The axes keep their order in memory, since a sum of two orders is slow.
+        has_order = xp is CPU.xp and 0 not in x.strides and 1 not in x.shape
+        result = xp.zeros_like(x, shape=self.shape) if has_order else xp.zeros(self.shape, x.dtype)
         result[_slices(self.ranges)] = x
         return result
 

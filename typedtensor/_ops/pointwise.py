@@ -33,6 +33,8 @@ from .functions import (
 class Pointwise(Blockwise):
     """A function of one tensor, which may be followed by settings of rank 0."""
 
+    native_from, native_whole = LARGE, True
+
     def infer(self, x: Spec, *settings: Spec) -> Spec:
         for setting in settings:
             rules.need_fit(self.name, "a setting", setting.shape, x.shape)
@@ -88,8 +90,6 @@ class Logit(Pointwise):
 
 class Smooth(Pointwise):
     """A function whose derivative is a formula in `x`, and is evaluated in blocks too."""
-
-    native_from = LARGE
 
     def slope(self, x: Value) -> Value:
         raise NotImplementedError
@@ -276,6 +276,8 @@ class Limit(Composite):
 
 
 class Clamp(Composite):
+    native_from, native_whole = LARGE, True
+
     def infer(self, x: Spec, low: Spec, high: Spec) -> Spec:
         return rules.clamp(x, low, high)
 

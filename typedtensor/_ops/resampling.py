@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._shapes import resampling as rules
 from .._shapes.spec import Spec
 from .._shapes.varying import divided, varies
 from .arithmetic import Extremum
-from .base import Composite, Value
+from .base import LARGE, Composite, Value
 from .functions import Ceil, Floor
 from .gathering import take_along
 from .joining import positions
@@ -24,10 +25,15 @@ class Interpolate(Composite):
     scale_factor: Any
     mode: str
     align_corners: bool | None
+    native_from, native_whole = LARGE, True
 
     def infer(self, x: Spec) -> Spec:
         settings = self.size, self.scale_factor, self.mode, self.align_corners
         return rules.resampled(self.name, x, *settings)
+
+    def is_large(self, inputs: Sequence[Any]) -> bool:
+        """Each `size` would need a plan of its own."""
+        return self.size is None and super().is_large(inputs)
 
     def expand(self, x: Value) -> Value:
         shape = self.result_shape(x)

@@ -13,8 +13,8 @@ from .._shapes.dtypes import FLOATS
 from .._shapes.gathering import Refusal
 from .._shapes.spec import Spec
 from .arithmetic import Where
-from .base import Composite, Value
-from .gathering import InRange, Pick, Unpick, Untake, flat_places, forbid
+from .base import LARGE, Composite, Value
+from .gathering import InRange, Pick, Unpick, Untake, flat_places, forbid, take_along
 from .indexing import TENSOR
 from .joining import Concat
 from .layout import Movement, moved
@@ -120,20 +120,28 @@ class ScatterExtreme(Composite):
 
 class IndexAdd(Composite):
     axis: int
+    reads_inputs = False
+    native_from = LARGE
 
     def infer(self, x: Spec, index: Spec, source: Spec) -> Spec:
         return rules.index_add(x, index, source, self.axis)
 
     def expand(self, x: Value, index: Value, source: Value) -> Value:
-        size = x.shape[self.axis]
-        rows = Untake(size)(moved(source, self.axis, 0), InRange(size, "index_add: index")(index))
+        rows = Untake(x.shape[self.axis])(moved(source, self.axis, 0), self._checked(x, index))
         return x + moved(rows, 0, self.axis)
+
+    def backward(self, which: int, grad: Value, out: Value, x: Value, *rest: Value) -> Value:
+        return take_along(grad, self._checked(x, rest[0]), self.axis) if which else grad
+
+    def _checked(self, x: Value, index: Value) -> Value:
+        return InRange(x.shape[self.axis], "index_add: index")(index)
 
 
 class IndexAccumulate(Composite):
     """`write`, but each value is added to what is there."""
 
     write: WithIndex
+    native_from, native_whole = LARGE, True
 
     def infer(self, x: Spec, values: Spec, *indices: Spec) -> Spec:
         return self.write.infer(x, values, *indices)

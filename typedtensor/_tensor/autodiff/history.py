@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, Final, NamedTuple, TypeAlias
 from weakref import ref
 
+from ... import _native
 from ..._ops.arithmetic import Identity
 from ..._ops.base import VJP, Composite, Op, Value
 from ..._ops.monitoring import MONITORS
@@ -127,7 +128,8 @@ def run_recorded(
 
 
 def _runs_whole(op: Op, inputs: Sequence[Value]) -> bool:
-    return op.native_whole and op.is_large(inputs) and not any(x.level for x in inputs)
+    large = op.native_whole and op.is_large(inputs) and not any(x.level for x in inputs)
+    return large and bool(_native.kernels().has_compiler())
 
 
 def hollowed(value: Value, history: History | None) -> Value:
