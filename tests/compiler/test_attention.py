@@ -72,6 +72,14 @@ def test_any_sizes_layouts_and_options(seed):
     check(seed, tt.compile if seed % 8 == 1 else lambda f: f)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_threads_share_the_gradients_of_one_head(causal):
+    inputs = [tt.randn(200, 21), tt.randn(230, 21), tt.randn(230, 9), tt.randn(200, 230)]
+    case = {"causal": causal, "dropout_p": 0.2}, inputs
+    for pair in zip(results(nn.attention, *case), results(by_formula, *case), strict=True):
+        assert_close(*pair, scaled=True)
+
+
 def test_without_a_compiler():
     with no_compiler():
         for seed in range(40, 46):

@@ -103,6 +103,32 @@ def test_half_precision_that_is_multiplied_in_f64():
     assert "native kernels" in compiled.explain()
 
 
+def test_a_table_is_multiplied_in_place_of_its_looked_up_rows():
+    index = tt.randint(6, 11, high=9)  # Row 9 is never reached.
+
+    def turned(table, weight):
+        return nn.linear(table[index].swapaxes(0, 1), weight).tanh()
+
+    def plain(table, weight):
+        return (table[index.flatten()] @ weight.T).tanh()
+
+    table = tt.concat([tt.randn(9, 20), tt.ones(1, 20) * math.inf])
+    inputs = [table, tt.randn(17, 20) / 5]
+    plan = check_compiled([(f.__name__, f, inputs) for f in (turned, plain)]).explain()
+    products = re.findall(r"matmul .*", plan)
+    assert len(products) >= 3
+    assert not [line for line in products if "66" in line]
+
+
+def test_a_multiplied_table_serves_any_number_of_rows_and_lookups():
+    run = with_gradients(lambda x, index, weight: nn.linear(x[index], weight).tanh())
+    compiled, weight = tt.compile(run), tt.randn(17, 20) / 5
+    for rows, count in (8, 50), (9, 70), (40, 6), (1, 5), (5, 0):
+        inputs = tt.randn(rows, 20), tt.randint(count, high=rows), weight
+        for pair in zip(compiled(*inputs), run(*inputs), strict=True):
+            assert_close(*pair, scaled=True)
+
+
 def test_deep_convolutions():
     def twice(stride):
         return lambda x, w: nn.conv2d(nn.conv2d(x, w, padding=1).tanh(), w, None, stride, 1)

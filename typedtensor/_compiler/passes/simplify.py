@@ -16,6 +16,7 @@ from ..._ops.maxima import MaxUnpool
 from ..._ops.tuples import TUPLE, Pack, Result
 from ..._shapes.spec import Spec
 from ..._shapes.varying import identical, sizes_in, span
+from .lookups import multiply_tables
 from .loops import simplified_loop
 from .whole import kept_whole
 
@@ -175,4 +176,5 @@ _REWRITES: Final[Sequence[Callable[[Op, Spec, tuple[Node, ...]], Value | None]]]
     join_reshapes,
     check_before_broadcasting,
     mask_before_unpooling,
+    multiply_tables,
 )

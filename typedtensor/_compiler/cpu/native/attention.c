@@ -25,6 +25,9 @@ typedef struct {
     char *const *operands;
     char *memory;
     i64 items, parts, bytes_each;
+    /* For the gradients, so many threads share an item. All but the first add to sums of their own. */
+    i64 sharers;
+    REAL *partial;
 } Job;
 
 /* One item of the leading axes, one block of its queries, and one thread's memory. */
@@ -349,11 +352,50 @@ static void do_block(Work *w, i64 top) {
     else attend(w);
 }
 
+/* Where one sharer of an item adds up the gradients of the keys, and after those of the values. */
+static REAL *partial_sums(const Job *job, i64 item, i64 sharer) {
+    const Sizes *s = job->sizes;
+    return job->partial + (item * (job->sharers - 1) + sharer - 1) * s->keys * (s->width + s->value_width);
+}
+
+static void differentiate_share(Work *w, const Job *job, i64 item, i64 sharer) {
+    const Sizes *s = job->sizes;
+    choose_item(w, job, item);
+    if (sharer) {
+        REAL *sums = partial_sums(job, item, sharer);
+        w->m[D_K] = rows_of(sums, s->width), w->m[D_V] = rows_of(sums + s->keys * s->width, s->value_width);
+    }
+    clear(w->m[D_K], s->keys, s->width), clear(w->m[D_V], s->keys, s->value_width);
+    for (i64 top = sharer * QUERIES; top < s->queries; top += job->sharers * QUERIES) {
+        if (has(w, D_BIAS)) clear(from(w->m[D_BIAS], top, 0), least(QUERIES, s->queries - top), s->keys);
+        do_block(w, top);
+    }
+}
+
+/* The tasks are the keys. */
+static int add_partial_sums(char *const *args, int64_t begin, int64_t end) {
+    const Job *job = (const Job *)args;
+    const Sizes *s = job->sizes;
+    Work w = {s};
+    for (i64 item = 0; item < job->items; item++) {
+        choose_item(&w, job, item);
+        for (i64 sharer = 1; sharer < job->sharers; sharer++) {
+            const REAL *sums = partial_sums(job, item, sharer);
+            for (i64 at = D_K, width = s->width; at <= D_V; at++, sums += s->keys * width, width = s->value_width)
+                for (i64 key = begin; key < end; key++) {
+                    REAL *total = entry(w.m[at], key, 0);
+                    _Pragma("omp simd") for (i64 j = 0; j < width; j++) total[j] += sums[key * width + j];
+                }
+        }
+    }
+    return 0;
+}
+
 /* Threads take turns, since with a causal mask each block of queries is more work than the last. */
 static int do_parts(char *const *args, int64_t begin, int64_t end) {
     const Job *job = (const Job *)args;
     const Sizes *s = job->sizes;
-    const i64 wide = widest(s), tops = blocks(s->queries, QUERIES);
+    const i64 wide = widest(s), tops = blocks(s->queries, QUERIES), shares = job->items * job->sharers;
     Work w = {s};
     REAL *room = (REAL *)(job->memory + begin * job->bytes_each);
     REAL **squares[] = {&w.scores, &w.slopes, &w.visible};
@@ -367,12 +409,8 @@ static int do_parts(char *const *args, int64_t begin, int64_t end) {
             for (i64 at = part; at < job->items * tops; at += job->parts)
                 choose_item(&w, job, at / tops), do_block(&w, at % tops * QUERIES);
         else
-            for (i64 item = job->items * part / job->parts; item < job->items * (part + 1) / job->parts; item++) {
-                choose_item(&w, job, item);
-                clear(w.m[D_K], s->keys, s->width), clear(w.m[D_V], s->keys, s->value_width);
-                if (has(&w, D_BIAS)) clear(w.m[D_BIAS], s->queries, s->keys);
-                for (i64 top = 0; top < s->queries; top += QUERIES) do_block(&w, top);
-            }
+            for (i64 at = shares * part / job->parts; at < shares * (part + 1) / job->parts; at++)
+                differentiate_share(&w, job, at / job->sharers, at % job->sharers);
     return 0;
 }
 
@@ -384,7 +422,13 @@ int tt_attention(char *const *args, int64_t begin, int64_t end) {
     const i64 wide = widest(s), reals = 3 * KEYS * QUERIES + (5 * QUERIES + 2 * KEYS) * wide;
     job.parts = (double)job.items * most(s->queries, FEW) * s->keys * wide < 1 << 17 ? 1 : tt_runtime->threads;
     job.bytes_each = rounded(reals * REAL_BYTES + 2 * (THIN_KEYS + wide) * 8, 4096);
-    if (!(job.memory = tt_runtime->scratch((size_t)(job.parts * job.bytes_each)))) return OUT_OF_MEMORY;
+    job.sharers = 1;
+    if (layout_of(s, GRAD)[0] != ABSENT && job.items)
+        job.sharers = most(least(job.parts / job.items, blocks(s->queries, QUERIES)), 1);
+    const i64 partial_bytes = job.items * (job.sharers - 1) * s->keys * (s->width + s->value_width) * REAL_BYTES;
+    if (!(job.memory = tt_runtime->scratch((size_t)(job.parts * job.bytes_each + partial_bytes)))) return OUT_OF_MEMORY;
+    job.partial = (REAL *)(job.memory + job.parts * job.bytes_each);
     tt_runtime->share(do_parts, (char *const *)&job, job.parts);
+    if (job.sharers > 1) tt_runtime->share(add_partial_sums, (char *const *)&job, s->keys);
     return 0;
 }
