@@ -113,8 +113,9 @@ def _natively(
     op: Op, wanted: Sequence[int], grad: Value, out: Value, inputs: Sequence[Value]
 ) -> Sequence[Value | None] | None:
     """The gradients of a large op from one plan, which fuses the work of its derivative."""
-    given = [*inputs, *(grad.by_position.values() if isinstance(grad, Cotangents) else [grad])]
-    if not op.is_large(given) or out.level or any(x.level for x in given):
+    given = [*inputs, *(grad.by_position.values() if type(grad) is Cotangents else [grad])]
+    # Asking about the sizes of a recording's values would tie its plan to the answer.
+    if out.level or not op.is_large(given) or any(x.level for x in given):
         return None
     shares: Sequence[Value | None] | None = _native.kernels().gradients(
         op, wanted, grad, out, inputs
