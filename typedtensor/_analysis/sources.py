@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
@@ -17,6 +18,7 @@ Found = TypeVar("Found")
 
 LIBRARY: Final = "typedtensor"
 
+_HOME: Final = Path(__file__).parents[2]
 _MUTATORS: Final = frozenset(
     [
         "append",
@@ -209,16 +211,19 @@ def written(node: ast.AST) -> str:
 
 @cache
 def library_source(module: str) -> Source | None:
-    base = Path(__file__).parents[2].joinpath(*module.split("."))
-    for path in base / "__init__.pyi", base / "__init__.py", base.with_suffix(".py"):
-        if path.is_file() and (base.is_dir() or path.name in _file_names(path.parent)):
-            return Source(module, str(path), path.read_text("utf-8"))
+    base = os.path.join(_HOME, *module.split("."))
+    parent, name = os.path.split(base)
+    for folder, file in (base, "__init__.pyi"), (base, "__init__.py"), (parent, f"{name}.py"):
+        if file in _file_names(folder):
+            with open(path := os.path.join(folder, file), encoding="utf-8") as stream:
+                return Source(module, path, stream.read())
     return None
 
 
-def _file_names(folder: Path) -> list[str]:
+@lru_cache(maxsize=256)
+def _file_names(folder: str) -> list[str]:
     """`Tensor` is not the module `tensor`, whatever the file system says."""
-    return [path.name for path in folder.iterdir()]
+    return os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def statements_in(node: ast.AST) -> list[ast.stmt]:

@@ -36,6 +36,7 @@ class Projects:
         self.disk = Disk()
         self._finders: dict[str, Callable[[str], Source | None]] = {}
         self._projects: dict[object, analysis.Project] = {}
+        self._inputs: dict[Source, list[Source]] = {}
         self._findings: dict[Source, Findings | None] = {}
 
     def source(self, module: str, path: str) -> Source | None:
@@ -59,6 +60,11 @@ class Projects:
 
     def inputs(self, source: Source) -> list[Source]:
         """It and all that it imports."""
+        if source not in self._inputs:
+            self._inputs[source] = self._with_imports(source)
+        return self._inputs[source]
+
+    def _with_imports(self, source: Source) -> list[Source]:
         find, found, names = self._finder(source), [source], {source.module}
         for each in found:
             fresh = {x for x in each.imports - names if x.partition(".")[0] != LIBRARY}

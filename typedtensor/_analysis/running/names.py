@@ -154,8 +154,9 @@ def in_scope(m: Interpreter, scope: Scope, name: str, follows: bool = True) -> V
                 return in_scope(m, other, name, follows)
     if type(value) is Choice:
         return filled(value, MISSING)
-    is_followed = follows and type(value) is Imported
-    return from_module(m, value.module, value.name) if is_followed else value
+    if follows and type(value) is Imported:
+        return from_module(m, value.module, value.name)
+    return value
 
 
 def filled(value: Value, default: Value) -> Value:
