@@ -185,8 +185,10 @@ def sizes_in(value: Value) -> list[Dim]:
     """In the order in which they stand."""
     kind = type(value)
     if kind is tuple or kind is Static or kind is Repeat:
-        parts = value if kind is tuple else value.shape if kind is Static else value.items
-        return [size for part in parts for size in sizes_in(part)]
+        found: list[Dim] = []
+        for part in value if kind is tuple else value.shape if kind is Static else value.items:
+            found += (part,) if type(part) is int or type(part) is Polynomial else sizes_in(part)
+        return found
     if kind is Span:
         return sizes_in((value.start, value.stop, value.step))
     return [value] if is_dim(value) else [value.size] if isinstance(value, Opaque) else []

@@ -102,6 +102,8 @@ class _Description:
 
     def _part(self, value: Value) -> object:
         kind = type(value)
+        if kind is Instance and self._opens_instances:
+            return self._opened(value, (value.cls, value.is_exact))
         if kind is Static:
             return _of_tensor(value)
         if kind is tuple:
@@ -110,18 +112,18 @@ class _Description:
             return self.key(value.items), value.count
         if kind is Choice:
             return value.condition, self.key((value.yes, value.no))
-        if kind not in (ListValue, DictValue) and not (kind is Instance and self._opens_instances):
+        if kind is not ListValue and kind is not DictValue:
             return value
-        if len(self.opened) > _MOST_OBJECTS:
+        traits = getattr(value, "is_iterator", None), value.declared and value.declared[0]
+        return self._opened(value, traits)
+
+    def _opened(self, value: Mutable, traits: object) -> object:
+        opened, cells = self.opened, value.cells
+        if (count := len(opened)) > _MOST_OBJECTS:
             raise _TooMany
-        if value in self.opened:
-            return self.opened[value]
-        self.opened[value] = len(self.opened)
-        if kind is Instance:
-            traits = value.cls, value.is_exact
-        else:
-            traits = getattr(value, "is_iterator", None), value.declared and value.declared[0]
-        return traits, tuple(value.cells), self.key(value.cells.values())
+        if (number := opened.setdefault(value, count)) < count:
+            return number
+        return traits, tuple(cells), self.key(cells.values())
 
 
 def _described(values: tuple[Value, ...]) -> tuple[object, dict[Mutable, int]] | None:
