@@ -248,3 +248,16 @@ def test_a_false_alarm_on_a_random_model_is_reported():
     source = writer.source() + "\ndef never_called():\n    tt.ones(2) + tt.ones(3)\n"
     writer.has_slipped = False
     assert model_programs.judge(source, writer)[0] == "runs, refused"
+
+
+@pytest.mark.parametrize(
+    ("body", "need"),
+    [
+        ("return x.chunk(2, 1)", "2 * (D // 2) = D"),
+        ("return [x[i : i + 4] + x[i + 1 : i + 5] for i in starts]", "min(4, B - i) = min(4, B - "),
+    ],
+)
+def test_what_a_cut_is_taken_to_give_is_an_obligation(body, need):
+    survey = check(HEADER + f"def cut(x: Tensor2D[B, D], starts: list[int]):\n    {body}")
+    assert not survey.problems
+    assert f"this needs {need}" in survey.losses()[0].message

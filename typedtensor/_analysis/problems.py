@@ -125,7 +125,9 @@ def _as_written(node: ast.AST, records: Records) -> str:
     shapes = [str(x) for x in values if type(x) is Static and x.shape and not x.has_unknown_size]
     if isinstance(node, ast.BinOp) and len(shapes) < 2:
         shapes = []
-    return f"`{written(node)}` {'gets ' + ' and '.join(shapes) if shapes else 'is'} here"
+    own = records.seen.get(node, [None])[0]
+    what = f"is {own}" if type(own) is Static and not own.has_unknown_size else "is"
+    return f"`{written(node)}` {'gets ' + ' and '.join(shapes) if shapes else what} here"
 
 
 def _problem(fault: Fault, records_of: RecordsOf, is_certain: bool) -> Problem:

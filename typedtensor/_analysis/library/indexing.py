@@ -140,8 +140,8 @@ def _is_a_difference(bound: Dim) -> bool:
 
 
 def _window(span: Span, size: Dim) -> Dim | None:
-    """The length of `x[i : i + n]` for an `i` that the data decides. It is taken to be `n`, but
-    the last window may be shorter, so it is not said to be."""
+    """The length of `x[i : i + n]` for an `i` that the data decides. It may be short of `n`,
+    so an op that needs `n` has an obligation. One that needs another size is wrong."""
     if span.start is None or span.stop is None:
         return None
     keys = [name.key for name in symbols_in(span.start)]
@@ -156,4 +156,5 @@ def _window(span: Span, size: Dim) -> Dim | None:
     lengths = (asked,) if type(size) is not int or type(asked) is not int else (min(asked, size),)
     if type(asked) is not int or type(size) is Polynomial:
         lengths = (asked, symbol("the rest", Integer(ANY_START)))
-    return symbol(f"min({asked}, ...)", Integer(WINDOW, lengths))
+    rest = "..." if size is UNKNOWN else size - span.start
+    return symbol(f"min({asked}, {rest})", Integer(WINDOW, lengths))

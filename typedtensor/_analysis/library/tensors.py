@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from ..._errors import ShapeError
 from ..._shapes import dtypes, tape
-from ..._shapes.dims import UNKNOWN, product
+from ..._shapes.dims import UNKNOWN, Polynomial, differ, product
 from ..._shapes.elementwise import need_one_element
+from ..._shapes.spec import Spec
 from ..hints.matching import Matcher
 from ..hints.reading import Reader
 from ..running.names import Program
@@ -200,6 +202,26 @@ def tolist(m: Interpreter, call: LibraryCall) -> Value:
 def as_array(m: Interpreter, call: LibraryCall) -> Value:
     x = call.receiver
     return Array(x.shape, NO_TAPE, None if x.dtype == "bf16" else x.dtype) if x.shape else ANYTHING
+
+
+@handles("Tensor.chunk")
+def chunk(m: Interpreter, call: LibraryCall) -> Value:
+    """Its rule makes equal pieces of a symbol. That is an obligation, unless it cannot hold."""
+    x, pieces = m.under_facts(call.receiver), by_rule(m, "chunk", call)
+    if not is_fixed(pieces) or type(piece := pieces[0]) is not Static:
+        return pieces
+    for at, (size, whole) in enumerate(zip(piece.shape, x.shape, strict=False)):
+        if type(size) is type(whole) is Polynomial and size != whole != size * len(pieces):
+            if differ(size * len(pieces), whole):
+                shape = (*piece.shape[:at], UNKNOWN, *piece.shape[at + 1 :])
+                return (piece.with_shape(shape),) * len(pieces)
+            require(m, _need_equal_sizes, Static((size * len(pieces), whole)))
+    return pieces
+
+
+def _need_equal_sizes(pair: Spec) -> None:
+    if differ(*pair.shape):
+        raise ShapeError(f"chunk cannot cut {pair.shape[1]} into equal pieces")
 
 
 @handles("Tensor.numel")
