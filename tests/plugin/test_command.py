@@ -69,6 +69,12 @@ def test_code_without_annotations_gets_only_real_errors(check):
     assert sorted(x.split(":")[1] for x in lines if ": error: " in x) == ["13", "14", "15", "16"]
 
 
+def test_a_class_of_the_user_s_may_be_given_attributes(check):
+    given = "net = Net()\nnet.step = 0\nprint(net.step + 1)\nnn.ReLU().step = 0\n"
+    _, lines = check(UNTYPED + given)
+    assert [x.split(":")[1] for x in lines if ": error: " in x] == ["16"]
+
+
 def test_strict_shapes_reports_where_each_size_is_lost(check):
     status, lines = check(SOURCE, "--strict-shapes")
     assert status == 1

@@ -75,7 +75,7 @@ class Rewording:
         if not is_needless and findings is not None:
             is_needless = _is_on_a_sum(findings, place) or _is_on_layers(place)
             is_needless = is_needless or _is_on_an_argument(place) or _is_on_sizes(findings, place)
-            is_needless = is_needless or (self._is_lenient and _is_a_guess(place))
+            is_needless = is_needless or (self._is_lenient and _is_a_guess(findings, place))
         is_reworded = False
         if not is_needless and findings is not None:
             with _types_at(place):
@@ -162,13 +162,13 @@ def _is_on_layers(place: Place) -> bool:
     return is_container and is_wanted and isinstance(item, Instance) and item.type.has_base(MODULE)
 
 
-def _is_a_guess(place: Place) -> bool:
+def _is_a_guess(findings: Findings, place: Place) -> bool:
     """Whether mypy objects only for want of annotations, or to a value that may be of two kinds."""
     if place.info.code in _ABOUT_ANNOTATIONS:
         return True
     if place.info.code not in (*_ABOUT_A_VALUE, *_ABOUT_A_USE, codes.CALL_OVERLOAD):
         return False
-    if place.marked(nodes.LambdaExpr) is not None:
+    if place.marked(nodes.LambdaExpr) is not None or _is_set_from_outside(findings, place):
         return True
     types = _types_in(place).values()
     if place.info.code == codes.OPERATOR and not any(map(is_tensor, types)):
@@ -178,6 +178,16 @@ def _is_a_guess(place: Place) -> bool:
         if any(isinstance(x, NoneType | UnionType) or _is_object(x) for x in parts):
             return True
     return False
+
+
+def _is_set_from_outside(findings: Findings, place: Place) -> bool:
+    """A class need not declare what other code gives it, as in `model.trainer = trainer`."""
+    member = place.marked(nodes.MemberExpr) if place.info.code == codes.ATTR_DEFINED else None
+    if member is None or member.name not in findings.survey.source.changing_attributes:
+        return False
+    with _types_at(place):
+        holder = place.checker.type_of(member.expr)
+    return isinstance(holder, Instance) and not is_ours(holder.type.fullname)
 
 
 def _is_object(typ: Type) -> bool:
