@@ -256,7 +256,8 @@ def _is_excused(m: Interpreter, a: Dim, b: Dim, x: Value, is_annotation: bool) -
     names = symbols_in(a - b)
     if not names or m.facts.decide(is_zero(a - b)) is False:
         return False
-    if m.path and set(names) <= m.settings.variables:
+    is_a_multiple = len(names) == 1 and with_sizes(a - b, {names[0]: 0}) == 0
+    if m.path and set(names) <= m.settings.variables and not is_a_multiple:
         return True  # The flag that chose this branch may come with sizes that are equal.
     if name := _variable_and_number(a, b):
         number = a if isinstance(a, int) else b

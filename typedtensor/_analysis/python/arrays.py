@@ -195,6 +195,12 @@ def _paired(op: type, m: Interpreter, given: Arguments) -> Value:
 
 
 native("numpy.maximum", "numpy.minimum", "numpy.power")(partial(_paired, ast.Add))
+native("numpy.hypot", "numpy.arctan2")(partial(_paired, ast.Div))
+
+
+@native("numpy.digitize")
+def bins_of(m: Interpreter, given: Arguments) -> Value:
+    return replace(x, dtype="i64") if type(x := given.get(0)) is Array else ANYTHING
 
 
 def _joined(name: str, m: Interpreter, given: Arguments) -> Value:

@@ -13,7 +13,7 @@ from ..library.ops import apply, holds_a_window
 from ..running import assigning, attributes, expressions, loops, unsettling
 from ..running.machine import PathEnds
 from ..running.names import look_up, member_of, module_of
-from ..values.conditions import all_of, any_of, is_positive
+from ..values.conditions import Truth, all_of, any_of, is_positive
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -366,12 +366,13 @@ def is_callable(m: Interpreter, given: Arguments) -> Value:
     return False if isinstance(x, Static | str | int | float | tuple | None) else SOME_BOOL
 
 
-def _has(m: Interpreter, holder: Value, name: Value) -> bool | None:
+def _has(m: Interpreter, holder: Value, name: Value) -> Truth:
     if type(holder) is not Instance or type(name) is not str:
         return None
     own = m.resolved(m.read(holder, name, MISSING))
     if member_of(m, holder.cls.mro, name)[0] is not None or own is not MISSING:
-        return True if type(own) is not Choice else None
+        is_inherited = member_of(m, holder.cls.mro, name)[0] is not None
+        return is_inherited or truths.of_each(m, own, lambda x: x is not MISSING)
     is_whole = holder.is_exact and IS_OPEN not in holder.cells and not m.program.is_at_any_time
     bases = m.program.library_name("typedtensor.nn", "Module").mro
     is_own = all(not cls.is_library or cls in bases for cls in holder.cls.mro)
@@ -391,7 +392,7 @@ def get_attribute(m: Interpreter, given: Arguments) -> Value:
     has = _has(m, holder, name) if len(given.positional) > 2 else True
     if has is None or type(name) is not str:
         return ANYTHING
-    return attributes.attribute(m, holder, name) if has else given.get(2)
+    return m.fork(has, lambda: attributes.attribute(m, holder, name), lambda: given.get(2))
 
 
 def set_attribute(m: Interpreter, given: Arguments, is_plain: bool = False) -> None:

@@ -22,6 +22,7 @@ from ..values.objects import (
     Instance,
     ListValue,
     Native,
+    Opaque,
     Repeat,
     Value,
     empty_class,
@@ -39,6 +40,10 @@ _OF_TEXTS: Final = frozenset(
     """lower upper title capitalize strip lstrip rstrip split rsplit partition rpartition replace
     join count find startswith endswith removeprefix removesuffix isdigit isalpha""".split()  # noqa: SIM905
 )
+_KINDS: Final[dict[str, Any]] = {
+    **dict.fromkeys(("lower", "upper", "strip"), "str"),
+    **dict.fromkeys(("startswith", "endswith"), "bool"),
+}
 _LONGEST_TEXT: Final = 10_000
 
 
@@ -46,6 +51,8 @@ def method_of(holder: Value, name: str) -> Value:
     """`MISSING` for one that is not followed and changes nothing."""
     if type(holder) is str and name in _OF_TEXTS:
         return Native(partial(_of_text, getattr(holder, name)))
+    if type(holder) is Opaque and holder.kind == "str" and name in _KINDS:
+        return Native(partial(_of_some_text, holder, name))
     if type(holder) in (str, int) and name == "value":  # Such an enum's members are their values.
         return holder
     if type(holder) is int and name == "bit_length":
@@ -100,6 +107,13 @@ def _of_text(method: Callable[..., Any], m: Interpreter, given: Arguments) -> Va
     if isinstance(result, str) and len(result) > _LONGEST_TEXT:
         return SOME_STR
     return ListValue(tuple(result)) if isinstance(result, list) else result
+
+
+def _of_some_text(text: Opaque, name: str, m: Interpreter, given: Arguments) -> Value:
+    """The same question about the same text has the same answer."""
+    if not all(type(x) is str for x in given.positional):
+        return Opaque(_KINDS[name])
+    return Opaque(_KINDS[name], m.derived(written(m.frame.node), text.size, name, given.positional))
 
 
 def _formatted(text: str, m: Interpreter, given: Arguments) -> Value:

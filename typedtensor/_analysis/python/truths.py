@@ -87,11 +87,11 @@ def as_value(truth: Truth) -> Value:
     )
 
 
-def _of_each(m: Interpreter, value: Value, test: Callable[[Value], Truth]) -> Truth:
+def of_each(m: Interpreter, value: Value, test: Callable[[Value], Truth]) -> Truth:
     value = m.resolved(value)
     if type(value) is not Choice:
         return test(value)
-    yes, no = _of_each(m, value.yes, test), _of_each(m, value.no, test)
+    yes, no = of_each(m, value.yes, test), of_each(m, value.no, test)
     if yes == no:
         return yes
     condition = value.condition
@@ -103,7 +103,7 @@ def _of_each(m: Interpreter, value: Value, test: Callable[[Value], Truth]) -> Tr
 
 
 def truth(m: Interpreter, value: Value) -> Truth:
-    return _of_each(m, value, lambda option: _truth(m, option))
+    return of_each(m, value, lambda option: _truth(m, option))
 
 
 def _truth(m: Interpreter, value: Value) -> Truth:
@@ -137,7 +137,7 @@ def _has_foreign_base(cls: Class) -> bool:
 def compare(m: Interpreter, op: type, left: Value, right: Value) -> Value:
     if op in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
         test = _is if op in (ast.Is, ast.IsNot) else _is_in
-        found = _of_each(m, left, lambda a: _of_each(m, right, lambda b: test(m, a, b)))
+        found = of_each(m, left, lambda a: of_each(m, right, lambda b: test(m, a, b)))
         return as_value(m.facts.decide(negated(found) if op in (ast.IsNot, ast.NotIn) else found))
     return m.each([left, right], lambda a, b: _compare(m, op, a, b))
 
@@ -186,7 +186,7 @@ def _is(m: Interpreter, a: Value, b: Value) -> Truth:
 
 def equals(m: Interpreter, a: Value, b: Value) -> Truth:
     if type(a) is Choice or type(b) is Choice:
-        return _of_each(m, a, lambda x: _of_each(m, b, lambda y: equals(m, x, y)))
+        return of_each(m, a, lambda x: of_each(m, b, lambda y: equals(m, x, y)))
     if isinstance(a, _CONSTANTS) and isinstance(b, _CONSTANTS):
         return bool(a == b)
     if isinstance(b, Opaque) and not isinstance(a, Opaque):
@@ -227,6 +227,8 @@ def _are_one_object(a: Value, b: Value) -> Truth:
 def _is_in(m: Interpreter, item: Value, holder: Value) -> Truth:
     if type(holder) is str:
         return item in holder if type(item) is str else None
+    if type(holder) is Opaque and holder.kind == "str" and type(item) is str:
+        return is_positive(m.derived(f"{item!r} in {holder.size}", holder.size, "in", item))
     if type(holder) is Instance and member_of(m, holder.cls.mro, "__contains__")[0]:
         return truth(m, m.call(m.bound_attribute(holder, "__contains__"), Arguments((item,))))
     if not isinstance(holder, tuple | ListValue | DictValue):
@@ -242,7 +244,7 @@ def is_instance(m: Interpreter, value: Value, cls: Value) -> Truth:
         cls = cls.arguments
     if type(cls) is tuple:
         return any_of(is_instance(m, value, option) for option in cls)
-    return _of_each(m, value, lambda option: _is_instance(option, cls))
+    return of_each(m, value, lambda option: _is_instance(option, cls))
 
 
 def _is_instance(value: Value, cls: Value) -> Truth:

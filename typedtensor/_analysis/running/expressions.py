@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
 from ..._errors import ShapeError
@@ -35,7 +36,7 @@ from ..values.objects import (
 from ..values.sequences import Items
 from ..values.tensors import Static
 from . import assigning, attributes, functions, loops, names
-from .machine import Frame
+from .machine import EITHER, NEITHER, Frame, Spared
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -213,13 +214,29 @@ def _either(m: Interpreter, node: ast.BoolOp, at: int = 0) -> Value:
 
 def _conditional(m: Interpreter, node: ast.IfExp) -> Value:
     truth = condition(m, node.test)
-    lenient = is_lost_flag(truth, node.test)
-    return m.fork(truth, lambda: m.evaluate(node.body), lambda: m.evaluate(node.orelse), lenient)
+    yes, no = partial(m.evaluate, node.body), partial(m.evaluate, node.orelse)
+    return m.fork(truth, yes, no, spared_by(m, node.test) if truth is None else NEITHER)
 
 
-def is_lost_flag(truth: Truth, test: ast.expr) -> bool:
-    """Of layers that are taken together, a flag no longer says which sizes it compared."""
-    return truth is None and isinstance(test, ast.Attribute)
+def spared_by(m: Interpreter, test: ast.expr) -> Spared:
+    """Of trips that are taken together, a flag no longer says which sizes it compared, and the
+    loop's counter no longer says whether the trip is an early one."""
+    match test:
+        case ast.Attribute():
+            return EITHER
+        case ast.UnaryOp(op=ast.Not(), operand=ast.Name() | ast.Call() as inner):
+            return spared_by(m, inner)[::-1]
+        case ast.Compare(left, [op], [ast.Constant(value=int(number))]) if _is_a_count(m, left):
+            is_early = m.may_be_first or number > isinstance(op, ast.Lt | ast.GtE)
+            is_for_early_trips = isinstance(op, ast.Eq | ast.Lt | ast.LtE)
+            return (True, is_early) if is_for_early_trips else (is_early, True)
+    return (m.may_be_first, True) if _is_a_count(m, test) else NEITHER
+
+
+def _is_a_count(m: Interpreter, node: ast.expr) -> bool:
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "id", None) == "len"
+    return isinstance(node, ast.Name) and names.look_up(m, node.id) is UNKNOWN
 
 
 def _call(m: Interpreter, node: ast.Call) -> Value:

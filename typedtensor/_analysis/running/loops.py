@@ -192,13 +192,13 @@ def settle(
 
     It `is_warm` if the loop's first trip has been run already.
     """
-    m.summarising += 1
+    m.summarising, outer = m.summarising + 1, m.may_be_first
     try:
         start, began = len(m.trail), next(CLOCK)
         added: dict[Mutable, list[Items | None]] = {}
         for number in range(_MOST_ROUNDS):
             time, changes = began if number == 0 else next(CLOCK), None
-            mark = len(m.trail)
+            mark, m.may_be_first = len(m.trail), not (number or is_warm)
             with m.perhaps() if number else nullcontext():
                 changes = _one_trip(m, trip, time)
             if changes is None:
@@ -219,7 +219,7 @@ def settle(
             if has_only_grown and (items := _each_trip_adds(runs)) is not None:
                 m.write(target, ITEMS, before[target, ITEMS] + _rounds(runs, items, count, began))
     finally:
-        m.summarising -= 1
+        m.summarising, m.may_be_first = m.summarising - 1, outer
 
 
 def _one_trip(

@@ -39,6 +39,10 @@ if TYPE_CHECKING:
 Cell: TypeAlias = tuple[Mutable, Hashable]
 Read: TypeAlias = tuple[Mutable, Hashable, Value, Value]
 """A cell, what it held, and what stands for its being empty."""
+Spared: TypeAlias = tuple[bool, bool]
+"""For each of two branches, whether a mistake in it is let be if the other has none."""
+NEITHER: Final = False, False
+EITHER: Final = True, True
 
 MOST_STEPS: Final = 100_000
 """Past this many expressions from one starting point, calls are no longer followed."""
@@ -96,6 +100,7 @@ class Machine:
         self.reads: list[Read] | None = None  # those of the call that may be remembered
         self.steps = self.layers_made = 0
         self.summarising = 0  # how many loops around here stand for all their remaining trips
+        self.may_be_first = False  # The trip of the innermost one may be its loop's first.
         self.catching = 0  # how many `try` blocks are around here
         self.depth = 0  # how many calls lie between here and the code that is being checked
         self.settings = Settings()
@@ -282,9 +287,13 @@ class Machine:
         return value if yes is value.yes and no is value.no else Choice(value.condition, yes, no)
 
     def fork(
-        self, truth: Truth, yes: Callable[[], Value], no: Callable[[], Value], lenient: bool = False
+        self,
+        truth: Truth,
+        yes: Callable[[], Value],
+        no: Callable[[], Value],
+        spared: Spared = NEITHER,
     ) -> Value:
-        """`yes() if truth else no()`. If it is lenient, one branch may be one that never runs."""
+        """`yes() if truth else no()`. A spared branch may never run."""
         truth = self.facts.decide(truth)
         if isinstance(truth, bool):
             return yes() if truth else no()
@@ -302,7 +311,7 @@ class Machine:
             finally:
                 self.path.pop()
                 self.undo(junction.mark)
-        if lenient and sorted(failed) == [False, True]:
+        if sorted(failed) == [False, True] and spared[failed.index(True)]:
             del faults[start:], junction.arrivals[failed.index(True)]
             junction.arrivals[0] = junction.arrivals[0]._replace(facts=junction.facts)
         return junction.close()
@@ -321,13 +330,19 @@ class Machine:
                 one = one_of([x for x in options(choice) if x is not None])
                 return self.each([*before, one, *after], work)
             yes, no = ([*before, option, *after] for option in (choice.yes, choice.no))
+            is_lenient = self._is_on_a_branch or self._is_by_convention(choice.condition)
             return self.fork(
                 choice.condition,
                 lambda: self.each(yes, work),  # noqa: B023
                 lambda: self.each(no, work),  # noqa: B023
-                lenient=bool(self.path) or self._is_by_convention(choice.condition),
+                EITHER if is_lenient else NEITHER,
             )
         return work(*values)
+
+    @property
+    def _is_on_a_branch(self) -> bool:
+        """What follows an early `return` is the other branch of its `if`."""
+        return bool(self.path or (self.frame.exit is not None and self.frame.exit.arrivals))
 
     def _is_by_convention(self, condition: Condition | None) -> bool:
         """Whether one option may never occur, as a caller's unknown value may never be `None`."""

@@ -47,7 +47,7 @@ def try_defaults(m: Interpreter) -> None:
             faults[count:] = [
                 replace(fault, is_certain=False, is_by_default=True)
                 for fault in faults[count:]
-                if fault.input or (fault.clashes and all(map(_is_a_number, fault.clashes[0])))
+                if fault.input or (fault.clashes and _is_about_real_sizes(fault))
             ]
 
 
@@ -73,8 +73,10 @@ def _is_a_factory(m: Interpreter, function: Class | Function) -> bool:
     return is_new and isinstance(function.node.body[-1], ast.Return) and len(values) < 6
 
 
-def _is_a_number(size: Value) -> bool:
-    return type(size) is int and size > 0
+def _is_about_real_sizes(fault: Fault) -> bool:
+    """A size below 1 stands in for one, and one that is a symbol may never take a branch."""
+    are_numbers = all(type(size) is int for size in fault.clashes[0])
+    return not _is_void(fault.clashes[0]) and (are_numbers or fault.is_certain)
 
 
 def _defaults(m: Interpreter, cls: Class) -> Arguments | None:

@@ -31,7 +31,7 @@ from . import (
     loops,
     names,
 )
-from .machine import Frame, PathEnds
+from .machine import NEITHER, Frame, PathEnds
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -102,8 +102,8 @@ def _if(m: Interpreter, statement: ast.If) -> None:
         _visit_dead(m, statement.orelse if truth else statement.body)
         if truth and isinstance(statement.body[0], ast.Raise):
             _refuse(m, statement.test, is_needed=False)
-    lenient = expressions.is_lost_flag(truth, statement.test)
-    m.fork(truth, lambda: run(m, statement.body), lambda: run(m, statement.orelse), lenient)
+    spared = expressions.spared_by(m, statement.test) if truth is None else NEITHER
+    m.fork(truth, lambda: run(m, statement.body), lambda: run(m, statement.orelse), spared)
 
 
 def _visit_dead(m: Interpreter, block: list[ast.stmt]) -> None:
