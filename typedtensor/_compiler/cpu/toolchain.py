@@ -39,7 +39,8 @@ _FLAGS: Final = (
 )
 KERNEL_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=off", "-fno-strict-aliasing")
 RUNTIME_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=fast", "-fno-strict-aliasing", "-pthread")
-_KERNELS_PER_LIBRARY: Final = 24
+_FEWEST_KERNELS, _MOST_KERNELS = 12, 96
+"""Of a library. Each run of the compiler costs as much as four kernels, but has a core to itself."""
 
 _loaded: Final[WeakValueDictionary[str, ctypes.CDLL]] = WeakValueDictionary()
 _lasting: Final[set[ctypes.CDLL]] = set()
@@ -133,7 +134,7 @@ def build(codes: Sequence[str | Routine]) -> tuple[ctypes.CDLL, Addresses]:
     bodies = [code for code in dict.fromkeys(codes) if isinstance(code, str)]
     kernels = {body: found for body in bodies if (found := _kernels.get((*command, body)))}
     bodies = [body for body in bodies if body not in kernels]
-    size = _KERNELS_PER_LIBRARY
+    size = min(max(-(-len(bodies) // thread_count()), _FEWEST_KERNELS), _MOST_KERNELS)
     groups = [bodies[start : start + size] for start in range(0, len(bodies), size)]
     jobs = [_Job(x, RUNTIME_FLAGS) for x in [runtime_source(), *map(Routine.source, routines)]]
     jobs += [_Job(kernel_source(group), KERNEL_FLAGS) for group in groups]
