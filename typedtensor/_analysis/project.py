@@ -46,7 +46,7 @@ class Project:
     ) -> None:
         self._find, self._machine = find, machine
         self._sources: dict[str, Source | None] = {}
-        self._surveys: dict[Source, Survey] = {}
+        self._records: dict[Source, Records] = {}
 
     def find(self, module: str) -> Source | None:
         if module not in self._sources:
@@ -59,10 +59,9 @@ class Project:
         source = self.find(module) if isinstance(module, str) else module
         if source is None:
             raise ModuleNotFoundError(module)
-        if source not in self._surveys:
-            records = with_room(lambda: self._run(source, prepare))
-            self._surveys[source] = Survey(self, source, records)
-        return self._surveys[source]
+        if source not in self._records:
+            self._records[source] = with_room(lambda: self._run(source, prepare))
+        return Survey(self, source, self._records[source])
 
     def _top_level(
         self, source: Source, prepare: Preparation | None, takes_defaults: bool = False
@@ -85,7 +84,7 @@ class Project:
         m = self._top_level(source, prepare)
         program, records = m.program, m.records
         if program.has_options:
-            records.add_defaults(self._top_level(source, prepare, takes_defaults=True).records)
+            records.add_defaults(_finished(self._top_level(source, prepare, takes_defaults=True)))
         if prepare is None:
             with m.recording(replace(records, source=None, settled=set())):
                 rehearsing.try_defaults(m)
@@ -96,8 +95,16 @@ class Project:
             program.integers.begin_a_part()
             checking.check(m, defined)
         records.drop_disproved(count)
-        records.memories.clear()
-        return records
+        return _finished(m)
+
+
+def _finished(m: interpreter.Interpreter) -> Records:
+    """Closures hold the machine in cycles. Through it, the records would be left to the collector,
+    which takes several times as long to free them."""
+    records = m.records
+    records.memories.clear()
+    vars(m).clear()
+    return records
 
 
 def _are_known(values: list[Value]) -> bool:

@@ -162,17 +162,18 @@ class Answers:
 
     def _try(self, source: Source, folders: list[str], skip: Collection[str] = ()) -> Result:
         result = Result(source, folders)
+        found = result.found  # With the result itself, `find` would close a cycle.
 
         def find(module: str) -> Source | None:
             if module == source.module or module in skip:
                 return source if module == source.module else None
-            result.found[module] = self._find(module, folders)
-            return result.found[module]
+            found[module] = self._find(module, folders)
+            return found[module]
 
         try:
             survey = Project(find, Interruptible).survey(source)
             problems = placed(source, survey.problems)
-            others = {x.path: x.text for x in result.found.values() if x and x.text}
+            others = {x.path: x.text for x in found.values() if x and x.text}
             result.report = Report(source.text, problems, hints.hints(survey), others)
             result.survey = survey
         except Exception as error:
