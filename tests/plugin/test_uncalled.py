@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.mutation.__main__ import MODELS, library
 from benchmarks.mutation.observing import check, run
+from typedtensor._analysis import Project, Source
 
 TEMPLATE = """\
 from dataclasses import dataclass
@@ -124,3 +125,24 @@ def test_sizes_come_from_a_function_or_a_dict(sizes):
 @pytest.mark.parametrize("path", sorted(MODELS.parent.glob("*models/*.py")), ids=lambda x: x.stem)
 def test_a_model_of_the_benchmark_passes_without_its_driver(path):
     assert [problem.message for problem in check(library(path.read_text())).problems] == []
+
+
+def test_the_config_and_the_mistake_may_be_in_other_files():
+    parts = TEMPLATE.format("x", indent("return x.mT @ x.mT", " " * 8)).replace("Net", "Part")
+    model = dedent("""
+        from typedtensor import nn
+        from parts import Config, Part
+        class Net(nn.Module):
+            def __init__(self, config):
+                self.embed, self.part = nn.Embedding(9, config.width), Part(config)
+            def forward(self, ids):
+                return self.part(self.embed(ids))
+    """)
+
+    def problems(parts):
+        find = {"parts": Source("parts", "parts.py", parts)}.get
+        return Project(find).survey(Source("model", "model.py", model)).problems
+
+    assert not problems(parts.replace("x.mT @", "x @"))
+    [problem] = problems(parts)
+    assert "fails at parts.py:23: cannot matmul" in problem.message

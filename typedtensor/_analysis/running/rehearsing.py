@@ -17,7 +17,7 @@ from ..hints.matching import Matcher
 from ..library.inputs import made_up
 from ..library.tensors import tensor_class
 from ..sources import nodes_under
-from ..values.objects import Arguments, Class, DictValue, Function, Instance, Value
+from ..values.objects import SIZES, Arguments, Class, DictValue, Function, Instance, Value
 from ..values.tensors import ANY_AXES, Static
 from . import classes, functions, unsettling
 from .machine import Frame, Settings
@@ -136,13 +136,14 @@ def try_unused(m: Interpreter, invents: bool = True) -> None:
         if place.source is not m.frame.scope.source:
             continue
         with m.in_place_of(Frame(m.frame.scope, place.node)):
-            refusal = _refusal(m, layer, forward) if invents else None
-            if refusal is not None or not invents or not _open_inputs(m, forward):
-                _call(m, layer, forward, {})  # Its words hold for any input, and so come first.
-            m.records.faults += filter(None, [refusal])
-            for method in layer.cls.methods if invents and refusal is None else ():
+            count = len(m.records.faults)
+            if not invents or not _takes_some_input(m, layer, forward):
+                found, m.records.faults[count:] = m.records.faults[count:], []
+                _call(m, layer, forward, {})  # What holds for any input is told first.
+                m.records.faults += found
+            for method in layer.cls.methods if invents and len(m.records.faults) == count else ():
                 if method is not forward and method.role == "plain" and method.name[0] != "_":
-                    m.records.faults += filter(None, [_refusal(m, layer, method)])
+                    _takes_some_input(m, layer, method)
 
 
 def _call(m: Interpreter, layer: Instance, method: Function, named: dict[str, Static]) -> None:
@@ -181,15 +182,16 @@ def _is_void(clash: tuple[Value, Value]) -> bool:
     return any(type(size) is int and size < 1 for size in clash)
 
 
-def _refusal(m: Interpreter, layer: Instance, method: Function) -> Fault | None:
-    """If there are surely no inputs that fit, the fault of those that get furthest."""
-    names = _open_inputs(m, method)
+def _takes_some_input(m: Interpreter, layer: Instance, method: Function) -> bool:
+    """Whether one is found. If there is surely none, the one that gets furthest is reported."""
+    if not (names := _open_inputs(m, method)):
+        return False
     refused: list[tuple[tuple[int, ...], dict[str, Static]]] = []
 
     def fit(given: dict[str, Static]) -> bool:
         """The inputs after these are left unknown at first, and then get each rank in turn."""
         if len(refused) >= _MOST_REFUSALS:
-            return True
+            return False
         records = Records(None, _SureFaults(m, stops=True))
         try:
             with m.recording(records):
@@ -202,16 +204,17 @@ def _refusal(m: Interpreter, layer: Instance, method: Function) -> Fault | None:
         rest = names[len(given) :]
         return not rest or any(fit(given | {rest[0]: made_up(rest[0], n)}) for n in _RANKS)
 
-    if fit({}):
-        return None
+    if (is_found := fit({})) or len(refused) >= _MOST_REFUSALS:
+        return is_found
     given, faults = max(refused, key=lambda pair: pair[0])[1], _SureFaults(m, stops=False)
     with m.recording(records := Records(method.scope.source, faults)):
         _call(m, layer, method, given)
     if faults.first is None or not all(_is_surely_a_tensor(m, x, records) for x in given.values()):
-        return None
+        return False
     ranks = (f"`{name}` of rank {len(x.shape)}" for name, x in given.items())
     faults.first.input = f"{method.title}; with {' and '.join(ranks)} it"
-    return faults.first
+    m.records.faults.append(faults.first)
+    return False
 
 
 def _open_inputs(m: Interpreter, method: Function) -> list[str]:
@@ -237,8 +240,15 @@ def _is_surely_a_tensor(m: Interpreter, x: Static, records: Records) -> bool:
         return all(any(name in cls.attributes for cls in tensor_class(m).mro) for name in read)
     if any(isinstance(y, ast.BinOp) and (is_input(y.left) or is_input(y.right)) for y in nodes):
         return True
+    calls = (y for y in nodes if isinstance(y, ast.Call) and y.args and is_input(y.args[0]))
+    if any(_takes_a_tensor(callee) for y in calls for callee in records.ran.get(y.func, ())):
+        return True
     has_left = any(place.source is not records.source for place in records.faults[0].places)
     return not has_left and not any(is_input(z) for y in nodes for z in _sequences_of(y, records))
+
+
+def _takes_a_tensor(callee: Value) -> bool:
+    return isinstance(callee, Instance) and callee.cls.is_library and SIZES in callee.cells
 
 
 def _is_the_users(callee: Value) -> bool:
