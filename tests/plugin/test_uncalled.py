@@ -59,6 +59,11 @@ RIGHT = {
         "return self.cell(x, state)",
         "tt.ones(2, 24), (tt.ones(2, 5), tt.ones(2, 5))",
     ),
+    "an optional input that is needed": (
+        "x, more=None",
+        "h = self.rows(x)\nreturn self.linear(h if more is None else tt.concat([h, more], -1))",
+        f"{FEATURES}, tt.ones(2, 7, 17)",
+    ),
     "a number": ("x, n", "return self.linear(x).reshape(n, -1) * n", f"{FEATURES}, 2"),
     "a branch for other inputs": (
         "x, flat",

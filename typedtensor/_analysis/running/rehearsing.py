@@ -7,7 +7,9 @@ without a default, can only hide a mistake.
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Final
 
@@ -18,7 +20,7 @@ from ..library.inputs import made_up
 from ..library.tensors import tensor_class
 from ..sources import nodes_under
 from ..values.objects import SIZES, Arguments, Class, DictValue, Function, Instance, Value
-from ..values.tensors import ANY_AXES, Static
+from ..values.tensors import ANY_AXES, ANY_TENSOR, Static
 from . import classes, functions, unsettling
 from .machine import Frame, Settings
 from .names import member_of
@@ -137,13 +139,33 @@ def try_unused(m: Interpreter, invents: bool = True) -> None:
             continue
         with m.in_place_of(Frame(m.frame.scope, place.node)):
             count = len(m.records.faults)
-            if not invents or not _takes_some_input(m, layer, forward):
-                found, m.records.faults[count:] = m.records.faults[count:], []
-                _call(m, layer, forward, {})  # What holds for any input is told first.
-                m.records.faults += found
+            _with_and_without_options(m, forward, partial(_try_forward, m, layer, invents))
             for method in layer.cls.methods if invents and len(m.records.faults) == count else ():
                 if method is not forward and method.role == "plain" and method.name[0] != "_":
-                    _takes_some_input(m, layer, method)
+                    _with_and_without_options(m, method, partial(_takes_some_input, m, layer))
+
+
+def _try_forward(m: Interpreter, layer: Instance, invents: bool, forward: Function) -> None:
+    count = len(m.records.faults)
+    if not invents or not _takes_some_input(m, layer, forward):
+        found, m.records.faults[count:] = m.records.faults[count:], []
+        _call(m, layer, forward, {})  # What holds for any input is told first.
+        m.records.faults += found
+
+
+def _with_and_without_options(
+    m: Interpreter, method: Function, attempt: Callable[[Function], object]
+) -> None:
+    """The model's sizes may call for an input that is optional, as a condition often is."""
+    count = len(m.records.faults)
+    attempt(method)
+    options = {name: ANY_TENSOR for name, x in method.defaults.items() if x is None}
+    if options and len(m.records.faults) > count:
+        with m.quietly():
+            attempt(replace(method, defaults=method.defaults | options))
+            is_wrong = bool(m.records.faults)
+        if not is_wrong:
+            del m.records.faults[count:]
 
 
 def _call(m: Interpreter, layer: Instance, method: Function, named: dict[str, Static]) -> None:
