@@ -111,7 +111,7 @@ X, WHOLE = f32(B, T, D), Span()
         ("index", (X, (Spec((B, T), "bool_"),)), f32(UNKNOWN, D)),
         ("__iter__", (X,), f32(T, D)),
         ("concat", ((f32(B, 1, D), X), 1), f32(B, T + 1, D)),
-        ("concat", ((f32(B, D // 2), f32(B, D // 2)), -1), f32(B, D)),
+        ("concat", ((f32(B, D // 2), f32(B, D // 2)), -1), f32(B, 2 * (D // 2))),
         ("concat", ((X, ...), 1), f32(B, UNKNOWN, D)),
         ("stack", ((X, X), -1), f32(B, T, D, 2)),
         ("stack", ((X, ...),), f32(UNKNOWN, B, T, D)),

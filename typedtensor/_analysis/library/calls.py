@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 from ..._shapes.spec import RULES, Spec
 from ..hints.reading import annotation
 from ..running.parameters import bind, parameters_of
+from ..values.effort import EFFORT
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -68,6 +69,7 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
 
 
 def call(m: Interpreter, function: Function, arguments: Arguments) -> Value:
+    EFFORT.renew()
     values, named = arguments.positional, arguments.named
     if arguments.is_open or not is_fixed(values):
         given = _by_name(function, arguments)

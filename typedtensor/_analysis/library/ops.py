@@ -26,6 +26,7 @@ from ..hints.reading import DTYPE_NAMES
 from ..running.records import Fault
 from ..sources import written
 from ..values.conditions import Condition, is_zero
+from ..values.effort import EFFORT
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
@@ -143,6 +144,7 @@ def apply(m: Interpreter, name: str, *operands: Value) -> Value:
 def apply_named(
     m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None = None
 ) -> Value:
+    EFFORT.renew()
     for value in given.values():
         if not _AS_THEY_ARE.issuperset(map(type, value if type(value) is tuple else (value,))):
             return _apply_to_options(m, name, given, layer)

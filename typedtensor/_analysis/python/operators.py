@@ -18,6 +18,7 @@ from ..library.kinds import refuses
 from ..library.ops import apply
 from ..running.names import member_of
 from ..sources import written
+from ..values.effort import EFFORT
 from ..values.objects import (
     ANYTHING,
     CLOCK,
@@ -137,6 +138,7 @@ def _of_containers(m: Interpreter, op: type, a: Value, b: Value) -> Value:
         return _of_texts(op, a, b)
     if isinstance(a, tuple | ListValue) and op in (ast.Add, ast.Mult):
         items = m.items(a) + m.items(b) if op is ast.Add else repeated(m.items(a), size_of(b))
+        EFFORT.spend(len(items) // 16)
         return items if type(a) is tuple else ListValue(items)
     if type(a) is DictValue and op is ast.BitOr:
         both = DictValue(m.contents(a))

@@ -8,6 +8,7 @@ from ..._shapes.dims import as_symbol
 from ..library import calls as library
 from ..library import hooks
 from ..python.natives import NATIVES
+from ..values.effort import EFFORT
 from ..values.objects import (
     ANYTHING,
     HOOKS,
@@ -68,6 +69,7 @@ def call(m: Interpreter, callee: Value, arguments: Arguments) -> Value:
 def _call_instance(m: Interpreter, callee: Instance, arguments: Arguments) -> Value:
     owner, method = member_of(m, callee.cls.mro, "__call__")
     if is_layer(callee) and (owner is None or owner.is_library):
+        EFFORT.renew()
         m.records.layers.pop(callee, None)
         forward = attributes.bound_attribute(m, callee, "forward")
         if (added := m.read(callee, HOOKS, ())) == ():

@@ -34,9 +34,9 @@ def schedule(m: Interpreter, defined: Function | Class) -> None:
 
 
 def check(m: Interpreter, defined: Function | Class) -> None:
-    steps, loops, m.steps, m.summarising = m.steps, m.summarising, 0, 0
+    steps, loops, settings, m.summarising = m.steps, m.summarising, m.settings, 0
     m.has_learnt &= m.frame.function is not None
-    with m.on_trial(), m.at_any_time():
+    with m.on_trial(), m.at_any_time(), m.from_the_start():
         scope: Scope | None = defined.scope
         while scope is not None and not isinstance(defined.node, ast.Lambda):
             if scope.parent is not None and not isinstance(scope.node, ast.ClassDef):
@@ -46,7 +46,7 @@ def check(m: Interpreter, defined: Function | Class) -> None:
             _check_class(m, defined)
         else:
             _check_function(m, defined, None)
-    m.steps, m.summarising = steps, loops
+    m.steps, m.summarising, m.settings = steps, loops, settings
 
 
 def any_call(
@@ -83,8 +83,8 @@ def _with_inputs(m: Interpreter, entry: functions.Entry) -> Iterator[None]:
 def _check_function(m: Interpreter, function: Function, receiver: Value) -> None:
     if function.role == "overload":
         return
-    m.steps, has_learnt = 0, m.has_learnt
-    with m.on_trial():
+    has_learnt = m.has_learnt
+    with m.on_trial(), m.from_the_start():
         entry = any_call(m, function, receiver, "", rigid=True)
         with _with_inputs(m, entry):
             functions.run_body(m, entry, 0, is_open=True)
@@ -107,4 +107,3 @@ def _check_class(m: Interpreter, cls: Class) -> None:
                 is_making = method.name in MAKERS or cls.scope.source.is_a_maker(method.name)
                 unsettling.unsettle(m, instance, "self.", is_making)
                 _check_function(m, method, instance)
-    m.settings = outer

@@ -12,6 +12,7 @@ from ..hints.generics import remember, values_of, variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import Hint, Reader, annotation, is_tensor_class, type_variables
 from ..sources import written
+from ..values.effort import EFFORT
 from ..values.joining import same
 from ..values.objects import (
     ANYTHING,
@@ -117,6 +118,7 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
         return _member_with(cls, arguments.get(0))
     if "Module" not in cls.ancestors or made is not cls or not m.depth or _is_top(m, cls):
         return _instance(m, made, cls, arguments)
+    EFFORT.renew()
     key = made, m.frame.node, bool(m.summarising)
     return remembering.recalled(m, key, arguments, lambda: _instance(m, made, cls, arguments))
 

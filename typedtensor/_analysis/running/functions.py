@@ -13,6 +13,7 @@ from ..hints.generics import remember, variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import ANY, Hint, annotation
 from ..sources import is_generator, is_stub, parts_of, written
+from ..values.effort import EFFORT, Exhausted
 from ..values.joining import any_one
 from ..values.objects import (
     ANYTHING,
@@ -235,6 +236,8 @@ def _is_followed(m: Interpreter, function: Function, receiver: Value) -> bool:
         return False
     if m.steps > MOST_STEPS or len(m.frames) > DEEPEST_CALL:
         return False
+    if function.node in m.program.too_costly:
+        return False
     for frame in m.frames:
         if frame.function is function and frame.forks < len(m.path) + m.summarising:
             return False  # It calls itself, and when it stops cannot be told.
@@ -253,9 +256,19 @@ def call(m: Interpreter, function: Function, arguments: Arguments, is_super: boo
         return call_declared(m, function, arguments)
     if not m.depth and _leaves_sizes_open(result_hint(m, function)):
         m.has_learnt = True
-    if function.name == "__init__":
-        return _follow(m, function, arguments)
-    return remembering.recalled(m, function, arguments, lambda: _follow(m, function, arguments))
+    start, mark, facts, summarising = EFFORT.spent, len(m.trail), m.facts, m.summarising
+    try:
+        if function.name == "__init__":
+            return _follow(m, function, arguments)
+        return remembering.recalled(m, function, arguments, lambda: _follow(m, function, arguments))
+    except Exhausted:
+        if not EFFORT.is_to_blame(start):
+            raise
+    EFFORT.renew()
+    m.facts, m.summarising = facts, summarising
+    m.program.too_costly.add(function.node)
+    unsettling.give_up(m, mark)
+    return call(m, function, arguments, is_super)
 
 
 def _leaves_sizes_open(hint: Hint) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Unknown, exact_quotient
+from ..values.effort import EFFORT
 from ..values.joining import any_one, changeable_in, either, is_fixed, joined, same
 from ..values.objects import (
     ANYTHING,
@@ -106,6 +107,7 @@ def _trips(m: Interpreter, items: Items, step: Step, unread: Unread) -> None:
             )
             break
         work = m.layer_work
+        EFFORT.spend(2)
         if len(items) - at <= _MANY_TRIPS:
             is_steady = False
             step(item)
@@ -226,6 +228,7 @@ def _one_trip(
     m: Interpreter, trip: Callable[[], object], time: int
 ) -> dict[Cell, tuple[Value, Value]]:
     mark = len(m.trail)
+    EFFORT.spend(2)
     trip()
     pairs = {
         cell: (was, cell[0].cells.get(cell[1], MISSING)) for cell, was in m.before(mark).items()

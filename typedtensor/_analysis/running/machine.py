@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Polynomial, Symbol
 from ..values.conditions import Condition, Facts, Not, Test, Truth, all_of, negated
+from ..values.effort import EFFORT, Exhausted
 from ..values.joining import chosen, either, one_of
 from ..values.objects import (
     CLOCK,
@@ -212,6 +213,16 @@ class Machine:
             self.facts = facts
 
     @contextmanager
+    def from_the_start(self) -> Iterator[None]:
+        """For work with limits of its own, which is broken off when it is past them."""
+        summarising, facts, self.steps = self.summarising, self.facts, 0
+        try:
+            with EFFORT.afresh():
+                yield
+        except (Exhausted, RecursionError):
+            self.summarising, self.facts = summarising, facts
+
+    @contextmanager
     def heading_for(self, end: Junction) -> Iterator[Junction]:
         """For a loop or its body, to whose end a path may jump."""
         detours = self.frame.detours
@@ -249,6 +260,7 @@ class Machine:
 
     def write(self, target: Mutable, key: Hashable, value: Value) -> None:
         if target.aliases is not None:  # Any one of them may be what changes.
+            EFFORT.spend(len(target.aliases))
             for alias in [*target.aliases]:
                 self.trail.append((alias, key, old := alias.cells.get(key, MISSING)))
                 _store(alias, key, either(old, value))
@@ -258,6 +270,7 @@ class Machine:
 
     def before(self, mark: int) -> dict[Cell, Value]:
         """What each cell that has been written since the mark held at that time."""
+        EFFORT.spend((len(self.trail) - mark) // 32)
         entries = reversed(self.trail[mark:])
         return {(x, key): old for x, key, old in entries if not getattr(x, "is_over", False)}
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Final
 from ..._shapes.dims import Dim, Symbol
 from ..python.natives import foreign_value
 from ..sources import LIBRARY, Source, bindings, library_source, local_names
+from ..values.effort import EFFORT
 from ..values.integers import Integers
 from ..values.objects import (
     ANYTHING,
@@ -54,6 +55,7 @@ class Program:
         self.has_every_line = True  # Otherwise code that it cannot read has run before it.
         self.built: set[Class] = set()  # the layers of which the top level has made an instance
         self.made: set[Class] = set()  # those that it has given numbers
+        self.too_costly: set[ast.AST] = set()  # the functions that are no longer followed
         self.has_options = False  # It reads the command line.
         self.takes_defaults = False  # Those options have their defaults.
 
@@ -176,7 +178,8 @@ def _worked_out(m: Interpreter, scope: Scope, name: str, postponed: Postponed) -
         scope.cells[name] = value
         return value
     scope.cells[name] = ANYTHING  # It may refer to itself.
-    machine_for(Program(lambda _: None, m.program.interpreter), scope).run(postponed.statements)
+    with EFFORT.afresh():
+        machine_for(Program(lambda _: None, m.program.interpreter), scope).run(postponed.statements)
     return scope.cells[name]
 
 

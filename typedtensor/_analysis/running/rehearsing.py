@@ -41,9 +41,13 @@ def try_defaults(m: Interpreter) -> None:
     for defined in reversed(m.records.definitions):
         is_model = isinstance(defined, Class) and "Module" in defined.ancestors
         if (is_model and defined not in m.program.made) or _is_a_factory(m, defined):
-            faults, m.steps, m.records.layers = m.records.faults, 0, {}
+            faults, m.records.layers = m.records.faults, {}
             count, outer = len(faults), m.settings
-            with m.on_trial(), m.in_place_of(Frame(m.frame.scope, defined.node)):
+            with (
+                m.on_trial(),
+                m.in_place_of(Frame(m.frame.scope, defined.node)),
+                m.from_the_start(),
+            ):
                 _make_and_try(m, defined)
             m.settings = outer
             faults[count:] = [
@@ -169,8 +173,7 @@ def _with_and_without_options(
 
 
 def _call(m: Interpreter, layer: Instance, method: Function, named: dict[str, Static]) -> None:
-    m.steps = 0
-    with m.on_trial():
+    with m.on_trial(), m.from_the_start():
         if named:
             unsettling.unsettle_all(m, [("self", layer)])
         entry = m.any_call(method, layer, "", rigid=False)

@@ -12,6 +12,7 @@ from ..hints.reading import ALIAS
 from ..python import containers, operators, patterns
 from ..sources import parts_of, written
 from ..values.conditions import all_of
+from ..values.effort import EFFORT
 from ..values.objects import (
     ANYTHING,
     MISSING,
@@ -30,6 +31,7 @@ from . import (
     functions,
     loops,
     names,
+    unsettling,
 )
 from .machine import NEITHER, Frame, PathEnds
 
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 
 
 def run(m: Interpreter, block: Sequence[ast.stmt]) -> None:
+    EFFORT.spend(3 * len(block))
     for statement in block:
         m.frame.node = statement
         if (form := _FORMS.get(type(statement).__name__)) is not None:
@@ -47,9 +50,14 @@ def run(m: Interpreter, block: Sequence[ast.stmt]) -> None:
 def run_module(m: Interpreter) -> None:
     """What follows a statement that cannot end, such as an endless loop, is still checked."""
     for statement in m.frame.scope.source.tree.body:
-        m.steps = 0
-        with suppress(PathEnds):
-            run(m, [statement])
+        mark, is_through = len(m.trail), False
+        with m.from_the_start():
+            with suppress(PathEnds):
+                run(m, [statement])
+            is_through = True
+        if not is_through:
+            unsettling.give_up(m, mark)
+            unsettling.give_up_names(m, statement)
 
 
 def _assign(m: Interpreter, statement: ast.Assign) -> None:

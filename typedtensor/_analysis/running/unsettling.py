@@ -11,9 +11,10 @@ from ..hints.examples import example
 from ..hints.matching import Matcher
 from ..hints.reading import annotation
 from ..library.rules import parameters
-from ..sources import Changes, changes_in
+from ..sources import Changes, changes_in, nodes_under
 from ..values.joining import same
 from ..values.objects import (
+    ANYTHING,
     IS_OPEN,
     ITEMS,
     MISSING,
@@ -122,6 +123,23 @@ def unsettle_all(m: Interpreter, pending: list[tuple[str, Value]]) -> None:
                 unsettle(m, value, f"{name}.")
         else:
             pending += [(name, item) for item in inside(value) or ()]
+
+
+def give_up(m: Interpreter, mark: int) -> None:
+    """Work was broken off, so what it has begun to change may hold anything."""
+    for target, key in dict.fromkeys((x, key) for x, key, _ in m.trail[mark:]):
+        if (key == ITEMS or type(key) is str) and not getattr(target, "is_over", False):
+            m.trail.append((target, key, target.cells.get(key, MISSING)))
+            target.cells[key] = ANY_ITEMS if key == ITEMS else ANYTHING
+
+
+def give_up_names(m: Interpreter, statement: ast.stmt) -> None:
+    """Those that the rest of a statement at the top level may have assigned to or changed."""
+    for node in nodes_under(statement):
+        if isinstance(node, ast.Name):
+            empty(m, m.frame.scope.cells.get(node.id))
+            if isinstance(node.ctx, ast.Store):
+                m.write(m.frame.scope, node.id, ANYTHING)
 
 
 def open_up(m: Interpreter, instance: Instance) -> None:

@@ -9,6 +9,7 @@ from typing import Final
 
 from ..._shapes.dims import UNKNOWN
 from .conditions import Condition
+from .effort import EFFORT
 from .objects import (
     ANYTHING,
     ITEMS,
@@ -63,10 +64,11 @@ def chosen(condition: Condition | None, yes: Value, no: Value) -> Value:
     return choice if len(options(choice)) <= MOST_OPTIONS else either(yes, no)
 
 
-def any_one(values: Iterable[Value]) -> Value:
+def any_one(values: Iterable[Value], depth: int = 0) -> Value:
     """What holds of each of them. A `Repeat` stands for its items."""
-    found = [any_one(x.items) if isinstance(x, Repeat) else x for x in values]
-    return reduce(joined, [UNKNOWN if isinstance(x, Run) else x for x in found] or [ANYTHING])
+    found = [any_one(x.items, depth) if isinstance(x, Repeat) else x for x in values]
+    found = [UNKNOWN if isinstance(x, Run) else x for x in found] or [ANYTHING]
+    return reduce(lambda a, b: joined(a, b, depth), found)
 
 
 def joined(a: Value, b: Value, depth: int = 0) -> Value:
@@ -75,6 +77,7 @@ def joined(a: Value, b: Value, depth: int = 0) -> Value:
         return a
     if a is MISSING:
         return b
+    EFFORT.spend(1)
     if isinstance(a, Choice) or isinstance(b, Choice) or a is None or b is None:
         every = options(a) + options(b)
         present = [x for x in every if x is not None] or [None]
@@ -101,6 +104,7 @@ def one_of(values: Sequence[Value]) -> Value:
 def standing_for(both: Value, values: Sequence[Value], depth: int = 0) -> Value:
     """Make each object in `both` an alias of those that are in its place in the values."""
     others = [x for x in _spread(values) if x is not both]
+    EFFORT.spend(1 + len(others) // 4)
     if not others or depth >= _DEEPEST:
         return both
     if type(both) is Choice:
@@ -184,6 +188,7 @@ def _joined_alike(a: Value, b: Value, depth: int) -> Value:
 
 
 def _joined_items(a: tuple[Value, ...], b: tuple[Value, ...], depth: int) -> tuple[Value, ...]:
+    EFFORT.spend((len(a) + len(b)) // 16)
     if len(a) == len(b) and all(map(_are_of_one_form, a, b)):
         return tuple(_joined_item(x, y, depth) for x, y in zip(a, b, strict=True))
     if any(isinstance(item, Run) for item in a + b):
@@ -197,7 +202,7 @@ def _joined_items(a: tuple[Value, ...], b: tuple[Value, ...], depth: int) -> tup
         added = b[kept + 1 :]
         if len(a) == kept + 1 and b[kept:][:1] == (run,) and len(added) == len(run.items):
             return (*a[:kept], Repeat(_joined_items(run.items, added, depth)))
-    return (*a[:kept], Repeat(rest if not a[kept:] and is_fixed(rest) else (any_one(rest),)))
+    return (*a[:kept], Repeat(rest if not a[kept:] and is_fixed(rest) else (any_one(rest, depth),)))
 
 
 def _are_of_one_form(a: Value, b: Value) -> bool:

@@ -106,9 +106,8 @@ def sliced(items: Items, span: Span) -> Items:
         if step is None and not (isinstance(start, int) and isinstance(stop, int) and start < 0):
             items = cut(items, stop)[0] if isinstance(stop, int) else items
             return cut(items, start)[1] if isinstance(start, int) else items
-        is_strided = isinstance(step, int) and isinstance(start := start or 0, int)
-        if is_strided and stop is None and (found := _every(items, start, step)) is not None:
-            return found
+        if isinstance(step, int) and isinstance(start := start or 0, int) and stop is None:
+            return _every(items, start, step) or (Repeat((any_one(items),)),)
     return (Repeat((any_one(items),)),) if items else ()
 
 

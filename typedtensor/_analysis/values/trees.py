@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final
 
+from .effort import EFFORT
 from .joining import is_fixed
 from .objects import (
     ANYTHING,
@@ -104,6 +105,7 @@ def copied(
     if kind is Instance and "enum.Enum" in value.cls.ancestors:
         return value
     if value not in copies:
+        EFFORT.spend(1)
         twin = copies[value] = object.__new__(kind)
         vars(twin).update(vars(value), born=next(CLOCK), aliases=None)
         parts = each(value.cells.values()) if is_deep else value.cells.values()

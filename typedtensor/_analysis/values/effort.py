@@ -1,0 +1,47 @@
+"""A limit to the work that a program can cause, counted in statements run and values joined."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+MOST_WORK: Final = 300_000
+"""From one starting point."""
+MOST_IDLE_WORK: Final = 20_000
+"""Without a call of the library's, as in a tokenizer or a search tree."""
+
+
+class Exhausted(Exception):
+    pass
+
+
+class _Effort(threading.local):
+    spent = 0
+    soon = end = math.inf
+
+    def spend(self, work: int) -> None:
+        self.spent = spent = self.spent + work
+        if spent > self.soon:
+            raise Exhausted
+
+    def renew(self) -> None:
+        self.soon = min(self.spent + MOST_IDLE_WORK, self.end) if self.end < math.inf else math.inf
+
+    def is_to_blame(self, start: int) -> bool:
+        """Whether what began at that count has done most of the idle work, and more may be done."""
+        return self.spent < self.end and self.spent - start > MOST_IDLE_WORK // 2
+
+    @contextmanager
+    def afresh(self) -> Iterator[None]:
+        outer = self.spent, self.soon, self.end
+        self.spent, self.soon, self.end = 0, MOST_IDLE_WORK, MOST_WORK
+        try:
+            yield
+        finally:
+            self.spent, self.soon, self.end = outer
+
+
+EFFORT: Final = _Effort()
