@@ -1,6 +1,6 @@
 """The seam through which eager code runs a large op as native code, where there is a C compiler.
 
-Whether an op does depends on its sizes alone, and not on what ran before, so a run repeats exactly.
+Whether an op does depends on its shapes and the threads, not on what ran before, so a run repeats.
 """
 
 from collections.abc import Callable

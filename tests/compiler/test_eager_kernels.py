@@ -13,7 +13,7 @@ from support.ops import library_ops
 
 import typedtensor as tt
 from typedtensor import nn, optim
-from typedtensor._compiler.cpu import toolchain
+from typedtensor._compiler.cpu import eager, toolchain
 from typedtensor._compiler.cpu.eager import layouts, plans
 from typedtensor._ops import products
 from typedtensor._tensor import variables
@@ -188,6 +188,14 @@ def test_a_product_with_a_vector_stays_on_numpy():
     nn.linear(tt.randn(301).trace(), matrix).sum().backward()
     assert_close(matrix @ tt.ones(301), matrix.sum(1), scaled=True)
     assert plan_count() == before
+
+
+def test_a_product_that_blas_would_share_among_threads_is_native(monkeypatch):
+    monkeypatch.setattr(eager, "thread_count", lambda: 2)
+    matrix, vector, before = tt.randn(600, 601), tt.randn(601), plan_count()
+    found = nn.linear(vector, matrix)
+    assert plan_count() > before
+    assert_close(found, (matrix * vector[None]).sum(1), scaled=True)
 
 
 def test_a_bad_index_is_an_error():

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Final
 
+from .. import _native
 from .._devices.device import Array, Backend
 from .._shapes import products as rules
 from .._shapes.spec import Spec
@@ -14,6 +15,7 @@ from .base import LARGE, Composite, Op, Value
 from .joining import Roll
 
 _QUICK: Final = 1 << 13  # elements
+_ON_ONE_THREAD: Final = 1 << 18  # multiplications, in OpenBLAS
 
 
 class MatMul(Op):
@@ -105,11 +107,17 @@ class Linear(Composite):
 
 
 def _beats_blas(a: Value, rows: Sequence[int], columns: int) -> bool:
-    """NumPy is faster for a vector, a narrow matrix or little work, in the dtypes that BLAS has."""
+    """NumPy is faster for a vector, a narrow matrix or little work, in the dtypes that BLAS has.
+
+    But once BLAS has started its threads, they and those of native code take each other's cores.
+    """
     if a.dtype not in ("f32", "f64"):
         return True
     sizes = sorted((math.prod(rows), columns, a.shape[-1]))
-    return sizes[0] > 1 and sizes[1] >= 32 and a.shape[-1] >= 8 and math.prod(sizes) >= 1 << 20
+    work = math.prod(sizes)
+    if sizes[0] > 1 and sizes[1] >= 32 and a.shape[-1] >= 8 and work >= 1 << 20:
+        return True
+    return work > _ON_ONE_THREAD and _native.kernels().thread_count() > 1
 
 
 def _matrix(x: Array) -> Array:
