@@ -116,7 +116,8 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
     is_special |= any(_has_a_metaclass(base.node) for base in cls.mro if not base.is_library)
     if is_special or not ENUMS.isdisjoint(cls.ancestors):
         return _member_with(cls, arguments.get(0))
-    if "Module" not in cls.ancestors or made is not cls or not m.depth or _is_top(m, cls):
+    is_own_layer = "Module" in cls.ancestors and not cls.is_library
+    if not is_own_layer or made is not cls or not m.depth or _is_top(m, cls):
         return _instance(m, made, cls, arguments)
     EFFORT.renew()
     key = made, m.frame.node, bool(m.summarising)
