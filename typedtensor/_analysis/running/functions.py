@@ -267,6 +267,7 @@ def call(m: Interpreter, function: Function, arguments: Arguments, is_super: boo
     EFFORT.renew()
     m.facts, m.summarising = facts, summarising
     m.program.too_costly.add(function.node)
+    m.program.failures += 1
     unsettling.give_up(m, mark)
     return call(m, function, arguments, is_super)
 

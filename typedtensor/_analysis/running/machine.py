@@ -217,10 +217,11 @@ class Machine:
         """For work with limits of its own, which is broken off when it is past them."""
         summarising, facts, self.steps = self.summarising, self.facts, 0
         try:
-            with EFFORT.afresh():
+            with EFFORT.afresh(self.program.failures):
                 yield
         except (Exhausted, RecursionError):
             self.summarising, self.facts = summarising, facts
+            self.program.failures += 1
 
     @contextmanager
     def heading_for(self, end: Junction) -> Iterator[Junction]:

@@ -56,6 +56,7 @@ class Program:
         self.built: set[Class] = set()  # the layers of which the top level has made an instance
         self.made: set[Class] = set()  # those that it has given numbers
         self.too_costly: set[ast.AST] = set()  # the functions that are no longer followed
+        self.failures = 0  # how often work has been broken off
         self.has_options = False  # It reads the command line.
         self.takes_defaults = False  # Those options have their defaults.
 

@@ -19,7 +19,7 @@ class Exhausted(Exception):
 
 
 class _Effort(threading.local):
-    spent = 0
+    spent = idle = 0
     soon = end = math.inf
 
     def spend(self, work: int) -> None:
@@ -28,20 +28,22 @@ class _Effort(threading.local):
             raise Exhausted
 
     def renew(self) -> None:
-        self.soon = min(self.spent + MOST_IDLE_WORK, self.end) if self.end < math.inf else math.inf
+        self.soon = min(self.spent + self.idle, self.end) if self.end < math.inf else math.inf
 
     def is_to_blame(self, start: int) -> bool:
         """Whether what began at that count has done most of the idle work, and more may be done."""
-        return self.spent < self.end and self.spent - start > MOST_IDLE_WORK // 2
+        return self.spent < self.end and self.spent - start > self.idle // 2
 
     @contextmanager
-    def afresh(self) -> Iterator[None]:
-        outer = self.spent, self.soon, self.end
-        self.spent, self.soon, self.end = 0, MOST_IDLE_WORK, MOST_WORK
+    def afresh(self, failures: int = 0) -> Iterator[None]:
+        """A program that has been past the limit gets less, down to an eighth."""
+        outer = self.spent, self.idle, self.soon, self.end
+        self.spent, self.end = 0, MOST_WORK
+        self.idle = self.soon = MOST_IDLE_WORK >> min(failures // 2, 3)
         try:
             yield
         finally:
-            self.spent, self.soon, self.end = outer
+            self.spent, self.idle, self.soon, self.end = outer
 
 
 EFFORT: Final = _Effort()
