@@ -40,7 +40,7 @@ _FLAGS: Final = (
 KERNEL_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=off", "-fno-strict-aliasing")
 RUNTIME_FLAGS: Final = ("-fopenmp-simd", "-ffp-contract=fast", "-fno-strict-aliasing", "-pthread")
 _FEWEST_KERNELS, _MOST_KERNELS = 12, 96
-"""Of a library. Each run of the compiler costs as much as four kernels, but has a core to itself."""
+"""Of a library. A run of the compiler costs as much as four kernels, but has a core to itself."""
 
 _loaded: Final[WeakValueDictionary[str, ctypes.CDLL]] = WeakValueDictionary()
 _lasting: Final[set[ctypes.CDLL]] = set()
