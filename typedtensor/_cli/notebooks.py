@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from .._editor.cells import Script
 from .._editor.engine.answers import Answers
@@ -81,6 +81,12 @@ def _described(problem: Problem, path: str, script: Script) -> Iterator[str]:
             yield f"{link.path}:{link.line + 1}: note: {link.message}"
 
 
+def _is_meant_to_run(cell: dict[str, Any]) -> bool:
+    """Jupyter has a tag for a cell that fails on purpose."""
+    tags = (cell.get("metadata") or {}).get("tags") or ()
+    return bool(_IS_CODE[cell["cell_type"]]) and "raises-exception" not in tags
+
+
 def _cells(path: str) -> list[str]:
     """Each cell's code. A cell of text counts too, so that a number is a place in the file."""
     try:
@@ -88,7 +94,7 @@ def _cells(path: str) -> list[str]:
         said = notebook.get("metadata") or {}
         kernel, info = said.get("kernelspec") or {}, said.get("language_info") or {}
         language = kernel.get("language") or info.get("name") or "python"
-        cells = ["".join(x["source"]) * _IS_CODE[x["cell_type"]] for x in notebook["cells"]]
+        cells = ["".join(x["source"]) * _is_meant_to_run(x) for x in notebook["cells"]]
     except OSError as error:
         raise _Unreadable(f"cannot read it: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
