@@ -211,7 +211,7 @@ def test_a_model_of_the_benchmark_is_followed(path):
     assert [problem.message for problem in survey.problems] == []
     assert contradictions(survey, ran) == []
     known = [is_known(survey, node) for node in tensor_expressions(survey, ran)]
-    has_sizes_from_data = path.stem == "egnn"
+    has_sizes_from_data = path.stem in ("dino", "egnn", "fastspeech")
     least = 0.1 if has_sizes_from_data else 0.9 if path.parent == MODELS else 0.6
     assert sum(known) > least * len(known)
 

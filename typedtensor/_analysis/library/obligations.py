@@ -257,8 +257,11 @@ def _is_excused(m: Interpreter, a: Dim, b: Dim, x: Value, is_annotation: bool) -
     if not names or m.facts.decide(is_zero(a - b)) is False:
         return False
     is_a_multiple = len(names) == 1 and with_sizes(a - b, {names[0]: 0}) == 0
-    if m.path and set(names) <= m.settings.variables and not is_a_multiple:
-        return True  # The flag that chose this branch may come with sizes that are equal.
+    if m.path and set(names) <= m.settings.variables:
+        if not is_a_multiple:
+            return True  # The flag that chose this branch may come with sizes that are equal.
+        if any(x in m.settings and size == 0 for x, size in m.facts.sizes.items()):
+            return True  # `if i == self.skip` in the first trip, which no caller may ask for.
     if name := _variable_and_number(a, b):
         number = a if isinstance(a, int) else b
         if isinstance(x, Static):

@@ -10,7 +10,7 @@ from ..._shapes.dims import UNKNOWN, Dim, Integer, symbols_in
 from ..._shapes.indexing import Span
 from .conditions import with_sizes
 from .joining import any_one, is_fixed, one_of
-from .objects import ANYTHING, Repeat, Value, is_dim
+from .objects import ANYTHING, Repeat, Value, is_dim, is_layer
 from .tensors import ANY_AXES, Run, Static
 
 Items: TypeAlias = tuple[Value, ...]
@@ -159,10 +159,19 @@ def zipped(sequences: Sequence[Items]) -> Items:
             end.append(firsts)
             rests = list(others)
         rests = list(map(backwards, rests))
+    if ends[1] and _may_stop_short(sequences):
+        ends[1] = [(ANYTHING,) * len(sequences)]
     counts = set(map(length, rests))
     count = counts.pop() if len(counts) == 1 else UNKNOWN
     middle = repeated((tuple(map(any_one, rests)),), count) if all(rests) else ()
     return (*ends[0], *middle, *reversed(ends[1]))
+
+
+def _may_stop_short(sequences: Sequence[Items]) -> bool:
+    """Whether like layers, such as norms, may end before a list that has an unlike last one."""
+    ends = [items[-1] for items in sequences] if UNKNOWN in map(length, sequences) else []
+    runs = [x for x in ends if isinstance(x, Repeat) and all(map(is_layer, x.items))]
+    return bool(runs) and any(map(is_layer, ends))
 
 
 def _cut_to_the_shortest(sequences: list[Items]) -> list[Items]:
