@@ -81,3 +81,9 @@ def test_what_was_broken_off_is_unknown():
     work = WORK["a beam"] + WORK["sets that are united"] + WORK["a search tree"]
     source = f"{NODE}size = 2\nif True:{work}\n    size = 3\ntt.ones(size) + tt.ones(3)"
     assert not check(source).problems
+
+
+def test_a_function_that_was_given_up_may_have_changed_what_it_sees():
+    source = f"{NODE}def work():{WORK['loops in loops']}\n    seen.append(3)\n"
+    source += "seen = [2]\nwork()\ntt.ones(seen[-1]) + tt.ones(3)"
+    assert not check(source).problems

@@ -251,8 +251,9 @@ def _is_followed(m: Interpreter, function: Function, receiver: Value) -> bool:
 def call(m: Interpreter, function: Function, arguments: Arguments, is_super: bool = False) -> Value:
     receiver = arguments.get(0) if function.owner and not is_super else None
     if not _is_followed(m, function, receiver):
-        if isinstance(receiver, Instance) and not is_stub(function.node):
-            unsettling.escape(m, Arguments((Bound(function, receiver),)), lists=False)
+        if not is_stub(function.node):
+            callee = Bound(function, receiver) if isinstance(receiver, Instance) else function
+            unsettling.escape(m, Arguments((callee,)), lists=False)
         return call_declared(m, function, arguments)
     if not m.depth and _leaves_sizes_open(result_hint(m, function)):
         m.has_learnt = True
