@@ -26,6 +26,7 @@ from ..values.objects import (
     is_float,
     is_layer,
     is_number,
+    is_vague,
     options,
 )
 from ..values.sequences import (
@@ -153,7 +154,7 @@ def _is_taken_to_be_set(was: Value, now: Value) -> bool:
     """The loop is taken to have added its tape, and to have replaced `None` or a sum's zero."""
     if isinstance(was, Static) and isinstance(now, Static):
         return was.shape == now.shape
-    is_a_sum = is_number(was) and not all(map(is_number, options(now)))
+    is_a_sum = is_number(was) and not all(is_number(x) or is_vague(x) for x in options(now))
     return was is MISSING or was is None or is_a_sum
 
 
