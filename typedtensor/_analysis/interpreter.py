@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from ast import Constant, Name
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Final
 
@@ -30,6 +31,7 @@ from .values.joining import any_one
 from .values.objects import (
     ANYTHING,
     ITEMS,
+    MISSING,
     Arguments,
     Bound,
     Choice,
@@ -58,32 +60,37 @@ class Interpreter(Machine):
     program: Program
 
     def evaluate(self, node: ast.expr) -> Value:
+        """Most of a run's time goes through here, so the usual cases take no further call."""
         self.steps += 1
-        if type(node) is ast.Name:
-            value = names.look_up(self, node.id)
-        elif type(node) is ast.Constant:
+        if type(node) is Name:
+            scope = self.frame.scope
+            value = scope.cells.get(node.id, MISSING)
+            if type(value) in names.INDIRECT or scope.outer_names or scope.borrowed:
+                value = names.look_up(self, node.id)
+        elif type(node) is Constant:
             return ANYTHING if type(node.value) in _NOT_FOLLOWED else node.value
         else:
-            value = expressions.FORMS.get(type(node), expressions.unfollowed)(self, node)
-        if type(value) is Choice:
-            value = self.resolved(value)
-        if not self.depth or type(value) not in _NEVER_SHOWN:
-            self.note(node, value)
+            value = expressions.FORMS[type(node)](self, node)
+        if not self.depth or type(value) is Choice or type(value) is ListValue:
+            value = self.resolved(value) if type(value) is Choice else value
+            if not self.depth or type(value) not in _NEVER_SHOWN:
+                self.note(node, value)
+        elif type(value) not in _NEVER_SHOWN and self.in_calls is not None:
+            self.in_calls[node].append(value)
         return value
 
     def note(self, node: ast.AST, value: Value) -> None:
         """Keep a value that the node has had, to show it."""
-        records = self.records
-        if self.frame.scope.source is not records.source:
+        if self.frame.scope.source is not self.records.source:
             return
         if type(value) is ListValue:
             value = ListValue(self.contents(value))
-        if not self.depth:
-            add_value(records.seen.setdefault(node, []), value)
-        elif self.program.is_at_any_time:
-            records.called[node].append(value)
+        if self.depth and self.in_calls is not None:
+            self.in_calls[node].append(value)
+        elif node in (seen := self.records.seen):
+            add_value(seen[node], value)
         else:
-            records.ran[node].append(value)
+            seen[node] = [value]
 
     def vouch(self, *nodes: ast.AST) -> None:
         """These are of the right kinds, whatever a checker of types makes of them."""

@@ -30,8 +30,9 @@ from ..values.objects import (
 from ..values.tensors import Static
 from . import weights
 from .kinds import refuses, refuses_integers
-from .ops import apply_named, frozen
-from .rules import by_rule_names, parameters
+from .operands import frozen
+from .ops import apply_named
+from .rules import Picking, by_rule_names, parameters, picking
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -71,22 +72,18 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
 def call(m: Interpreter, function: Function, arguments: Arguments) -> Value:
     EFFORT.renew()
     values, named = arguments.positional, arguments.named
-    if arguments.is_open or not is_fixed(values):
-        given = _by_name(function, arguments)
-    elif (places := _places(function, len(values), tuple(named))) is None:
-        given = None
-    else:
-        values += tuple(named.values())
-        given = {name: values[at] for name, at in places}
-    if given is None:
+    own, names, places = _signature(function, len(values), *named)
+    if not arguments.is_open and is_fixed(values) and places is not None:
+        values = (*values, *named.values()) if named else values
+        given = dict(zip(places[0], places[1](values), strict=False))
+    elif (found := _by_name(function, arguments)) is None:
         return ANYTHING
-    own, names = _parameter_names(function)
+    else:
+        given = found
     receiver = given.pop(own, None)
-    kind = receiver.cls if type(receiver) is Instance else isinstance(receiver, Static)
     # The cache must not keep a user's class, and so its whole run.
-    is_users = type(kind) is Class and not kind.is_library
-    name = (_registered.__wrapped__ if is_users else _registered)(function, kind)
-    if name is None:
+    kind = receiver.cls.library_mro if type(receiver) is Instance else isinstance(receiver, Static)
+    if (name := _registered(function, kind)) is None:
         return m.call_declared(function, arguments)
     whole = LibraryCall(function, receiver, given, names)
     return HANDLERS[name](m, whole) if name in HANDLERS else by_rule(m, name, whole)
@@ -107,27 +104,23 @@ def _by_name(function: Function, arguments: Arguments) -> dict[str, Value] | Non
 
 
 @lru_cache(maxsize=1024)
-def _places(
-    function: Function, count: int, keywords: tuple[str, ...]
-) -> list[tuple[str, int | slice]] | None:
-    """Where each parameter's value is, among so many positional arguments and these named ones."""
-    numbered = Arguments(tuple(range(count)), {key: count + at for at, key in enumerate(keywords)})
-    if (given := _by_name(function, numbered)) is None:
-        return None
-    return [(x, slice(count - len(at), count) if x == "*" else at) for x, at in given.items()]
-
-
-@lru_cache(maxsize=1024)
-def _parameter_names(function: Function) -> tuple[str, tuple[str, ...]]:
-    """That of its receiver, if it has one, and the others."""
+def _signature(
+    function: Function, count: int, *keywords: str
+) -> tuple[str, tuple[str, ...], Picking | None]:
+    """The name of its receiver, if it has one, and those of its other parameters. And where their
+    values are among so many positional arguments and these named ones, if it takes them."""
     names = tuple(p.kind if p.kind in ("*", "**") else p.name for p in parameters_of(function))
     is_method = function.owner is not None and function.role != "static"
-    return (names[0], names[1:]) if is_method and names else ("", names)
+    own, others = (names[0], names[1:]) if is_method and names else ("", names)
+    numbered = Arguments(tuple(range(count)), {key: count + at for at, key in enumerate(keywords)})
+    if (places := _by_name(function, numbered)) is not None and "*" in places:
+        places["*"] = slice(count - len(places["*"]), count)
+    return own, others, None if places is None else picking(places)
 
 
 @lru_cache(maxsize=1024)
-def _registered(function: Function, receiver: Class | bool) -> str | None:
-    """The name of its handler or its rule. `receiver` is a class, or whether it is a tensor."""
+def _registered(function: Function, receiver: tuple[Class, ...] | bool) -> str | None:
+    """The name of its handler or its rule. `receiver` is its classes, or whether it is a tensor."""
     name, owner = function.name, function.owner
     if receiver is True:
         names = [f"Tensor.{name}", _OPERATORS.get(name, name)]
@@ -136,8 +129,8 @@ def _registered(function: Function, receiver: Class | bool) -> str | None:
         is_plain = not package.startswith(_WITHOUT_RULES)
         names = [f"{package.partition('.')[0].strip('_')}.{name}", *[name] * is_plain]
     else:
-        classes = receiver.mro if receiver else (owner,)
-        names = [f"{cls.name}.{name}" for cls in classes if cls.is_library and owner in cls.mro]
+        classes = (owner,) if receiver is False else receiver
+        names = [f"{cls.name}.{name}" for cls in classes if owner in cls.mro]
     return next((name for name in names if name in HANDLERS or name in RULES), None)
 
 

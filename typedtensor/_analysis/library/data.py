@@ -54,7 +54,7 @@ from ..values.tensors import (
 )
 from .calls import LibraryCall, by_rule, handles
 from .datasets import batch_of
-from .ops import frozen
+from .operands import frozen
 from .ranges import Drawn, largest_of, need_in_range
 from .tensors import declared_tensor, named_axes, require
 

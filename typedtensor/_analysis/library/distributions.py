@@ -16,7 +16,7 @@ from ..values.objects import Class, Instance, Value, is_dim, is_float, size_of
 from ..values.tensors import ANY_AXES, ANY_TENSOR, NO_TAPE, Run, Static
 from .calls import HANDLERS, LibraryCall, handles
 from .obligations import obliging
-from .ops import for_each_option, frozen
+from .operands import for_each_option, frozen
 from .probing import Unfollowed, probe
 
 if TYPE_CHECKING:

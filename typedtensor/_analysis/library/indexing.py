@@ -14,7 +14,8 @@ from ..values import sequences
 from ..values.joining import any_one, is_fixed
 from ..values.objects import ListValue, Value, is_dim, is_number, options
 from ..values.tensors import NO_TAPE, OWNS_TAPE, Run, Static, joint_tape
-from .ops import WINDOW, apply, for_each_option, frozen, selection
+from .operands import for_each_option, frozen
+from .ops import WINDOW, apply, selection
 from .probing import Either
 
 if TYPE_CHECKING:

@@ -46,7 +46,7 @@ from ..values.sequences import (
 from ..values.tensors import ANY_AXES, ANY_TENSOR, NO_TAPE, Static
 from .calls import LibraryCall, by_rule, handles
 from .obligations import obliging
-from .ops import frozen
+from .operands import frozen
 from .probing import Unfollowed, probe
 
 if TYPE_CHECKING:

@@ -77,6 +77,17 @@ def with_each_size(value: Value, change: Callable[[Polynomial], Dim]) -> Value:
     )
 
 
+def symbols_under(value: Value) -> list[Symbol]:
+    found: list[Symbol] = []
+
+    def noted(size: Polynomial) -> Dim:
+        found.extend(symbols_in(size))
+        return size
+
+    with_each_size(value, noted)
+    return found
+
+
 def under(sizes: Mapping[Symbol, Dim]) -> Known:
     if not sizes:
         return lambda value: value

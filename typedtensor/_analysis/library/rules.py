@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
+from operator import itemgetter
 from types import EllipsisType
-from typing import Any, Final, get_args, get_origin, get_type_hints
+from typing import Any, Final, TypeAlias, get_args, get_origin, get_type_hints
 
 from ..._shapes.dims import UNKNOWN, Polynomial
 from ..._shapes.indexing import Span
@@ -16,10 +18,14 @@ from ..values.tensors import ANY_AXES, ANY_TENSOR, Run, Static, joint_tape
 from .obligations import Outcome, Refused, tried
 from .probing import Either, Unfollowed, probe
 
+Picking: TypeAlias = tuple[tuple[str, ...], Callable[[tuple[Value, ...]], tuple[Value, ...]]]
+
 _Kind: Final = inspect.Parameter
 _AXIS_NAMES: Final = frozenset({"axis", "axes", "first", "second", "start", "end"})
 _ANY_AXIS: Final = Either((0, 1, 2, 3, 4, 5))
 _TENSOR_OR_PAIR: Final = Either((ANY_TENSOR, (ANY_TENSOR, ANY_TENSOR)))
+_NONE: Final = slice(0)
+"""`itemgetter` gives a tuple only for two or more."""
 _CONSTANTS: Final = (int, float, str, Span, EllipsisType, type(None))
 
 
@@ -88,14 +94,17 @@ def by_rule_names(
 
     `names` are the function's parameters, with "*" and "**" for those that take the rest.
     """
-    values = (*leading, *given.values(), (), ANYTHING)
-    return {key: values[at] for key, at in _places(name, len(leading), tuple(given), names)}
+    keys, pick = _places(name, len(leading), tuple(given), names)
+    return dict(zip(keys, pick((*leading, *given.values(), (), ANYTHING)), strict=False))
+
+
+def picking(places: dict[str, Any]) -> Picking:
+    """The names, and a function that gives their values first. Each has an index or a slice."""
+    return tuple(places), itemgetter(*places.values(), _NONE, _NONE)
 
 
 @lru_cache(maxsize=1024)
-def _places(
-    name: str, count: int, keys: tuple[str, ...], names: tuple[str, ...]
-) -> list[tuple[str, int]]:
+def _places(name: str, count: int, keys: tuple[str, ...], names: tuple[str, ...]) -> Picking:
     """Where each one is among `count` leading values, the given ones, `()` and `ANYTHING`."""
     declared, given = parameters(name), {key: count + at for at, key in enumerate(keys)}
     found = {p.name: at for at, p in enumerate(declared[:count])}
@@ -108,7 +117,7 @@ def _places(
             found[p.name] = given[p.name]
         elif p.default is _Kind.empty:
             found[p.name] = given.get(names[position], -1) if names[position:] else -1
-    return list(found.items())
+    return picking(found)
 
 
 def tensors_among(given: dict[str, Value]) -> list[Static]:
@@ -124,7 +133,7 @@ def tensors_among(given: dict[str, Value]) -> list[Static]:
 
 def ask(name: str, given: dict[str, Value]) -> Value:
     """The rule's answer, or `None` if too little is known. It raises the rule's error."""
-    outcome = _outcome(name, kinds_of(tuple(given.values())), **given)
+    outcome = _outcome(name, _kinds_of(tuple(given.values())), **given)
     if outcome.error is not None:
         optional = (p for p in parameters(name) if p.admits(type(None)) and p.name != "dtype")
         if not outcome.clashes and any(is_vague(given.get(p.name)) for p in optional):
@@ -136,10 +145,10 @@ def ask(name: str, given: dict[str, Value]) -> Value:
     return outcome.result
 
 
-def kinds_of(values: tuple[Value, ...]) -> tuple[object, ...]:
+def _kinds_of(values: tuple[Value, ...]) -> tuple[object, ...]:
     """To a cache, `(1, 2)` would be `(True, 2.0)`."""
     kinds = tuple(map(type, values))
-    return (kinds, *[kinds_of(x) for x in values if type(x) is tuple]) if tuple in kinds else kinds
+    return (kinds, *[_kinds_of(x) for x in values if type(x) is tuple]) if tuple in kinds else kinds
 
 
 @lru_cache(maxsize=8192)

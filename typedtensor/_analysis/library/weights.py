@@ -7,6 +7,7 @@ whole program is at hand, and has no such call.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
@@ -64,6 +65,11 @@ def _has_its_weights(layer: Instance) -> bool:
     return _WEIGHTS in layer.cells and not is_replaced
 
 
+def roles_of(layer: Instance) -> tuple[Role | None, ...]:
+    """That of its own weights, if it has any."""
+    return (HISTORY if _has_its_weights(layer) else None,) if _WEIGHTS in layer.cells else ()
+
+
 def need_dtype(m: Interpreter, layer: Instance, given: dict[str, Value]) -> None:
     x, own = given.get("x", given.get("query")), layer.cells.get(_WEIGHTS)
     if type(x) is not Static or x.dtype == own or not {x.dtype, own} <= dtypes.FLOATS:
@@ -77,7 +83,7 @@ def need_dtype(m: Interpreter, layer: Instance, given: dict[str, Value]) -> None
 
 
 def with_role(
-    m: Interpreter, name: str, tensors: list[Static], result: Static, layer: Instance | None
+    m: Interpreter, name: str, tensors: list[Static], result: Static, own: Iterable[Role | None]
 ) -> Static:
     """The result of an op, with the role that the run time would give it, where that is sure."""
     if name in _ROLES:
@@ -90,8 +96,7 @@ def with_role(
         return result
     if result.tape != NO_TAPE or roles <= {None} or tape.starts_afresh(name):
         return result
-    if layer is not None and _WEIGHTS in layer.cells:
-        roles.add(HISTORY if _has_its_weights(layer) else None)
+    roles.update(own)
     if not is_float:
         return result.with_role(None if roles.isdisjoint((DATA, HISTORY, CUT)) else DATA)
     if CUT in roles or {DATA, HISTORY} <= roles:

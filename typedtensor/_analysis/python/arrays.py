@@ -14,6 +14,7 @@ from ..._errors import ShapeError
 from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN
 from ..library import indexing, ops
+from ..library.operands import frozen
 from ..library.rules import by_rule_names, parameters
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
@@ -96,7 +97,7 @@ native("numpy.random.integers", "numpy.random.randint")(partial(_sampled, 2, "i6
 @native("numpy.array", "numpy.asarray")
 def from_data(m: Interpreter, given: Arguments) -> Value:
     try:
-        shape, kinds = m.layout(ops.frozen(m, given.get(0)))
+        shape, kinds = m.layout(frozen(m, given.get(0)))
     except ShapeError:
         return ANYTHING
     own: Marker = (
@@ -118,7 +119,7 @@ def _like(x: Static, result: Value) -> Value:
 
 def _by_rule(m: Interpreter, name: str, *operands: Value) -> Value:
     """What the tensors' rule gives. NumPy allows more, so a refusal is no error."""
-    operands = ops.frozen(m, operands)
+    operands = frozen(m, operands)
     arrays = [x for part in operands for x in inside(part) or (part,) if isinstance(x, Static)]
     if not arrays:
         return ANYTHING
@@ -204,7 +205,7 @@ def bins_of(m: Interpreter, given: Arguments) -> Value:
 
 
 def _joined(name: str, m: Interpreter, given: Arguments) -> Value:
-    parts, axis = ops.frozen(m, given.get(0)), given.get(1, "axis", 0)
+    parts, axis = frozen(m, given.get(0)), given.get(1, "axis", 0)
     if type(parts) is not tuple or not isinstance(any_one(parts), Static) or type(axis) is not int:
         return ANYTHING
     return ANYTHING if "dtype" in given.named else _by_rule(m, name, parts, axis)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from ..._errors import ShapeError
 from ..._shapes.dims import UNKNOWN, Integer, symbol, symbols_in
-from ..._shapes.indexing import Span
+from ..._shapes.indexing import WHOLE, Span
 from ..library.indexing import ANY_START
 from ..python import containers, dicts, operators, truths
 from ..sources import nodes_under, parts_of, written
@@ -21,7 +21,9 @@ from ..values.objects import (
     ANYTHING,
     SOME_STR,
     Arguments,
+    Choice,
     DictValue,
+    Instance,
     ListValue,
     Scope,
     Value,
@@ -44,7 +46,7 @@ if TYPE_CHECKING:
 _Comprehension = ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
 
 
-def unfollowed(m: Interpreter, node: ast.expr) -> Value:
+def _unfollowed(m: Interpreter, node: ast.expr) -> Value:
     """Its parts are still checked."""
     for part in ast.iter_child_nodes(node):
         if isinstance(part, ast.expr):
@@ -84,6 +86,8 @@ def _text(m: Interpreter, node: ast.JoinedStr) -> Value:
 
 
 def _slice(m: Interpreter, node: ast.Slice) -> Value:
+    if not (node.lower or node.upper or node.step):
+        return WHOLE
     parts = [part and m.evaluate(part) for part in (node.lower, node.upper, node.step)]
     if node.lower and node.upper and size_of(parts[0]) is size_of(parts[1]) is UNKNOWN:
         parts[:2] = _related(m, node.lower, node.upper) or parts[:2]
@@ -161,6 +165,8 @@ def _unary(m: Interpreter, node: ast.UnaryOp) -> Value:
         return truths.as_value(condition(m, node))
     operand = m.evaluate(node.operand)
     m.frame.node = node
+    if type(operand) is int and type(node.op) is ast.USub:
+        return -operand
     return operators.unary(m, type(node.op), operand)
 
 
@@ -241,20 +247,20 @@ def _is_a_count(m: Interpreter, node: ast.expr) -> bool:
 
 def _call(m: Interpreter, node: ast.Call) -> Value:
     callee, frame = m.evaluate(node.func), m.frame
-    values = []
+    values, has_stars = [], False
     for part in node.args:
-        values.append(m.evaluate(part.value if type(part) is ast.Starred else part))
-    positional: Items = tuple(values)
-    if ast.Starred in map(type, node.args):
-        positional = ()
-        for part, value in zip(node.args, values, strict=True):
-            positional += m.items(value) if type(part) is ast.Starred else (value,)
-    arguments = Arguments(positional, {})
+        if type(part) is ast.Starred:
+            part, has_stars = part.value, True
+        values.append(m.evaluate(part))
+    arguments = Arguments(_spread(m, node.args, values) if has_stars else tuple(values), {})
     for keyword in node.keywords:
         values.append(value := m.evaluate(keyword.value))
-        named, is_open = ({keyword.arg: value}, False) if keyword.arg else dicts.as_named(m, value)
-        arguments.named.update(named)
-        arguments.is_open |= is_open
+        if keyword.arg:
+            arguments.named[keyword.arg] = value
+        else:
+            named, is_open = dicts.as_named(m, value)
+            arguments.named.update(named)
+            arguments.is_open |= is_open
     frame.node, frame.accepted = node, []
     result = m.call(callee, arguments)
     if not m.depth:
@@ -262,12 +268,21 @@ def _call(m: Interpreter, node: ast.Call) -> Value:
     return result
 
 
+def _spread(m: Interpreter, parts: list[ast.expr], values: list[Value]) -> Items:
+    items: Items = ()
+    for part, value in zip(parts, values, strict=True):
+        items += m.items(value) if type(part) is ast.Starred else (value,)
+    return items
+
+
 def _vouch_for_call(m: Interpreter, node: ast.Call, callee: Value, values: list[Value]) -> None:
-    if all(map(is_layer, options(m.present(callee)))):
+    if type(callee) in (Instance, Choice) and all(map(is_layer, options(m.present(callee)))):
         m.records.layer_calls.add(node)
+    if not m.frame.accepted:
+        return
     accepted = set(map(id, m.frame.accepted))
     passed: list[ast.expr | ast.keyword] = [*node.args, *node.keywords]
-    for given, value in zip(passed, values, strict=True) if accepted else ():
+    for given, value in zip(passed, values, strict=True):
         parts = [value]
         if type(value) is DictValue and isinstance(given, ast.keyword) and not given.arg:
             parts = list(dicts.as_named(m, value)[0].values()) or parts
@@ -347,6 +362,7 @@ def is_about_sizes(m: Interpreter, test: ast.expr) -> list[Value] | None:
 
 
 FORMS: Final[dict[type, Callable[[Interpreter, Any], Value]]] = {
+    **dict.fromkeys(ast.expr.__subclasses__(), _unfollowed),
     ast.Tuple: lambda m, node: _listed(m, node.elts),
     ast.List: lambda m, node: ListValue(_listed(m, node.elts)),
     ast.Set: lambda m, node: m.call(foreign("builtins.set"), Arguments((_listed(m, node.elts),))),

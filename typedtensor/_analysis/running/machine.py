@@ -32,7 +32,7 @@ from ..values.objects import (
     options,
 )
 from ..values.tensors import Static
-from .records import Fault, Records
+from .records import Fault, Records, Values
 
 if TYPE_CHECKING:
     from .names import Program
@@ -108,6 +108,7 @@ class Machine:
         self.inputs: list[Static] = []  # those of the function that is being checked
         self.has_learnt = False  # It has used numbers that are not written in it or in a type.
         self.imagined: list[Class] = []  # those of which an instance is being made up
+        self.in_calls: Values | None = None  # where this call's values are kept, to be shown
 
     @property
     def place(self) -> Place:
@@ -153,14 +154,20 @@ class Machine:
 
     @contextmanager
     def entering(self, frame: Frame, depth: int) -> Iterator[None]:
-        outer = self.frame, self.depth
+        outer = self.frame, self.depth, self.in_calls
         self.frames.append(frame)
         self.frame, self.depth = frame, depth
+        self._choose_where_to_note()
         try:
             yield
         finally:
             self.frames.pop()
-            self.frame, self.depth = outer
+            self.frame, self.depth, self.in_calls = outer
+
+    def _choose_where_to_note(self) -> None:
+        records, is_at_any_time = self.records, self.program.is_at_any_time
+        is_own = self.frame.scope.source is records.source
+        self.in_calls = None if not is_own else records.called if is_at_any_time else records.ran
 
     @contextmanager
     def in_place_of(self, frame: Frame) -> Iterator[None]:
@@ -174,11 +181,12 @@ class Machine:
 
     @contextmanager
     def recording(self, records: Records) -> Iterator[None]:
-        outer, self.records = self.records, records
+        outer, self.records = (self.records, self.in_calls), records
+        self._choose_where_to_note()
         try:
             yield
         finally:
-            self.records = outer
+            self.records, self.in_calls = outer
 
     def quietly(self) -> AbstractContextManager[None]:
         """For work whose mistakes are reported from elsewhere."""
@@ -265,9 +273,9 @@ class Machine:
             for alias in [*target.aliases]:
                 self.trail.append((alias, key, old := alias.cells.get(key, MISSING)))
                 _store(alias, key, either(old, value))
-        else:
-            self.trail.append((target, key, target.cells.get(key, MISSING)))
-            _store(target, key, value)
+            return
+        self.trail.append((target, key, target.cells.get(key, MISSING)))
+        _store(target, key, value)
 
     def before(self, mark: int) -> dict[Cell, Value]:
         """What each cell that has been written since the mark held at that time."""

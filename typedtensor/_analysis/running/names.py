@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
 _LONGEST_CHAIN: Final = 16
-_INDIRECT: Final = frozenset((Choice, Imported, Postponed, type(MISSING)))
+INDIRECT: Final = frozenset((Choice, Imported, Postponed, type(MISSING)))
 _IN_LIBRARY: Final[dict[tuple[str, str | None], Value]] = {}
 """What its modules' names have led to. No run changes that."""
 _LIBRARY_MEMBERS: Final[dict[tuple[Class, str], tuple[Class, Value]]] = {}
@@ -151,6 +151,8 @@ def in_scope(m: Interpreter, scope: Scope, name: str, follows: bool = True) -> V
         value = _worked_out(m, scope, name, value)
     elif m.reads is not None and scope is not m.frame.scope and not scope.source.is_library:
         m.reads.append((scope, name, value, MISSING))
+    if type(value) not in INDIRECT:
+        return value
     if value is MISSING:
         for other in scope.starred:
             if not name.startswith("_") and name in other.cells:
@@ -186,16 +188,13 @@ def _worked_out(m: Interpreter, scope: Scope, name: str, postponed: Postponed) -
 
 def look_up(m: Interpreter, name: str) -> Value:
     own = m.frame.scope
-    value = own.cells.get(name, MISSING)
-    if type(value) not in _INDIRECT and name not in own.outer_names and name not in own.borrowed:
-        return value
     scope: Scope | None = own.outer_names.get(name, own)
     first = scope
     while scope is not None:
         if scope is first or type(scope.node) is not ast.ClassDef or m.frame.function is None:
-            is_lacking = scope is own and value is MISSING and not own.starred
+            is_lacking = scope is own and name not in own.cells and not own.starred
             if not is_lacking and (value := in_scope(m, scope, name)) is not MISSING:
-                if name in scope.borrowed and type(value) is int:
+                if type(value) is int and name in scope.borrowed:
                     m.has_learnt = True
                 return value
             if type(scope.node) is ast.FunctionDef and name in local_names(scope.node):

@@ -7,16 +7,15 @@ they hold, so of a stack of like blocks only the first is run.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import fields
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from ..._shapes.dims import Polynomial, Symbol, Unknown, symbols_in
+from ..._shapes.dims import Polynomial, Symbol, symbols_in
 from ..values.conditions import Facts
 from ..values.joining import same
 from ..values.objects import (
     CLOCK,
+    DIMS,
     Arguments,
     Choice,
     Class,
@@ -34,7 +33,7 @@ from ..values.objects import (
     is_vague,
     size_of,
 )
-from ..values.tensors import Run, Static
+from ..values.tensors import Run, Static, in_full
 from ..values.trees import copied
 from .machine import Read
 
@@ -44,11 +43,9 @@ if TYPE_CHECKING:
 _MOST_OBJECTS: Final = 64
 """Past this many, an instance is known by its identity and no longer by what it holds."""
 _CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
-_SIZES: Final = frozenset((int, Polynomial, Unknown))
-_AS_THEY_ARE: Final = _CONSTANTS | _SIZES
+_AS_THEY_ARE: Final = _CONSTANTS | DIMS
 _ALL_CELLS: Final = ("all",)
 """The key of a read of a whole object."""
-_of_tensor: Final = attrgetter(*(field.name for field in fields(Static)))
 _PLAIN: Final = (Static, Opaque, DTypeValue, Run, Symbol, str, float, bool, type(None))
 
 
@@ -79,7 +76,7 @@ def _is_as(was: Value, now: Value) -> bool:
         return was is now
     if type(was) is tuple:
         return len(was) == len(now) and all(map(_is_as, was, now))
-    return _of_tensor(was) == _of_tensor(now) if type(was) is Static else bool(was == now)
+    return in_full(was) == in_full(now) if type(was) is Static else bool(was == now)
 
 
 class _TooMany(Exception):
@@ -105,9 +102,9 @@ class _Description:
         if kind is Instance and self._opens_instances:
             return self._opened(value, (value.cls, value.is_exact))
         if kind is Static:
-            return _of_tensor(value)
+            return in_full(value)
         if kind is tuple:
-            return value if _SIZES.issuperset(map(type, value)) else self.key(value)
+            return value if DIMS.issuperset(map(type, value)) else self.key(value)
         if kind is Repeat:
             return self.key(value.items), value.count
         if kind is Choice:

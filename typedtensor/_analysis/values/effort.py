@@ -19,16 +19,18 @@ class Exhausted(Exception):
 
 
 class _Effort(threading.local):
-    spent = idle = 0
-    soon = end = math.inf
+    spent = renewed = 0
+    idle = soon = end = math.inf
 
     def spend(self, work: int) -> None:
         self.spent = spent = self.spent + work
         if spent > self.soon:
-            raise Exhausted
+            self.soon = min(self.renewed + self.idle, self.end)
+            if spent > self.soon:
+                raise Exhausted
 
     def renew(self) -> None:
-        self.soon = min(self.spent + self.idle, self.end) if self.end < math.inf else math.inf
+        self.renewed = self.spent
 
     def is_to_blame(self, start: int) -> bool:
         """Whether what began at that count has done most of the idle work, and more may be done."""
@@ -37,13 +39,13 @@ class _Effort(threading.local):
     @contextmanager
     def afresh(self, failures: int = 0) -> Iterator[None]:
         """A program that has been past the limit gets less, down to an eighth."""
-        outer = self.spent, self.idle, self.soon, self.end
-        self.spent, self.end = 0, MOST_WORK
+        outer = self.spent, self.renewed, self.idle, self.soon, self.end
+        self.spent, self.renewed, self.end = 0, 0, MOST_WORK
         self.idle = self.soon = MOST_IDLE_WORK >> min(failures // 2, 3)
         try:
             yield
         finally:
-            self.spent, self.idle, self.soon, self.end = outer
+            self.spent, self.renewed, self.idle, self.soon, self.end = outer
 
 
 EFFORT: Final = _Effort()

@@ -28,7 +28,7 @@ Value: TypeAlias = Any
 MISSING: Final[Value] = object()
 """What a name or an attribute holds before it is assigned."""
 
-_DIMS: Final = frozenset((int, Polynomial, Unknown))
+DIMS: Final = frozenset((int, Polynomial, Unknown))
 
 CLOCK: Final = count()
 """It orders the making of objects and the points at which paths part."""
@@ -290,9 +290,13 @@ class Class:
     members: dict[Hashable, Value] = field(default_factory=dict)  # an enum's
 
     @cached_property
+    def library_mro(self) -> tuple[Class, ...]:
+        return tuple(cls for cls in self.mro if cls.is_library)
+
+    @cached_property
     def library_attributes(self) -> frozenset[str]:
         """Those that the bodies of its library's classes declare."""
-        return frozenset(name for cls in self.mro if cls.is_library for name in cls.scope.declared)
+        return frozenset(name for cls in self.library_mro for name in cls.scope.declared)
 
     @cached_property
     def attributes(self) -> frozenset[str]:
@@ -318,7 +322,7 @@ class Class:
         names = [
             base.name if isinstance(base, Foreign) else "?" for base in bases if is_vague(base)
         ]
-        return frozenset([*(cls.name for cls in self.mro if cls.is_library), *names])
+        return frozenset([*(cls.name for cls in self.library_mro), *names])
 
     @cached_property
     def own_setter(self) -> Value:
@@ -370,7 +374,7 @@ class NamedSize:
 
 
 def is_dim(value: Value) -> bool:
-    return type(value) in _DIMS
+    return type(value) in DIMS
 
 
 def is_float(value: Value) -> bool:

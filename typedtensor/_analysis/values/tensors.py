@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Symbol, better_known
@@ -77,6 +78,9 @@ class Array(Static):
 
 
 ANY_TENSOR: Final = Static()
+
+in_full: Final = attrgetter(*(x.name for x in fields(Static)), "largest.__class__")
+"""All that is known of a tensor. `==` compares only its type."""
 
 
 class Parts(NamedTuple):
