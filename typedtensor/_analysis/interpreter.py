@@ -65,7 +65,7 @@ class Interpreter(Machine):
         if type(node) is Name:
             scope = self.frame.scope
             value = scope.cells.get(node.id, MISSING)
-            if type(value) in names.INDIRECT or scope.outer_names or scope.borrowed:
+            if type(value) in names.INDIRECT or scope.borrowed:
                 value = names.look_up(self, node.id)
         elif type(node) is Constant:
             return ANYTHING if type(node.value) in _NOT_FOLLOWED else node.value

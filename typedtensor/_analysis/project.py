@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
+from operator import attrgetter
 from pkgutil import iter_modules
 from typing import Final, TypeAlias
 
@@ -29,6 +30,7 @@ Preparation: TypeAlias = Callable[[interpreter.Interpreter], None]
 """It gives a module the names that it has before its first line, as a notebook's cell has."""
 
 _PYTHON_FRAMES: Final = 20_000
+_has_unknown_size: Final = attrgetter("has_unknown_size")
 
 # Importing these registers their handlers.
 for _package in library, python:
@@ -108,8 +110,8 @@ def _finished(m: interpreter.Interpreter) -> Records:
 
 
 def _are_known(values: list[Value]) -> bool:
-    if len(values) == 1 and type(values[0]) is Static:
-        return not values[0].has_unknown_size
+    if {*map(type, values)} == {Static}:
+        return not any(map(_has_unknown_size, values))
     every = [x for value in values for x in options(value)]
     every += [part for x in every if type(x) is tuple for part in x]
     return bool(every) and not any(is_vague(x) or unknown_in(x) for x in every)

@@ -282,6 +282,16 @@ def attributes_of(cls: ast.ClassDef) -> frozenset[str]:
 
 
 @per_node
+def declared_on_self(cls: ast.ClassDef) -> dict[str, ast.expr]:
+    declared = (x for x in statements_under(cls) if isinstance(x, ast.AnnAssign))
+    return {
+        x.target.attr: x.annotation
+        for x in declared
+        if isinstance(x.target, ast.Attribute) and getattr(x.target.value, "id", "") == "self"
+    }
+
+
+@per_node
 def is_generator(function: ast.AST) -> bool:
     values = (getattr(statement, "value", None) for statement in own_statements(function))
     return any(isinstance(value, ast.Yield | ast.YieldFrom) for value in values)
@@ -384,7 +394,8 @@ def _targets(statement: ast.stmt) -> list[ast.expr]:
     return found
 
 
-def _mutated(statement: ast.stmt) -> Iterator[ast.expr]:
+@per_node
+def _mutated(statement: ast.stmt) -> list[ast.expr]:
     """The containers that the statement changes in place."""
     changed: list[ast.expr] = [
         target for target in _targets(statement) if type(target) is ast.Subscript
@@ -392,10 +403,11 @@ def _mutated(statement: ast.stmt) -> Iterator[ast.expr]:
     callee = getattr(getattr(statement, "value", None), "func", None)
     if type(callee) is ast.Attribute and callee.attr in _MUTATORS:
         changed.append(callee.value)
-    for container in changed:
-        while isinstance(container, ast.Subscript):
-            container = container.value
-        yield container
+    return list(map(_without_subscripts, changed))
+
+
+def _without_subscripts(node: ast.expr) -> ast.expr:
+    return _without_subscripts(node.value) if isinstance(node, ast.Subscript) else node
 
 
 def parts_of(node: ast.expr) -> list[ast.expr]:

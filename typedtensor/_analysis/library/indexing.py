@@ -102,7 +102,7 @@ def _clamped(x: Static, key: tuple[Value, ...]) -> tuple[Static, tuple[Value, ..
                 break
             if isinstance(item, Span) and (taken := _taken(item, size)) is not None:
                 shape[axis], items[place] = taken, WHOLE
-    return replace(x, shape=tuple(shape)), tuple(items)
+    return x.with_shape(tuple(shape)), tuple(items)
 
 
 def _taken(span: Span, size: Dim) -> Dim | None:

@@ -38,10 +38,10 @@ _AS_THEY_ARE: Final = frozenset(
 )
 
 
-def key_of(values: Iterable[Value], are_frozen: bool = False) -> tuple[object, ...] | None:
+def key_of(values: Iterable[Value]) -> tuple[object, ...] | None:
     """It is equal only for values that no op tells apart, as it does `1` from `True`.
 
-    There is none for values that may have yet to be frozen.
+    There is none for values that have yet to be frozen, or that hold a choice.
     """
     key: list[object] = []
     for value in values:
@@ -50,12 +50,12 @@ def key_of(values: Iterable[Value], are_frozen: bool = False) -> tuple[object, .
             key.append(in_full(value))
         elif kind is int:
             key.append(value)
-        elif kind is tuple:
-            inner = value if DIMS.issuperset(map(type, value)) else key_of(value, are_frozen)
-            if inner is None:
+        elif kind is tuple or kind is Repeat:
+            items = value if kind is tuple else (*value.items, value.count)
+            if (inner := items if DIMS.issuperset(map(type, items)) else key_of(items)) is None:
                 return None
             key += kind, inner
-        elif are_frozen or kind in _AS_THEY_ARE:
+        elif kind in _AS_THEY_ARE or (isinstance(value, Opaque) and not _is_a_flag(value)):
             key += kind, value
         else:
             return None
@@ -84,11 +84,15 @@ def frozen(m: Interpreter, value: Value, depth: int = 0) -> Value:
         return Static(value.shape, NO_TAPE, value.dtype)
     if isinstance(value, Class) and value.is_library and value.name in DTYPE_NAMES:
         return DTypeValue(value.name)
-    if isinstance(value, Opaque) and value.kind == "bool":
-        is_false = is_zero(value.size)
-        if isinstance(is_false, Condition):
-            return m.resolved(Choice(is_false, False, True))
-    return value if isinstance(value, Opaque) else ANYTHING
+    if not isinstance(value, Opaque):
+        return ANYTHING
+    if _is_a_flag(value) and isinstance(is_false := is_zero(value.size), Condition):
+        return m.resolved(Choice(is_false, False, True))
+    return value
+
+
+def _is_a_flag(value: Opaque) -> bool:
+    return value.kind == "bool" and type(value.size) is Polynomial
 
 
 def for_each_option(m: Interpreter, values: Value, work: Callable[[Value], Value]) -> Value:

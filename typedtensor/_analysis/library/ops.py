@@ -52,16 +52,20 @@ def apply_named(
     m: Interpreter, name: str, given: dict[str, Value], layer: Instance | None = None
 ) -> Value:
     EFFORT.renew()
-    if (key := key_of(given.values())) is not None:
-        return _applied(m, name, given, layer, key)
+    if (key := key_of(given.values())) is None:
+        given = {parameter: frozen(m, value) for parameter, value in given.items()}
+        if "tensors" in given:
+            given["tensors"] = _not_empty(given["tensors"])
+        if (key := key_of(given.values())) is None:
+            once = partial(_apply_to_option, m, name, tuple(given), layer)
+            return for_each_option(m, tuple(given.values()), once)
+    return _applied(m, name, given, layer, key)
 
-    def once(values: tuple[Value, ...]) -> Value:
-        return _applied(m, name, dict(zip(given, values, strict=True)), layer, key_of(values, True))
 
-    given = {key: frozen(m, value) for key, value in given.items()}
-    if "tensors" in given:
-        given["tensors"] = _not_empty(given["tensors"])
-    return for_each_option(m, tuple(given.values()), once)
+def _apply_to_option(
+    m: Interpreter, name: str, keys: tuple[str, ...], layer: Instance | None, values: Value
+) -> Value:
+    return _applied(m, name, dict(zip(keys, values, strict=True)), layer, key_of(values))
 
 
 def _not_empty(lists: Value) -> Value:
@@ -112,7 +116,7 @@ def _looked_up(m: Interpreter, name: str, given: dict[str, Value], own: Own, key
         entry.symbols = symbols_under(tuple(given.values()))
     if sizes and not sizes.keys().isdisjoint(entry.symbols or ()):
         given = {parameter: m.under_facts(x) for parameter, x in given.items()}
-        entry = _entry(name, *given, key_of(given.values(), True), own, m.depth > 0)
+        entry = _entry(name, *given, key_of(given.values()), own, m.depth > 0)
     if not entry.is_asked:
         entry.outcome = outright(partial(_attempt, name, given))
         if entry.outcome is not None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from typing import TYPE_CHECKING
+from functools import cache, lru_cache, partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Final
 
 from ..._errors import ShapeError
 from ..._shapes import dtypes, tape
@@ -14,12 +15,11 @@ from ..._shapes.elementwise import need_one_element
 from ..._shapes.spec import Spec
 from ..hints.matching import Matcher
 from ..hints.reading import Reader
-from ..running.names import Program
+from ..running.names import Program, machine_for, member_of
 from ..sources import written
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,
-    MISSING,
     SOME_BOOL,
     SOME_FLOAT,
     Applied,
@@ -43,6 +43,13 @@ from .probing import probe
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
+ATTRIBUTES: Final[dict[str, Callable[[Static], Value]]] = {
+    "shape": attrgetter("shape"),
+    "ndim": lambda x: len(x.shape) if is_fixed(x.shape) else UNKNOWN,
+    "dtype": lambda x: DTypeValue(x.dtype),
+}
+"""Those that the class's own definition does not answer."""
+
 _MARKER = ("marker",)
 
 
@@ -56,13 +63,11 @@ def _tensor_class(interpreter: Callable[..., Interpreter]) -> Class:
     return found
 
 
-def attribute(m: Interpreter, x: Static, name: str) -> Value:
-    """`MISSING` for one that the class's own definition answers."""
-    if name == "shape":
-        return x.shape
-    if name == "ndim":
-        return len(x.shape) if is_fixed(x.shape) else UNKNOWN
-    return DTypeValue(x.dtype) if name == "dtype" else MISSING
+@lru_cache(maxsize=1024)
+def member(interpreter: Callable[..., Interpreter], name: str) -> Value:
+    """What the class of tensors has by this name, or `MISSING`."""
+    cls = _tensor_class(interpreter)
+    return member_of(machine_for(Program(lambda _: None, interpreter), cls.scope), cls.mro, name)[1]
 
 
 def require(m: Interpreter, check: Callable[..., object], *tensors: Value) -> bool:

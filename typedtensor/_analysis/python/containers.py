@@ -161,10 +161,10 @@ def item(m: Interpreter, holder: Value, key: Value) -> Value:
     return value
 
 
-def need_item(m: Interpreter, holder: Value, key: Value, name: str) -> None:
+def need_item(m: Interpreter, holder: Value, key: int, name: str) -> None:
     """An empty list is let be, since a hook or a callback may have filled it."""
     items = m.resolved(holder.cells[ITEMS]) if type(holder) is ListValue else holder
-    if type(key) is not int or not is_fixed(items) or -len(items) <= key < len(items):
+    if not is_fixed(items) or -len(items) <= key < len(items):
         return
     is_followed = items or getattr(holder, "is_drained", False)
     if is_followed and m.is_certain and not m.program.is_at_any_time:

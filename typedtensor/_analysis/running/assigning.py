@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._errors import ShapeError
@@ -58,18 +59,18 @@ def identified(m: Interpreter, value: Value, target: ast.expr) -> Value:
 
 def assign(m: Interpreter, target: ast.expr, value: Value, source: ast.expr | None = None) -> bool:
     """`source` is the value as it is written. Whether the target is sure to take such a value."""
-    if isinstance(target, (ast.Tuple, ast.List)):
-        return _unpack(m, target, value, source)
     m.frame.accepted = []
-    if isinstance(target, ast.Name):
-        value, is_taken = _to_name(m, target, identified(m, value, target), source)
+    if type(target) is ast.Name:
+        if value is UNKNOWN or type(value) is Opaque:
+            value = identified(m, value, target)
+        value, is_taken = _to_name(m, target, value, source)
+    elif isinstance(target, (ast.Tuple, ast.List)):
+        return _unpack(m, target, value, source)
     elif isinstance(target, ast.Attribute):
         holder, value = m.evaluate(target.value), identified(m, value, target)
         m.frame.node = source or target
-        taken = m.each(
-            [m.present(holder)], lambda x: set_attribute(m, x, target.attr, value, target)
-        )
-        is_taken = taken is True
+        put = partial(set_attribute, m, name=target.attr, value=value, target=target)
+        is_taken = m.each([m.present(holder)], put) is True
     else:
         assert isinstance(target, ast.Subscript)
         is_taken = _to_item(m, target, value, source)
@@ -125,10 +126,10 @@ def _may_follow(m: Interpreter, old: Value, new: Value) -> bool:
 
 def declaration(m: Interpreter, holder: Instance, name: str) -> tuple[Hint, Matcher] | None:
     """What the class's body or one of its methods says of an attribute."""
-    for cls in holder.cls.mro:
-        if (node := cls.scope.declared.get(name) or cls.assigned.get(name)) is not None:
-            return annotation(m, node, cls.scope), variables_of(m, holder, cls)
-    return None
+    if (found := holder.cls.declarations.get(name)) is None:
+        return None
+    cls, node = found
+    return annotation(m, node, cls.scope), variables_of(m, holder, cls)
 
 
 def set_attribute(
@@ -214,9 +215,11 @@ def _unpack(
 ) -> bool:
     parts = target.elts
     m.frame.node = source or target
-    values = m.each([m.present(value)], lambda x: _spread(m, parts, x, source))
-    if not is_fixed(values) or len(values) != len(parts):
-        values = (ANYTHING,) * len(parts)
+    values = value
+    if not is_fixed(value) or len(value) != len(parts) or ast.Starred in map(type, parts):
+        values = m.each([m.present(value)], lambda x: _spread(m, parts, x, source))
+        if not is_fixed(values) or len(values) != len(parts):
+            values = (ANYTHING,) * len(parts)
     sources: list[ast.expr | None] = [None] * len(parts)
     if isinstance(source, ast.Tuple | ast.List) and len(source.elts) == len(parts):
         sources = list(source.elts)
@@ -225,7 +228,7 @@ def _unpack(
         for part, item, given in zip(parts, values, sources, strict=True)
     ]
     m.note(target, values)
-    if isinstance(source, ast.Attribute) and source.attr == "shape":
+    if isinstance(source, ast.Attribute) and source.attr == "shape" and not m.depth:
         _learn_shape(m, source.value, parts)
     if any(taken) and source is not None:
         m.vouch(target, source)
@@ -240,7 +243,7 @@ def _learn_shape(m: Interpreter, holder: ast.expr, parts: list[ast.expr]) -> Non
     x = scope.cells.get(holder.id)
     if is_vague(x) and getattr(m.frame.function, "name", None) == "forward":
         x = ANY_TENSOR
-    if type(x) is Static and x.has_unknown_size and not m.depth:
+    if type(x) is Static and x.has_unknown_size:
         sizes = (UNKNOWN if names.count(n) > 1 else size_of(scope.cells.get(n)) for n in names)
         named = Static(tuple(sizes))
         if ANY_AXES in x.shape or len(x.shape) == len(names):

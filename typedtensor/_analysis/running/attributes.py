@@ -49,10 +49,15 @@ _OF_NAMED_TUPLES: Final = {"_replace": "dataclasses.replace", "_asdict": "datacl
 
 
 def attribute(m: Interpreter, holder: Value, name: str) -> Value:
-    if type(holder) is Choice:
+    if type(holder) is Instance:
+        value = _of_instance(m, holder, name)
+    elif type(holder) is Static:
+        value = _of_tensor(m, holder, name)
+    elif type(holder) is Choice:
         tensors_too = any(type(x) is Static for x in (holder.yes, holder.no))
         return m.each([m.present(holder, numbers=not tensors_too)], lambda x: attribute(m, x, name))
-    value = _attribute(m, holder, name)
+    else:
+        value = _of_another(m, holder, name)
     if type(value) is int and type(holder) in (Instance, Scope, Class) and not is_layer(holder):
         m.has_learnt = True
     if value is not MISSING:
@@ -72,10 +77,15 @@ def is_there(m: Interpreter, holder: Value, name: str) -> bool:
         ours = [x for x in options(m.resolved(holder)) if not is_number(x)]
         return bool(ours) and all(is_there(m, x, name) for x in ours)
     if type(holder) is Static:
-        return _defines(tensors.tensor_class(m), name)
+        return _is_a_tensors(m, name)
     if not is_layer(holder):
         return False
     return name in holder.cells or IS_OPEN in holder.cells or _defines(holder.cls, name)
+
+
+def _is_a_tensors(m: Interpreter, name: str) -> bool:
+    is_a_member = tensors.member(m.program.interpreter, name) is not MISSING
+    return is_a_member or _defines(tensors.tensor_class(m), name)
 
 
 def _defines(cls: Class, name: str) -> bool:
@@ -90,7 +100,7 @@ def _defines(cls: Class, name: str) -> bool:
 
 def may_be_there(m: Interpreter, holder: Value, name: str) -> bool:
     """Whether it may be a tensor, and tensors have the attribute."""
-    return any(map(is_vague, options(holder))) and _defines(tensors.tensor_class(m), name)
+    return any(map(is_vague, options(holder))) and _is_a_tensors(m, name)
 
 
 def bound_attribute(m: Interpreter, holder: Instance, name: str) -> Value:
@@ -110,14 +120,14 @@ def _unknown(m: Interpreter, holder: Value, name: str) -> Value:
     return Opaque("anything", m.derived(written(m.frame.node), identity, name))
 
 
-def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
+def _of_tensor(m: Interpreter, x: Static, name: str) -> Value:
+    if name in tensors.ATTRIBUTES:
+        return tensors.ATTRIBUTES[name](x)
+    return _bound(m, tensors.member(m.program.interpreter, name), x)
+
+
+def _of_another(m: Interpreter, holder: Value, name: str) -> Value:
     kind = type(holder)
-    if kind is Instance:
-        return _of_instance(m, holder, name)
-    if kind is Static:
-        if (value := tensors.attribute(m, holder, name)) is not MISSING:
-            return value
-        return _bound(m, member_of(m, tensors.tensor_class(m).mro, name)[1], holder)
     if kind is Scope:
         return names.from_module(m, holder.source.module, name)
     if kind is Function and name == "__name__":
@@ -139,7 +149,11 @@ def _attribute(m: Interpreter, holder: Value, name: str) -> Value:
 
 
 def _bound(m: Interpreter, member: Value, receiver: Value) -> Value:
-    if type(member) is not Function or member.role == "static":
+    if type(member) is not Function:
+        return member
+    if member.role == "plain":
+        return Bound(member, receiver)
+    if member.role == "static":
         return member
     if member.role == "property":
         return m.call(member, Arguments((receiver,)))

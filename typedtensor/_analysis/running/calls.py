@@ -39,8 +39,9 @@ _CHANGE_LISTS: Final = ("shuffle", "heapq.heap", "bisect.insort")
 
 def call(m: Interpreter, callee: Value, arguments: Arguments) -> Value:
     kind = type(callee)
-    if kind is Bound:
-        return call(m, callee.function, arguments.after(callee.receiver))
+    while kind is Bound:
+        callee, arguments = callee.function, arguments.after(callee.receiver)
+        kind = type(callee)
     if kind is Function:
         if callee.scope.source.is_library:
             return library.call(m, callee, arguments)

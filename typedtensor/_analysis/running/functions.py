@@ -189,8 +189,9 @@ def _entry(m: Interpreter, function: Function, arguments: Arguments, follows: bo
     receiver = receiver_of(function, bound)
     variables = outer_variables(m, function, receiver)
     variables.mixes_tapes = (follows or not function.is_followed) and not function.is_checked
-    annotated = (p for p in parameters_of(function) if p.annotation)
-    declared = [(p, hint_of(m, function, p.annotation)) for p in annotated]
+    declared = [
+        (p, hint_of(m, function, p.annotation)) for p in parameters_of(function) if p.annotation
+    ]
     if declared and not admit(m, function.title, declared, bound, variables):
         return None
     if declared and follows:
@@ -316,7 +317,7 @@ def run_body(m: Interpreter, entry: Entry, depth: int, is_open: bool = False) ->
     with m.entering(frame, depth), suppress(PathEnds):
         for p in parameters_of(function):
             value = bound.get(p.name, ANYTHING)
-            if p.kind == "**" and type(value) is dict:
+            if type(value) is dict:
                 value = DictValue((*value.items(), *[Repeat(((ANYTHING, ANYTHING),))] * is_open))
             scope.cells[p.name] = ANY_ITEMS if p.kind == "*" and is_vague(value) else value
             m.note(p.node, value)

@@ -275,13 +275,16 @@ class Machine:
                 _store(alias, key, either(old, value))
             return
         self.trail.append((target, key, target.cells.get(key, MISSING)))
-        _store(target, key, value)
+        if value is MISSING:
+            _store(target, key, value)
+        else:
+            target.cells[key] = value
 
     def before(self, mark: int) -> dict[Cell, Value]:
         """What each cell that has been written since the mark held at that time."""
         EFFORT.spend((len(self.trail) - mark) // 32)
         entries = reversed(self.trail[mark:])
-        return {(x, key): old for x, key, old in entries if not getattr(x, "is_over", False)}
+        return {(x, key): old for x, key, old in entries if not x.is_over}
 
     def undo(self, mark: int) -> None:
         while len(self.trail) > mark:
@@ -391,8 +394,9 @@ class Junction:
     def arrive(self, value: Value = None) -> None:
         m = self._machine
         # A path that has jumped to the end of a loop further in is left out of `m.path`.
-        detours = (x for x in m.frame.detours if x._time > self._time)
-        is_whole = not any(x.arrivals or x.may_be_skipped for x in detours)
+        is_whole = True
+        for end in m.frame.detours:
+            is_whole &= not (end._time > self._time and (end.arrivals or end.may_be_skipped))
         if is_whole and not self.arrivals and len(m.path) == self._forks:
             self._only = value  # No other path is left, so the state can stay as it is.
             return

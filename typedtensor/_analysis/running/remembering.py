@@ -6,7 +6,7 @@ they hold, so of a stack of like blocks only the first is run.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Set
 from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
@@ -44,6 +44,7 @@ _MOST_OBJECTS: Final = 64
 """Past this many, an instance is known by its identity and no longer by what it holds."""
 _CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
 _AS_THEY_ARE: Final = _CONSTANTS | DIMS
+_OBJECTS: Final = frozenset((Instance, ListValue, DictValue))
 _ALL_CELLS: Final = ("all",)
 """The key of a read of a whole object."""
 _PLAIN: Final = (Static, Opaque, DTypeValue, Run, Symbol, str, float, bool, type(None))
@@ -83,51 +84,47 @@ class _TooMany(Exception):
     pass
 
 
-class _Description:
-    """Equal keys for values with which any function does the same."""
-
-    def __init__(self, opens_instances: bool) -> None:
-        self._opens_instances = opens_instances
-        self.opened: dict[Mutable, int] = {}
-
-    def key(self, values: Collection[Value]) -> object:
-        """It has the kinds too, since `1` equals `True`."""
-        kinds = tuple(map(type, values))
-        if _AS_THEY_ARE.issuperset(kinds):
-            return kinds, tuple(values)
-        return kinds, tuple([x if type(x) in _AS_THEY_ARE else self._part(x) for x in values])
-
-    def _part(self, value: Value) -> object:
+def _key(values: Collection[Value], opened: dict[Mutable, int], kinds_to_open: Set[type]) -> object:
+    """It is equal for values with which any function does the same. So it has their kinds too,
+    since `1` equals `True`. The objects that it looks into are numbered in `opened`."""
+    key: list[object] = [*map(type, values)]
+    for value in values:
         kind = type(value)
-        if kind is Instance and self._opens_instances:
-            return self._opened(value, (value.cls, value.is_exact))
-        if kind is Static:
-            return in_full(value)
-        if kind is tuple:
-            return value if DIMS.issuperset(map(type, value)) else self.key(value)
-        if kind is Repeat:
-            return self.key(value.items), value.count
-        if kind is Choice:
-            return value.condition, self.key((value.yes, value.no))
-        if kind is not ListValue and kind is not DictValue:
-            return value
-        traits = getattr(value, "is_iterator", None), value.declared and value.declared[0]
-        return self._opened(value, traits)
+        if kind in _AS_THEY_ARE:
+            key.append(value)
+        elif kind is tuple:
+            are_sizes = DIMS.issuperset(map(type, value))
+            key.append(value if are_sizes else _key(value, opened, kinds_to_open))
+        elif kind in kinds_to_open:
+            if (count := len(opened)) > _MOST_OBJECTS:
+                raise _TooMany
+            if (number := opened.setdefault(value, count)) < count:
+                key.append(number)
+            else:
+                traits = (value.cls, value.is_exact) if kind is Instance else _traits(value)
+                key.append(
+                    (traits, *value.cells, _key(value.cells.values(), opened, kinds_to_open))
+                )
+        elif kind is Static:
+            key.append(in_full(value))
+        elif kind is Repeat:
+            key.append((_key(value.items, opened, kinds_to_open), value.count))
+        elif kind is Choice:
+            key.append((value.condition, _key((value.yes, value.no), opened, kinds_to_open)))
+        else:
+            key.append(value)
+    return tuple(key)
 
-    def _opened(self, value: Mutable, traits: object) -> object:
-        opened, cells = self.opened, value.cells
-        if (count := len(opened)) > _MOST_OBJECTS:
-            raise _TooMany
-        if (number := opened.setdefault(value, count)) < count:
-            return number
-        return traits, tuple(cells), self.key(cells.values())
+
+def _traits(holder: ListValue | DictValue) -> object:
+    return getattr(holder, "is_iterator", None), holder.declared and holder.declared[0]
 
 
-def _described(values: tuple[Value, ...]) -> tuple[object, dict[Mutable, int]] | None:
-    for opens_instances in True, False:
+def described(values: tuple[Value, ...]) -> tuple[object, dict[Mutable, int]] | None:
+    for kinds_to_open in _OBJECTS, _OBJECTS - {Instance}:
+        opened: dict[Mutable, int] = {}
         try:
-            description = _Description(opens_instances)
-            return description.key(values), description.opened
+            return _key(values, opened, kinds_to_open), opened
         except _TooMany:
             pass
     return None
@@ -140,7 +137,7 @@ def are_alike(values: tuple[Value, ...]) -> bool:
         return True
     if type(first) is not Instance or not (first.cls.is_dataclass or first.cls.is_named_tuple):
         return False
-    keys = (found and found[0] for found in (_described((value,)) for value in values))
+    keys = (found and found[0] for found in (described((value,)) for value in values))
     return (key := next(keys)) is not None and all(key == other for other in keys)
 
 
@@ -152,12 +149,14 @@ def _is_lasting(result: Value, time: int, is_new: Callable[[Symbol], bool]) -> b
         kind = type(value)
         if kind in _CONSTANTS:
             continue
-        if kind in (Instance, ListValue, DictValue):
+        if kind in _OBJECTS:
             if value.born > time and value not in opened:
                 opened.add(value)
                 pending += value.cells.values()
         elif kind is Static:
             sizes.update(value.shape)
+        elif kind is tuple:
+            pending += value
         elif (parts := inside(value)) is not None:
             pending += parts
         elif kind is Function or kind is Class:
@@ -176,7 +175,7 @@ def recalled(
     m: Interpreter, callee: Hashable, arguments: Arguments, work: Callable[[], Value]
 ) -> Value:
     values = (*arguments.positional, *arguments.named.values())
-    if arguments.is_open or not (found := _described(values)):
+    if arguments.is_open or not (found := described(values)):
         return work()
     (known, given), memories, outer = found, m.records.memories, m.reads
     key = callee, known, tuple(arguments.named)
@@ -195,8 +194,7 @@ def recalled(
         result = work()
     finally:
         m.reads = outer
-        reads = [x for x in reads if x[0] not in given and x[0].born < time]
-        reads = list({x[:2]: x for x in reads}.values())
+        reads = [*{x[:2]: x for x in reads if x[0].born < time and x[0] not in given}.values()]
         if outer is not None:
             outer += reads
     is_pure = not [x for x, _, _ in m.trail[mark:] if x.born < time] and facts == m.facts

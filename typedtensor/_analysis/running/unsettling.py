@@ -38,6 +38,7 @@ from ..values.objects import (
 )
 from ..values.sequences import ANY_ITEMS, ANY_PAIRS
 from ..values.tensors import ANY_TENSOR, Static
+from ..values.trees import HOLDERS
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -117,18 +118,18 @@ def unsettle_all(m: Interpreter, pending: list[tuple[str, Value]]) -> None:
         name, value = pending.pop()
         if isinstance(value, Instance | ListValue | DictValue) and value not in seen:
             seen.add(value)
-            held = value.cells.items()
+            held = [pair for pair in value.cells.items() if type(pair[1]) in HOLDERS]
             pending += [(f"{name}.{key}" if type(key) is str else name, x) for key, x in held]
             if isinstance(value, Instance) and not value.cls.is_library:
                 unsettle(m, value, f"{name}.")
         else:
-            pending += [(name, item) for item in inside(value) or ()]
+            pending += [(name, item) for item in inside(value) or () if type(item) in HOLDERS]
 
 
 def give_up(m: Interpreter, mark: int) -> None:
     """Work was broken off, so what it has begun to change may hold anything."""
     for target, key in dict.fromkeys((x, key) for x, key, _ in m.trail[mark:]):
-        if (key == ITEMS or type(key) is str) and not getattr(target, "is_over", False):
+        if (key == ITEMS or type(key) is str) and not target.is_over:
             m.trail.append((target, key, target.cells.get(key, MISSING)))
             target.cells[key] = ANY_ITEMS if key == ITEMS else ANYTHING
 

@@ -14,7 +14,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
-from ..sources import Source, attributes_of, statements_under
+from ..sources import Source, attributes_of, declared_on_self
 from .conditions import Condition
 from .tensors import Marker
 
@@ -105,6 +105,8 @@ class Mutable:
     aliases: Aliases | None = None
     edited = -1
     """When its items last changed other than by growing at their end."""
+    is_over = False
+    """Nothing can read it any more."""
 
     def __init__(self, cells: dict[Hashable, Value] | None = None) -> None:
         self.cells = cells or {}
@@ -187,7 +189,6 @@ class Scope(Mutable):
         self.hints: dict[ast.expr, Hint] = {}
         self.owner: Class | None = None  # the class whose body it is
         self.is_captured = False
-        self.is_over = False
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -303,13 +304,12 @@ class Class:
         return attributes_of(self.node)
 
     @cached_property
-    def assigned(self) -> dict[str, ast.expr]:
-        """The annotations that its methods give to attributes, as in `self.keys: Tensor = ...`."""
-        declared = (x for x in statements_under(self.node) if isinstance(x, ast.AnnAssign))
+    def declarations(self) -> dict[str, tuple[Class, ast.expr]]:
+        """The annotations of its attributes, in a class's body or as `self.keys: Tensor = ...`."""
         return {
-            x.target.attr: x.annotation
-            for x in declared
-            if isinstance(x.target, ast.Attribute) and getattr(x.target.value, "id", "") == "self"
+            name: (cls, node)
+            for cls in reversed(self.mro)
+            for name, node in (declared_on_self(cls.node) | cls.scope.declared).items()
         }
 
     def __post_init__(self) -> None:

@@ -23,6 +23,8 @@ ANY_PAIRS: Final[Items] = (Repeat(((ANYTHING, ANYTHING),)),)
 
 
 def length(items: Items) -> Dim:
+    if is_fixed(items):
+        return len(items)
     total: Dim = 0
     for item in items:
         if isinstance(item, Repeat):
@@ -34,8 +36,10 @@ def length(items: Items) -> Dim:
 
 def may_be_zero(count: Dim) -> bool:
     """An axis that has a size variable is taken not to be empty."""
+    if isinstance(count, int):
+        return False
     least = with_sizes(count, {x: 0 if type(x.key) is Integer else 2 for x in symbols_in(count)})
-    return not isinstance(count, int) and (not isinstance(least, int) or least < 1)
+    return not isinstance(least, int) or least < 1
 
 
 def repeated(items: Items, count: Dim) -> Items:
@@ -144,6 +148,8 @@ def mapped(items: Items, change: Callable[[Value], Value]) -> Items:
 
 
 def without_runs(items: Items) -> Items:
+    if Run not in map(type, items):
+        return items
     return tuple(Repeat((UNKNOWN,)) if isinstance(x, Run) else x for x in items)
 
 

@@ -23,7 +23,7 @@ from .objects import (
 from .tensors import Static
 
 _DEEPEST: Final = 8
-_HOLDERS: Final = frozenset((tuple, Repeat, Choice, Instance, ListValue, DictValue))
+HOLDERS: Final = frozenset((tuple, Repeat, Choice, Instance, ListValue, DictValue))
 
 
 def _branches(value: Value) -> list[tuple[str, Value]] | None:
@@ -89,16 +89,16 @@ def copied(
     """With a twin for each object that was made after the time `since`."""
 
     def each(values: Iterable[Value]) -> list[Value]:
-        return [copied(x, copies, is_deep, since) if type(x) in _HOLDERS else x for x in values]
+        return [copied(x, copies, is_deep, since) if type(x) in HOLDERS else x for x in values]
 
     kind = type(value)
     if kind is tuple:
-        return value if _HOLDERS.isdisjoint(map(type, value)) else tuple(each(value))
+        return value if HOLDERS.isdisjoint(map(type, value)) else tuple(each(value))
     if kind is Repeat:
         return Repeat(tuple(each(value.items)), value.count)
     if kind is Choice:
         return Choice(value.condition, *each((value.yes, value.no)))
-    if kind not in _HOLDERS:
+    if kind not in HOLDERS:
         return value
     if value.born < since:
         return copies.get(value, value)
