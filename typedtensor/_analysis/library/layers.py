@@ -43,7 +43,7 @@ from ..values.sequences import (
     repeated,
     sliced,
 )
-from ..values.tensors import ANY_AXES, ANY_TENSOR, NO_TAPE, Static
+from ..values.tensors import ANY_AXES, ANY_TENSOR, NO_TAPE, Axes, Static
 from .calls import LibraryCall, by_rule, handles
 from .obligations import obliging
 from .operands import frozen
@@ -162,8 +162,11 @@ def hold_chain(m: Interpreter, call: LibraryCall) -> None:
     _hold(m, owner, call.given.get("*", ()))
     if not owner.cls.is_library:
         return
+    layers = [x.cls.name for x in m.contents(owner) if type(x) is Instance]
+    ranks = (4, 2) if any(name.endswith("2d") for name in layers) else (2, 4)
+    shapes: list[Axes] = [(UNKNOWN,) * rank for rank in ranks]
     found: list[Fault] = []
-    for shape in (UNKNOWN,) * 2, (UNKNOWN,) * 4, (ANY_AXES,):
+    for shape in *shapes, (ANY_AXES,):
         with m.on_trial(), m.quietly():
             found = m.records.faults
             _chain(m, owner, Static(shape), is_trial=True)

@@ -45,6 +45,7 @@ ENUMS: Final = frozenset(("enum.Enum", "enum.IntEnum", "enum.StrEnum"))
 AUTO: Final = Opaque()
 """`enum.auto()`"""
 _OF_ATTRIBUTE_DICTS: Final = {"__init__", "__getattr__", "__setattr__", "__delattr__"}
+_OF_A_DICT: Final = (foreign("builtins.dict"),)
 _RECORDS: Final = frozenset(("typing.NamedTuple", "pydantic.BaseModel"))
 
 
@@ -112,25 +113,28 @@ def construct(m: Interpreter, made: Class | Applied, arguments: Arguments) -> Va
         return DictValue(tuple(arguments.named.items())) if not arguments.positional else ANYTHING
     if _is_dict_with_attributes(cls):
         return m.call(foreign("builtins.dict"), arguments)
-    is_special = not cls.is_library and member_of(m, cls.mro, "__new__")[0] is not None
-    is_special |= any(_has_a_metaclass(base.node) for base in cls.mro if not base.is_library)
-    if is_special or not ENUMS.isdisjoint(cls.ancestors):
+    if (not cls.is_library and _is_made_specially(m, cls)) or not ENUMS.isdisjoint(cls.ancestors):
         return _member_with(cls, arguments.get(0))
     is_own_layer = "Module" in cls.ancestors and not cls.is_library
     if not is_own_layer or made is not cls or not m.depth or _is_top(m, cls):
         return _instance(m, made, cls, arguments)
     EFFORT.renew()
-    key = made, m.frame.node, bool(m.summarising)
-    return remembering.recalled(m, key, arguments, lambda: _instance(m, made, cls, arguments))
+    layer = remembering.recalled(m, made, arguments, lambda: _instance(m, made, cls, arguments))
+    if type(layer) is Instance:
+        layer.made = m.place
+    return layer
 
 
-def _has_a_metaclass(node: ast.ClassDef) -> bool:
-    return any(x.arg == "metaclass" and "ABCMeta" not in written(x.value) for x in node.keywords)
+def _is_made_specially(m: Interpreter, cls: Class) -> bool:
+    keywords = (x for base in cls.mro if not base.is_library for x in base.node.keywords)
+    if any(x.arg == "metaclass" and "ABCMeta" not in written(x.value) for x in keywords):
+        return True
+    return member_of(m, cls.mro, "__new__")[0] is not None
 
 
 def _is_dict_with_attributes(cls: Class) -> bool:
     """The usual `AttrDict`, which adds only a way to write `cfg.width` for `cfg["width"]`."""
-    if cls.bases != (foreign("builtins.dict"),) or not set(cls.scope.cells) <= _OF_ATTRIBUTE_DICTS:
+    if cls.bases != _OF_A_DICT or not set(cls.scope.cells) <= _OF_ATTRIBUTE_DICTS:
         return False
     maker = cls.scope.cells.get("__init__")
     if maker is None:
@@ -144,10 +148,10 @@ def _instance(m: Interpreter, made: Class | Applied, cls: Class, arguments: Argu
     if isinstance(made, Applied) and not any(x.is_variadic for x in cls.parameters):
         hint = Reader(m, m.frame.scope).read(made)
         instance.cells[cls] = values_of(hint, m.frame.scope.variables or Matcher())
-    if is_layer(instance):
-        m.layers_made += 1
+    m.layers_made += is_layer(instance)
+    if not cls.is_library and is_layer(instance):
         m.program.built.update(cls.mro)
-        m.program.made.update(cls.mro if not cls.is_library and _has_numbers(arguments) else ())
+        m.program.made.update(cls.mro if _has_numbers(arguments) else ())
         if _is_top(m, cls):
             m.records.layers[instance] = m.place
     count = len(m.records.faults)

@@ -58,8 +58,11 @@ class Memory(NamedTuple):
     given: list[Mutable]  # the objects in the arguments, which the result may hold
     time: int  # The objects that are younger are the call's own.
     layers_made: int
+    is_vague: bool  # It made layers in a summarised loop, where no integer has a symbol.
 
     def holds(self, m: Interpreter) -> bool:
+        if self.is_vague and not m.summarising:
+            return False
         if self.facts is not m.facts and self.facts != m.facts:
             return False
         for x, name, was, absent in self.reads:
@@ -102,9 +105,8 @@ def _key(values: Collection[Value], opened: dict[Mutable, int], kinds_to_open: S
                 key.append(number)
             else:
                 traits = (value.cls, value.is_exact) if kind is Instance else _traits(value)
-                key.append(
-                    (traits, *value.cells, _key(value.cells.values(), opened, kinds_to_open))
-                )
+                held = _key(value.cells.values(), opened, kinds_to_open)
+                key.append((traits, *value.cells, held))
         elif kind is Static:
             key.append(in_full(value))
         elif kind is Repeat:
@@ -203,8 +205,9 @@ def recalled(
         ids = set(map(id, m.frame.accepted))
         accepted = [at for at, x in enumerate(values) if id(x) in ids]
         kept = copied(result, {}, since=time)
+        made, summarises = m.layers_made - made, bool(m.summarising)
         memories[key] = Memory(
-            kept, reads, facts, accepted, list(given), time, m.layers_made - made
+            kept, reads, facts, accepted, list(given), time, made, summarises and made > 0
         )
         del m.trail[mark:]
     return result

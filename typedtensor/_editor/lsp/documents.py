@@ -84,7 +84,8 @@ class Document:
         first, margin = self._corner(self.script.cell_at(place.line) if self.script else 0)
         margin += self._mark(place.line)
         before = self._lines[place.line][: margin + place.column]
-        return types.Position(place.line - first, self._codec.client_num_units(before))
+        units = len(before) if before.isascii() else self._codec.client_num_units(before)
+        return types.Position(place.line - first, units)
 
     def _corner(self, index: int) -> Place:
         """The engine's line at which this buffer starts, and the columns that it is not shown."""
