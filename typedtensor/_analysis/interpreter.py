@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from ast import Constant, Name
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, ClassVar, Final
 
 from .hints import conforming
 from .hints.matching import Matcher
@@ -58,6 +58,7 @@ _NEVER_SHOWN: Final = frozenset((Bound, Class, Foreign, Function, Native, Scope,
 
 class Interpreter(Machine):
     program: Program
+    forms: ClassVar[dict[type, expressions.Form]] = expressions.FORMS
 
     def evaluate(self, node: ast.expr) -> Value:
         """Most of a run's time goes through here, so the usual cases take no further call."""
@@ -70,7 +71,7 @@ class Interpreter(Machine):
         elif type(node) is Constant:
             return ANYTHING if type(node.value) in _NOT_FOLLOWED else node.value
         else:
-            value = expressions.FORMS[type(node)](self, node)
+            value = self.forms[type(node)](self, node)
         if not self.depth or type(value) is Choice or type(value) is ListValue:
             value = self.resolved(value) if type(value) is Choice else value
             if not self.depth or type(value) not in _NEVER_SHOWN:

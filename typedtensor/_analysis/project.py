@@ -44,7 +44,7 @@ class Project:
     def __init__(
         self,
         find: Callable[[str], Source | None],
-        machine: type[interpreter.Interpreter] = interpreter.Interpreter,
+        machine: Callable[..., interpreter.Interpreter] = interpreter.Interpreter,
     ) -> None:
         self._find, self._machine = find, machine
         self._sources: dict[str, Source | None] = {}

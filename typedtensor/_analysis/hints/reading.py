@@ -139,7 +139,11 @@ def annotation(m: Interpreter, node: ast.expr | None, scope: Scope) -> Hint:
         return ANY
     if (known := scope.hints.get(node)) is None:
         scope.hints[node] = ANY  # It may need itself.
-        known = scope.hints[node] = Reader(m, scope).read(_evaluated(m, node, scope))
+        try:
+            known = Reader(m, scope).read(_evaluated(m, node, scope))
+        finally:
+            del scope.hints[node]  # The library's outlive a run that is broken off.
+        scope.hints[node] = known
     return known
 
 

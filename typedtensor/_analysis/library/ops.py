@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Final, NoReturn, TypeAlias, cast
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, Final, TypeAlias, cast
 
 from ..._shapes import tape
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Symbol, symbol, symbols_in
 from ..running.records import Fault
 from ..sources import written
 from ..values.effort import EFFORT
+from ..values.isolation import NeedsContext, with_only
 from ..values.joining import is_fixed
 from ..values.objects import MISSING, Choice, Instance, Repeat, Value, size_of
 from ..values.tensors import ANY_TENSOR, NO_TAPE, Role, Static
@@ -96,18 +97,10 @@ def _entry(*key: object) -> _Entry:
     return _Entry()
 
 
-class _NeedsThePlace(Exception):
-    pass
-
-
-class _Anywhere:
-    """It stands in for the machine, so what is worked out with it holds in any run."""
-
-    def __init__(self, is_in_a_call: bool) -> None:
-        self.depth, self.under_facts = int(is_in_a_call), under({})
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise _NeedsThePlace
+@cache
+def _anywhere(is_in_a_call: bool) -> Interpreter:
+    """What is worked out with this for a machine holds in any run."""
+    return cast("Interpreter", with_only(object, depth=int(is_in_a_call), under_facts=under({})))
 
 
 def _looked_up(m: Interpreter, name: str, given: dict[str, Value], own: Own, key: object) -> _Entry:
@@ -120,10 +113,10 @@ def _looked_up(m: Interpreter, name: str, given: dict[str, Value], own: Own, key
     if not entry.is_asked:
         entry.outcome = outright(partial(_attempt, name, given))
         if entry.outcome is not None:
-            answer, anywhere = entry.outcome.result, cast("Interpreter", _Anywhere(m.depth > 0))
+            answer = entry.outcome.result
             entry.is_on_numbers = _is_on_numbers(tuple(given.values()), answer)
-            with suppress(_NeedsThePlace):
-                entry.result = _finished(anywhere, name, given, own, answer)
+            with suppress(NeedsContext):
+                entry.result = _finished(_anywhere(m.depth > 0), name, given, own, answer)
         entry.is_asked = True
     return entry
 

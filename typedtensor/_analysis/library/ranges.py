@@ -57,8 +57,8 @@ def need_in_range(
     m: Interpreter, what: str, ids: Value, size: Value, layer: Instance | None = None
 ) -> None:
     largest = getattr(ids, "largest", None)
-    if largest is None or largest in m.program.overwritten:
+    if largest is None or type(size) is not int or largest < size:
         return
-    if type(size) is int and largest >= size:
+    if largest not in m.program.overwritten:
         fault = m.fail(IndexError(str(out_of_range(what, largest, size))))
         fault.layer, fault.operands, fault.runs = layer, (ids,), type(largest) is Drawn

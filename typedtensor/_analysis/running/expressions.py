@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from ..._errors import ShapeError
 from ..._shapes.dims import UNKNOWN, Integer, symbol, symbols_in
@@ -43,6 +43,7 @@ from .machine import EITHER, NEITHER, Frame, Spared
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
+Form: TypeAlias = Callable[["Interpreter", Any], Value]
 _Comprehension = ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
 
 
@@ -361,7 +362,7 @@ def is_about_sizes(m: Interpreter, test: ast.expr) -> list[Value] | None:
     return None
 
 
-FORMS: Final[dict[type, Callable[[Interpreter, Any], Value]]] = {
+FORMS: Final[dict[type, Form]] = {
     **dict.fromkeys(ast.expr.__subclasses__(), _unfollowed),
     ast.Tuple: lambda m, node: _listed(m, node.elts),
     ast.List: lambda m, node: ListValue(_listed(m, node.elts)),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final
 
 from ..._shapes.dims import Dim, Symbol
 from ..python.natives import foreign_value
-from ..sources import LIBRARY, Source, bindings, library_source, local_names
+from ..sources import LIBRARY, Source, bindings, library_source
 from ..values.effort import EFFORT
 from ..values.integers import Integers
 from ..values.objects import (
@@ -153,15 +153,13 @@ def in_scope(m: Interpreter, scope: Scope, name: str, follows: bool = True) -> V
         m.reads.append((scope, name, value, MISSING))
     if type(value) not in INDIRECT:
         return value
+    if follows and type(value) is Imported:
+        return from_module(m, value.module, value.name)
     if value is MISSING:
         for other in scope.starred:
             if not name.startswith("_") and name in other.cells:
                 return in_scope(m, other, name, follows)
-    if type(value) is Choice:
-        return filled(value, MISSING)
-    if follows and type(value) is Imported:
-        return from_module(m, value.module, value.name)
-    return value
+    return filled(value, MISSING) if type(value) is Choice else value
 
 
 def filled(value: Value, default: Value) -> Value:
@@ -197,7 +195,7 @@ def look_up(m: Interpreter, name: str) -> Value:
                 if type(value) is int and name in scope.borrowed:
                     m.has_learnt = True
                 return value
-            if type(scope.node) is ast.FunctionDef and name in local_names(scope.node):
+            if name in scope.local_names:
                 return ANYTHING
         scope = scope.parent
     is_builtin = hasattr(builtins, name) or name == "reveal_type"

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Final
+from typing import Final, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 MOST_WORK: Final = 300_000
 """From one starting point."""
@@ -16,6 +18,11 @@ MOST_IDLE_WORK: Final = 20_000
 
 class Exhausted(Exception):
     pass
+
+
+class Work(NamedTuple):
+    spent: int
+    renewed: int  # how much was spent at the last call of the library's, or -1 if there was none
 
 
 class _Effort(threading.local):
@@ -35,6 +42,21 @@ class _Effort(threading.local):
     def is_to_blame(self, start: int) -> bool:
         """Whether what began at that count has done most of the idle work, and more may be done."""
         return self.spent < self.end and self.spent - start > self.idle // 2
+
+    def measure(self, task: Callable[[], T]) -> tuple[T, Work]:
+        """What it spends does not count."""
+        with self.afresh():
+            self.renewed = -1
+            return task(), Work(self.spent, self.renewed)
+
+    def allows(self, work: Work) -> bool:
+        return self.spent + work.spent <= self.soon
+
+    def repeat(self, work: Work, start: int) -> None:
+        """Count it, in the place of what was spent from `start` on."""
+        self.spent = start + work.spent
+        if work.renewed >= 0:
+            self.renewed = start + work.renewed
 
     @contextmanager
     def afresh(self, failures: int = 0) -> Iterator[None]:

@@ -14,7 +14,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
-from ..sources import Source, attributes_of, declared_on_self
+from ..sources import Source, attributes_of, declared_on_self, local_names
 from .conditions import Condition
 from .tensors import Marker
 
@@ -181,6 +181,7 @@ class Scope(Mutable):
     def __init__(self, source: Source, node: ast.AST, parent: Scope | None = None) -> None:
         super().__init__()
         self.source, self.node, self.parent = source, node, parent
+        self.local_names = local_names(node) if type(node) is ast.FunctionDef else frozenset()
         self.declared: dict[str, ast.expr] = {}
         self.outer_names: dict[str, Scope] = {}  # `global` and `nonlocal`
         self.borrowed: set[str] = set()  # those that are imported

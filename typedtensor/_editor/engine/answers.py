@@ -22,6 +22,7 @@ from . import fixes, hints, imports, verdicts
 from .files import Files
 from .interrupting import Interruptible
 from .problems import placed
+from .replaying import Replaying, Traces
 
 _TOO_LARGE: Final = f"not checked, since it has more than {LARGEST_FILE:,} characters"
 
@@ -45,6 +46,7 @@ class Answers:
         self._collect = collect
         self._files = Files()
         self._results: dict[str, Result] = {}
+        self._traces: dict[str, Traces] = {}  # of the open files
 
     def report(self, question: Question) -> Report:
         return self._result(question).report
@@ -101,6 +103,7 @@ class Answers:
             return self._half_typed(name, question, folders)
         for other in self._results.keys() - question.buffers.keys():
             self._results[other].survey = None
+        self._traces = {x: self._traces.get(x) or Traces() for x in question.buffers}
         return self._current(source, folders, is_open=path in question.buffers)
 
     def _current(self, source: Source, folders: list[str], is_open: bool) -> Result:
@@ -171,7 +174,11 @@ class Answers:
             return found[module]
 
         try:
-            survey = Project(find, Interruptible).survey(source)
+            traces = self._traces.get(source.path)
+            machine = Interruptible if traces is None else partial(Replaying, traces)
+            survey = Project(find, machine).survey(source)
+            if traces is not None:
+                traces.count_a_check()
             problems = placed(source, survey.problems)
             others = {x.path: x.text for x in found.values() if x and x.text}
             result.report = Report(source.text, problems, hints.hints(survey), others)

@@ -6,10 +6,11 @@ import gc
 import sys
 from typing import Final
 
+_FEW: Final = 5_000
 _MOST_YOUNG: Final = 200_000
 _MOST_GROWTH: Final = 1.2
-_USUAL_BLOCKS: Final = 650_000
-"""About what the library's trees and the full caches take. Growth up to there is no garbage."""
+_USUAL_BLOCKS: Final = 1_000_000
+"""About what the library's trees, the full caches and a long file's traces take."""
 
 
 class Collector:
@@ -19,11 +20,18 @@ class Collector:
     def __init__(self) -> None:
         gc.disable()
         gc.freeze()
-        self._blocks = _USUAL_BLOCKS
+        self._blocks, self._young = _USUAL_BLOCKS, 0
 
     def __call__(self, is_due: bool) -> None:
-        if is_due or gc.get_count()[0] > _MOST_YOUNG:
+        young = gc.get_count()[0]
+        if not is_due and young <= _MOST_YOUNG:
+            return
+        if young > 2 * self._young + _FEW:
+            gc.freeze()  # A first check has filled the caches, so nearly all of these are alive.
+        else:
             gc.collect(0)
-            if sys.getallocatedblocks() > _MOST_GROWTH * self._blocks:
-                gc.collect()
-                self._blocks = max(sys.getallocatedblocks(), _USUAL_BLOCKS)
+        self._young = young
+        if sys.getallocatedblocks() > _MOST_GROWTH * self._blocks:
+            gc.unfreeze()
+            gc.collect()
+            self._blocks = max(sys.getallocatedblocks(), _USUAL_BLOCKS)
