@@ -23,7 +23,7 @@ from .running.names import Program
 from .running.records import Records, distinct
 from .showing import shown, unknown_in
 from .sources import LIBRARY, Source
-from .values.objects import Scope, Value, is_vague, options
+from .values.objects import DIMS, Scope, Value, is_vague, options
 from .values.tensors import Static
 
 Preparation: TypeAlias = Callable[[interpreter.Interpreter], None]
@@ -112,6 +112,8 @@ def _finished(m: interpreter.Interpreter) -> Records:
 def _are_known(values: list[Value]) -> bool:
     if {*map(type, values)} == {Static}:
         return not any(map(_has_unknown_size, values))
+    if DIMS.issuperset(map(type, values)):
+        return bool(values)
     every = [x for value in values for x in options(value)]
     every += [part for x in every if type(x) is tuple for part in x]
     return bool(every) and not any(is_vague(x) or unknown_in(x) for x in every)

@@ -63,7 +63,12 @@ def assign(m: Interpreter, target: ast.expr, value: Value, source: ast.expr | No
     if type(target) is ast.Name:
         if value is UNKNOWN or type(value) is Opaque:
             value = identified(m, value, target)
-        value, is_taken = _to_name(m, target, value, source)
+        scope = m.frame.scope
+        if m.depth and not scope.declared and not scope.outer_names:  # Most are as simple as that.
+            m.write(scope, target.id, value)
+            is_taken = False
+        else:
+            value, is_taken = _to_name(m, target, value, source)
     elif isinstance(target, (ast.Tuple, ast.List)):
         return _unpack(m, target, value, source)
     elif isinstance(target, ast.Attribute):

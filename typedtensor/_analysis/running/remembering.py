@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Set
 from functools import partial
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from ..._shapes.dims import Polynomial, Symbol, symbols_in
@@ -44,6 +45,7 @@ _MOST_OBJECTS: Final = 64
 """Past this many, an instance is known by its identity and no longer by what it holds."""
 _CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
 _AS_THEY_ARE: Final = _CONSTANTS | DIMS
+_first, _birth = itemgetter(0), attrgetter("born")
 _OBJECTS: Final = frozenset((Instance, ListValue, DictValue))
 _ALL_CELLS: Final = ("all",)
 """The key of a read of a whole object."""
@@ -199,7 +201,8 @@ def recalled(
         reads = [*{x[:2]: x for x in reads if x[0].born < time and x[0] not in given}.values()]
         if outer is not None:
             outer += reads
-    is_pure = not [x for x, _, _ in m.trail[mark:] if x.born < time] and facts == m.facts
+    is_pure = min(map(_birth, map(_first, m.trail[mark:])), default=time) >= time
+    is_pure = is_pure and (facts is m.facts or facts == m.facts)
     is_pure = is_pure and count == len(m.records.faults) and len(m.records.layers) <= unused
     if is_pure and _is_lasting(result, time, partial(m.program.integers.is_since, integers)):
         ids = set(map(id, m.frame.accepted))

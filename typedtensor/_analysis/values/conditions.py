@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..._errors import ShapeError
 from ..._shapes.dims import (
@@ -53,11 +53,11 @@ def negated(truth: Truth) -> Truth:
 
 
 def all_of(truths: Iterable[Truth]) -> Truth:
-    parts = list(dict.fromkeys(truth for truth in truths if truth is not True))
-    conditions = tuple(part for part in parts if isinstance(part, Condition))
-    if len(conditions) < len(parts):
+    parts: dict[Any, None] = dict.fromkeys(truths)
+    parts.pop(True, None)
+    if False in parts or None in parts:
         return False if False in parts else None
-    return All(conditions) if len(parts) > 1 else conditions[0] if parts else True
+    return All(tuple(parts)) if len(parts) > 1 else next(iter(parts), True)
 
 
 def any_of(truths: Iterable[Truth]) -> Truth:
@@ -117,7 +117,7 @@ class Facts:
                 for test, holds in self.tests.items()
             )
             return False if is_other else truth
-        size = self.size(truth.subject)
+        size = self.size(truth.subject) if self.sizes else None
         if isinstance(size, int) and truth.relation in ("zero", "positive"):
             return size == 0 if truth.relation == "zero" else size > 0
         return truth

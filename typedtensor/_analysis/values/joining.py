@@ -135,8 +135,10 @@ def changeable_in(items: Iterable[Value]) -> list[Mutable]:
 
 
 def _spread(items: Iterable[Value]) -> list[Value]:
-    parts = (_spread(x.items) if type(x) is Repeat else options(x) for x in items)
-    return [x for part in parts for x in part]
+    found: list[Value] = []
+    for x in items:
+        found += _spread(x.items) if type(x) is Repeat else options(x) if type(x) is Choice else [x]
+    return found
 
 
 def _items_standing_for(both: Value, rows: list[Value], depth: int) -> None:
@@ -178,6 +180,8 @@ def _joined_alike(a: Value, b: Value, depth: int) -> Value:
         items = joined(a.cells[ITEMS], b.cells[ITEMS], depth)
         return a if same(items, a.cells[ITEMS]) else type(a)(items)
     if isinstance(a, Instance) and a.cls is b.cls:
+        if a.cls.is_library and a.cells == b.cells:
+            return a
         cells = {key: joined(x, b.cells.get(key, MISSING), depth) for key, x in a.cells.items()}
         if all(same(x, a.cells[key]) for key, x in cells.items()):
             return a

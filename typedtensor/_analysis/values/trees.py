@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 from .effort import EFFORT
@@ -87,17 +87,17 @@ def copied(
     value: Value, copies: dict[Mutable, Mutable], is_deep: bool = True, since: int = -1
 ) -> Value:
     """With a twin for each object that was made after the time `since`."""
-
-    def each(values: Iterable[Value]) -> list[Value]:
-        return [copied(x, copies, is_deep, since) if type(x) in HOLDERS else x for x in values]
-
     kind = type(value)
     if kind is tuple:
-        return value if HOLDERS.isdisjoint(map(type, value)) else tuple(each(value))
+        if HOLDERS.isdisjoint(map(type, value)):
+            return value
+        return tuple(
+            [copied(x, copies, is_deep, since) if type(x) in HOLDERS else x for x in value]
+        )
     if kind is Repeat:
-        return Repeat(tuple(each(value.items)), value.count)
+        return Repeat(copied(value.items, copies, is_deep, since), value.count)
     if kind is Choice:
-        return Choice(value.condition, *each((value.yes, value.no)))
+        return Choice(value.condition, *copied((value.yes, value.no), copies, is_deep, since))
     if kind not in HOLDERS:
         return value
     if value.born < since:
@@ -108,6 +108,8 @@ def copied(
         EFFORT.spend(1)
         twin = copies[value] = object.__new__(kind)
         vars(twin).update(vars(value), born=next(CLOCK), aliases=None)
-        parts = each(value.cells.values()) if is_deep else value.cells.values()
-        twin.cells = dict(zip(value.cells, parts, strict=True))
+        twin.cells = cells = value.cells.copy()
+        for key, part in cells.items() if is_deep else ():
+            if type(part) in HOLDERS:
+                cells[key] = copied(part, copies, is_deep, since)
     return copies[value]

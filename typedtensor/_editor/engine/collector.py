@@ -7,10 +7,11 @@ import sys
 from typing import Final
 
 _FEW: Final = 5_000
+_MOST_FREEZES: Final = 32
 _MOST_YOUNG: Final = 200_000
 _MOST_GROWTH: Final = 1.2
-_USUAL_BLOCKS: Final = 1_000_000
-"""About what the library's trees, the full caches and a long file's traces take."""
+_USUAL_BLOCKS: Final = 650_000
+"""About what the library's trees and the full caches take. Growth up to there is no garbage."""
 
 
 class Collector:
@@ -20,18 +21,20 @@ class Collector:
     def __init__(self) -> None:
         gc.disable()
         gc.freeze()
-        self._blocks, self._young = _USUAL_BLOCKS, 0
+        self._blocks, self._young, self._freezes = _USUAL_BLOCKS, 0, 0
 
     def __call__(self, is_due: bool) -> None:
         young = gc.get_count()[0]
         if not is_due and young <= _MOST_YOUNG:
             return
-        if young > 2 * self._young + _FEW:
+        if young > 2 * self._young + _FEW and self._freezes < _MOST_FREEZES:
             gc.freeze()  # A first check has filled the caches, so nearly all of these are alive.
+            self._blocks = max(sys.getallocatedblocks(), self._blocks)
+            self._freezes += 1
         else:
             gc.collect(0)
         self._young = young
         if sys.getallocatedblocks() > _MOST_GROWTH * self._blocks:
             gc.unfreeze()
             gc.collect()
-            self._blocks = max(sys.getallocatedblocks(), _USUAL_BLOCKS)
+            self._blocks, self._freezes = max(sys.getallocatedblocks(), _USUAL_BLOCKS), 0

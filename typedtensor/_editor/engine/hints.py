@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Final
 
 from ..._analysis import Survey
@@ -38,7 +39,15 @@ def hints(survey: Survey) -> tuple[Hint, ...]:
 
 def label(survey: Survey, node: ast.AST) -> str:
     """Nothing where there is no tensor, or nothing is known of its shape."""
-    return _as_one([x for value in survey.values(node) for x in options(_briefly(value))])
+    values = survey.values(node)
+    if {*map(type, values)} == {Static}:
+        return _of_tensors(*values)
+    return _as_one([x for value in values for x in options(_briefly(value))])
+
+
+@lru_cache(maxsize=4096)
+def _of_tensors(*tensors: Static) -> str:
+    return _as_one([x for x in map(_briefly, tensors) if x is not None])
 
 
 def _as_one(values: list[Value]) -> str:
