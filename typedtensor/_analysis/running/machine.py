@@ -7,7 +7,7 @@ other, and their changes are merged at a `Junction`.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
@@ -99,6 +99,7 @@ class Machine:
         self.path: list[Truth] = []
         self.trail: list[tuple[Mutable, Hashable, Value]] = []
         self.reads: list[Read] | None = None  # those of the call that may be remembered
+        self.given: Container[Mutable] = ()  # the objects in its arguments, which its key covers
         self.steps = self.layers_made = 0
         self.summarising = 0  # how many loops around here stand for all their remaining trips
         self.may_be_first = False  # The trip of the innermost one may be its loop's first.
@@ -413,13 +414,19 @@ class Junction:
             raise PathEnds
         m.undo(self.mark)
         m.facts = arrivals[0].facts if len(arrivals) == 1 else self.facts
+        pending = []
         for target, key in dict.fromkeys(cell for arrival in arrivals for cell in arrival.changes):
             old = target.cells.get(key, MISSING)
             states = [(x.guard, x.changes.get((target, key), old)) for x in arrivals]
             if target.born > self._time:  # Some paths have never had this object.
                 pairs = zip(states, arrivals, strict=True)
                 states = [s for s, x in pairs if x.time > target.born and s[1] is not MISSING]
-            m.write(target, key, _merged(states) if states else MISSING)
+                # A join looks into objects, so the new ones must be whole again before any.
+                m.write(target, key, states[-1][1] if states else MISSING)
+                states = states if len(states) > 1 else []
+            pending += [(target, key, states)] if states else []
+        for target, key, states in sorted(pending, key=lambda entry: -entry[0].born):
+            m.write(target, key, _merged(states))
         return _merged([(arrival.guard, arrival.value) for arrival in arrivals])
 
 

@@ -184,7 +184,7 @@ def recalled(
     (known, given), memories, outer = found, m.records.memories, m.reads
     key = callee, known, tuple(arguments.named)
     if outer is not None:
-        outer += [(x, _ALL_CELLS, x.cells.copy(), None) for x in given]
+        outer += [(x, _ALL_CELLS, x.cells.copy(), None) for x in given if x not in m.given]
     if (memory := memories.get(key)) is not None and memory.holds(m):
         m.frame.accepted += [values[at] for at in memory.accepted]
         m.layers_made += memory.layers_made
@@ -193,11 +193,12 @@ def recalled(
         return copied(memory.result, dict(zip(memory.given, given, strict=True)), since=memory.time)
     mark, time, facts, count = len(m.trail), next(CLOCK), m.facts, len(m.records.faults)
     made, unused, integers = m.layers_made, len(m.records.layers), len(m.program.integers)
+    outer_given, m.given = m.given, given
     reads = m.reads = []
     try:
         result = work()
     finally:
-        m.reads = outer
+        m.reads, m.given = outer, outer_given
         reads = [*{x[:2]: x for x in reads if x[0].born < time and x[0] not in given}.values()]
         if outer is not None:
             outer += reads

@@ -91,9 +91,8 @@ def copied(
     if kind is tuple:
         if HOLDERS.isdisjoint(map(type, value)):
             return value
-        return tuple(
-            [copied(x, copies, is_deep, since) if type(x) in HOLDERS else x for x in value]
-        )
+        parts = [copied(x, copies, is_deep, since) if type(x) in HOLDERS else x for x in value]
+        return tuple(parts)
     if kind is Repeat:
         return Repeat(copied(value.items, copies, is_deep, since), value.count)
     if kind is Choice:
