@@ -11,6 +11,7 @@ TEXT = Path(__file__).with_name("python.txt").read_text()
 HEADER, *PARTS = re.split(r"^=== (.+)\n", TEXT, flags=re.MULTILINE)
 PROGRAMS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
 UNFOLLOWED = {
+    "a pop at a random place": "sizes = [4, 4]\nn = sizes.pop(random.randrange(2))",
     "a metaclass": "class Twice(type):\n    def __call__(cls, n):\n"
     "        return super().__call__(2 * n)\n"
     "class Size(metaclass=Twice):\n    def __init__(self, n):\n        self.n = n\nn = Size(2).n",

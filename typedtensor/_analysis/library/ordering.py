@@ -152,10 +152,8 @@ def _may_split(
     shape = _fixed(m.under_facts(x))
     old = order.factors_of(shape, x.merged)
     moved = order.carried(shape, new) or order.carried(old, new)
-    if moved is None and len(old) > 2 and m.depth == 0:
-        moved = (swapped := order.permuted(old, new)) and (
-            swapped if _has_plain_arguments(m.frame.node) else None
-        )
+    if moved is None and len(old) > 2 and m.depth == 0 and order.permuted(old, new) is not None:
+        moved = order.permuted(old, new) if _has_plain_arguments(m.frame.node) else None
     if moved is None or _is_in_a_skew(m):
         return True
     origin = f", which was merged from {show(old)}," if len(old) > len(shape) else ""

@@ -42,6 +42,7 @@ from ..values.sequences import (
     ANY_ITEMS,
     LONGEST,
     Items,
+    cut,
     item_at,
     length,
     mapped,
@@ -55,6 +56,7 @@ from . import arrays, dicts
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
 
+_NEAR_AN_END: Final = 8
 MEMBERS: Final = ("members",)
 """The cell of a set's first items, and of the members that they stand for."""
 
@@ -161,10 +163,10 @@ def item(m: Interpreter, holder: Value, key: Value) -> Value:
     return value
 
 
-def need_item(m: Interpreter, holder: Value, key: int, name: str) -> None:
+def need_item(m: Interpreter, holder: Value, key: Value, name: str) -> None:
     """An empty list is let be, since a hook or a callback may have filled it."""
     items = m.resolved(holder.cells[ITEMS]) if type(holder) is ListValue else holder
-    if not is_fixed(items) or -len(items) <= key < len(items):
+    if type(key) is not int or not is_fixed(items) or -len(items) <= key < len(items):
         return
     is_followed = items or getattr(holder, "is_drained", False)
     if is_followed and m.is_certain and not m.program.is_at_any_time:
@@ -285,6 +287,9 @@ def store_in_sequence(m: Interpreter, holder: Mutable, key: Value, value: Value)
     def replaced(items: Items) -> Items:
         if type(key) is int and is_fixed(items) and -len(items) <= key < len(items):
             return (*items[:key], value, *items[key:][1:])
+        if type(key) is int and not is_fixed(items) and -_NEAR_AN_END <= key < _NEAR_AN_END:
+            front, back = cut(items, key + (key >= 0))
+            return (*front[:-1], value, *back) if key >= 0 else (*front, value, *back[1:])
         return mapped(items, lambda old: either(old, value))
 
     change(m, holder, replaced)

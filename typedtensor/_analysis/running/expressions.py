@@ -143,7 +143,7 @@ def _subscript(m: Interpreter, node: ast.Subscript) -> Value:
     is_shape = getattr(node.value, "attr", None) == "shape" and is_fixed(holder)
     if is_shape and type(key) is int and not -len(holder) <= key < len(holder):
         m.fail(ShapeError(f"`.shape` has no axis {key} in {Static(holder)}"))
-    elif not is_shape and type(key) is int:
+    elif not is_shape:
         containers.need_item(m, holder, key, written(node.value))
     value = containers.item(m, holder, key)
     if not m.depth and holds_ours(m, value) and all(x is not None for x in options(holder)):
