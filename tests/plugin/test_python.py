@@ -11,6 +11,16 @@ TEXT = Path(__file__).with_name("python.txt").read_text()
 HEADER, *PARTS = re.split(r"^=== (.+)\n", TEXT, flags=re.MULTILINE)
 PROGRAMS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
 UNFOLLOWED = {
+    "a view of a dict that changes": "table = {}\nnames = table.keys()\n"
+    "table.update(a=1, b=2, c=3, d=4)\nn = len(names)",
+    "settings from a file": "n = 3\nglobals().update(json.loads('{\"n\": 4}'))",
+    "a private attribute in two classes": "class A:\n    def __init__(self):\n"
+    "        self.__n = 4\n    def size(self):\n        return self.__n\n"
+    "class B(A):\n    def __init__(self):\n        super().__init__()\n        self.__n = 3\n"
+    "n = B().size()",
+    "a generator that reads what its loop sets": "class Sizes:\n    def __init__(self):\n"
+    "        self.n = 2\n    def __iter__(self):\n        yield self.n\n        yield self.n\n"
+    "sizes = Sizes()\nfor n in sizes:\n    sizes.n *= 2",
     "a pop at a random place": "sizes = [4, 4]\nn = sizes.pop(random.randrange(2))",
     "a metaclass": "class Twice(type):\n    def __call__(cls, n):\n"
     "        return super().__call__(2 * n)\n"

@@ -282,6 +282,12 @@ def attributes_of(cls: ast.ClassDef) -> frozenset[str]:
 
 
 @per_node
+def attributes_set_in(block: ast.stmt) -> list[str]:
+    targets = (x for statement in statements_under(block) for x in _targets(statement))
+    return [x.attr for x in targets if isinstance(x, ast.Attribute)]
+
+
+@per_node
 def declared_on_self(cls: ast.ClassDef) -> dict[str, ast.expr]:
     declared = (x for x in statements_under(cls) if isinstance(x, ast.AnnAssign))
     return {

@@ -60,7 +60,7 @@ from ..values.sequences import (
     zipped,
 )
 from ..values.tensors import Static
-from . import containers, methods, operators, truths
+from . import containers, dicts, methods, operators, truths
 from .natives import Work, native
 
 if TYPE_CHECKING:
@@ -428,9 +428,11 @@ def namespace(m: Interpreter, given: Arguments) -> Value:
 @native("globals")
 def module_names(m: Interpreter, given: Arguments) -> Value:
     """Its classes and functions, as a table of layers looks them up by name."""
-    cells = module_of(m.frame.scope).cells
-    known = [(name, x) for name, x in cells.items() if isinstance(x, Class | Function)]
-    return DictValue((*ANY_PAIRS, *known))
+    module = module_of(m.frame.scope)
+    known = [(name, x) for name, x in module.cells.items() if isinstance(x, Class | Function)]
+    table = DictValue((*ANY_PAIRS, *known))
+    table.cells[dicts.MODULE] = module
+    return table
 
 
 @native("eval")

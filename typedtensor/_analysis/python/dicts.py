@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
+from ..running import unsettling
 from ..values.joining import any_one, either, is_fixed, one_of, same
 from ..values.objects import (
     ANYTHING,
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 FACTORY: Final = ("factory",)
 """The cell of what makes a `defaultdict`'s missing items."""
+MODULE: Final = ("module",)
+"""The cell of the scope whose names `globals()` has given."""
 
 
 def _is_constant(key: Value) -> bool:
@@ -68,7 +71,15 @@ def item(m: Interpreter, holder: DictValue, key: Value) -> Value:
     return look_up(m, holder, key)
 
 
+def _rebind(m: Interpreter, holder: DictValue, key: Value, value: Value) -> None:
+    if (module := holder.cells.get(MODULE)) is not None and type(key) is str:
+        m.write(module, key, value)
+    elif module is not None:
+        unsettling.forget_settings(m, module)
+
+
 def store(m: Interpreter, holder: DictValue, key: Value, value: Value) -> None:
+    _rebind(m, holder, key, value)
     pairs = pairs_of(m, holder)
     for at, pair in enumerate(pairs if _is_constant(key) else ()):
         if type(pair) is tuple and same(pair[0], key) and has_known_keys(pairs[at:]):
@@ -91,6 +102,7 @@ def update(m: Interpreter, holder: DictValue, source: Value) -> None:
         return m.each([m.present(source)], lambda option: update(m, holder, option))  # type: ignore[no-any-return]
     for pair in pairs_of(m, source) if type(source) is DictValue else m.items(source):
         if type(pair) is Repeat:
+            _rebind(m, holder, ANYTHING, ANYTHING)
             each = any_one([pair])
             more = (
                 (Repeat((each,), pair.count),) if is_fixed(each) and len(each) == 2 else ANY_PAIRS

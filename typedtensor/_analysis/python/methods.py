@@ -212,7 +212,9 @@ def _part(at: int | None, holder: DictValue, m: Interpreter, given: Arguments) -
     pairs = dicts.pairs_of(m, holder)
     if not dicts.has_known_keys(pairs) and len(pairs) > 1 and not is_fixed(pairs):
         pairs = (Repeat((any_one(pairs),), UNKNOWN),)  # A later key may be an earlier one.
-    return ListValue(pairs if at is None else mapped(pairs, lambda pair: pair[at]))
+    view = ListValue(pairs if at is None else mapped(pairs, lambda pair: pair[at]))
+    view.is_a_view = True
+    return view
 
 
 def _take(holder: DictValue, m: Interpreter, given: Arguments) -> Value:

@@ -60,6 +60,8 @@ def identified(m: Interpreter, value: Value, target: ast.expr) -> Value:
 def assign(m: Interpreter, target: ast.expr, value: Value, source: ast.expr | None = None) -> bool:
     """`source` is the value as it is written. Whether the target is sure to take such a value."""
     m.frame.accepted = []
+    if type(value) is ListValue and value.is_a_view and type(target) not in (ast.Tuple, ast.List):
+        unsettling.empty(m, value)  # The dict may change before it is read.
     if type(target) is ast.Name:
         if value is UNKNOWN or type(value) is Opaque:
             value = identified(m, value, target)
@@ -177,6 +179,8 @@ def set_attribute(
         unsettling.forget_sizes(m, holder)
     elif name in holder.cls.library_attributes:
         unsettling.after_replacing(m, holder, name, value)
+    if name in holder.cls.private_twins:
+        value = ANYTHING
     if type(value) is Static and value.role == DATA and name in holder.cells:
         value = value.with_role(None)  # In a buffer's place it becomes a constant.
     m.write(holder, name, value)

@@ -164,7 +164,10 @@ def _of_instance(m: Interpreter, holder: Instance, name: str) -> Value:
     own = m.read(holder, name, MISSING)
     if own is not MISSING and type(own) is not Choice:
         return own
-    owner, member = member_of(m, holder.cls.mro, name)
+    mro = holder.cls.mro
+    if name in holder.cls.private_twins:
+        mro = tuple(cls for cls in mro if m.frame.function and cls is m.frame.function.owner)
+    owner, member = member_of(m, mro, name)
     if type(member) is Function:
         inherited = _bound(m, member, holder)
     elif type(member) is Field or owner is None or owner.is_library:

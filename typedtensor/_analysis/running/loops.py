@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Unknown, exact_quotient
+from ..sources import attributes_set_in, nodes_under
 from ..values.effort import EFFORT
 from ..values.joining import any_one, changeable_in, either, is_fixed, joined, same
 from ..values.objects import (
@@ -17,6 +18,7 @@ from ..values.objects import (
     ITEMS,
     MISSING,
     Choice,
+    Instance,
     ListValue,
     Mutable,
     Repeat,
@@ -44,6 +46,7 @@ from ..values.trees import copied
 from . import assigning, remembering, unsettling
 from .liveness import carried_by
 from .machine import MOST_STEPS, Cell, Junction, PathEnds
+from .names import look_up
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -305,7 +308,7 @@ def _body(m: Interpreter, block: list[ast.stmt], after: Junction) -> None:
 
 
 def run_for(m: Interpreter, statement: ast.For) -> None:
-    source, after = m.evaluate(statement.iter), Junction(m, keeps_choices=False)
+    source, after = _source(m, statement), Junction(m, keeps_choices=False)
     if not carried_by(statement).uses_item and are_sizes(source) and len(source) > _MANY_TRIPS:
         source = (UNKNOWN,) * len(source)
 
@@ -329,6 +332,23 @@ def run_for(m: Interpreter, statement: ast.For) -> None:
         m.run(statement.orelse)
         after.arrive()
     after.close()
+
+
+def _source(m: Interpreter, statement: ast.For) -> Value:
+    """A generator is run ahead of its loop, so it must not know the sizes that the loop sets."""
+    if not (names := attributes_set_in(statement)):
+        return m.evaluate(statement.iter)
+    used = (look_up(m, x.id) for x in nodes_under(statement.iter) if type(x) is ast.Name)
+    owners = [x for x in used if type(x) is Instance and x.cls.has_a_generator]
+    held = {(x, name): x.cells.get(name) for x in owners for name in names}
+    sizes = {cell: value for cell, value in held.items() if is_dim(value)}
+    for cell in sizes:
+        m.write(*cell, UNKNOWN)
+    source = m.evaluate(statement.iter)
+    source = m.items(source) if sizes and type(source) is Instance else source
+    for cell, size in sizes.items():
+        m.write(*cell, size)
+    return source
 
 
 def _parts(source: Value, indexes: bool) -> list[Value]:

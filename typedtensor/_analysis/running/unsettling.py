@@ -111,6 +111,13 @@ def unsettle_module(m: Interpreter, scope: Scope) -> None:
     unsettle_all(m, [(str(name), value) for name, value in scope.cells.items()])
 
 
+def forget_settings(m: Interpreter, module: Scope) -> None:
+    """Names are set that are not known, as from a file. Only numbers and flags are taken to be."""
+    for name, value in list(module.cells.items()):
+        if type(value) in (int, float, bool):
+            m.write(module, name, Opaque("anything", m.fresh(str(name))))
+
+
 def unsettle_all(m: Interpreter, pending: list[tuple[str, Value]]) -> None:
     """Each object in these values, which come with their names."""
     seen = set()

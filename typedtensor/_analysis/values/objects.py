@@ -7,6 +7,7 @@ since that is slow.
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -14,7 +15,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
-from ..sources import Source, attributes_of, declared_on_self, local_names
+from ..sources import Source, attributes_of, declared_on_self, is_generator, local_names
 from .conditions import Condition
 from .tensors import Marker
 
@@ -150,6 +151,9 @@ IS_OPEN: Final = ("open",)
 
 class ListValue(Mutable):
     """A list or an iterator. `declared` is what an annotation allows as an item."""
+
+    is_a_view = False
+    """It has what a dict held when `keys()` or the like was called."""
 
     def __init__(self, items: Value, is_iterator: bool = False) -> None:
         super().__init__({ITEMS: items})
@@ -303,6 +307,17 @@ class Class:
     @cached_property
     def attributes(self) -> frozenset[str]:
         return attributes_of(self.node)
+
+    @cached_property
+    def has_a_generator(self) -> bool:
+        return any(is_generator(x.node) for cls in self.mro for x in cls.methods)
+
+    @cached_property
+    def private_twins(self) -> frozenset[str]:
+        """The names such as `__width` that several of its classes have, each one its own."""
+        own = [cls for cls in self.mro if not cls.is_library]
+        counts = Counter(name for cls in own if own[1:] for name in cls.attributes)
+        return frozenset(x for x, count in counts.items() if count > 1 and x[:2] == "__" != x[-2:])
 
     @cached_property
     def declarations(self) -> dict[str, tuple[Class, ast.expr]]:
