@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from math import gcd
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from .dims import (
     UNKNOWN,
@@ -67,6 +67,22 @@ def permuted(old: Shape, new: Shape) -> Dim | None:
     if Counter(old) != Counter(new) or 0 in old or UNKNOWN in old:
         return None
     return next((size for size, was in zip(new, old, strict=True) if size != was), None)
+
+
+def overtaken(old: Shape, new: Shape) -> int | None:
+    """A number that the reshape moves to or from the place after the axes that it keeps.
+
+    Numbers may be equal by chance. So it counts only if neither of the two in that place divides
+    the other, as then no split or merge can be meant.
+    """
+    if not all(type(size) is int and size > 0 for size in old + new) or old[:1] != new[:1]:
+        return None
+    ours, theirs = ([cast(int, size) for size in shape if size != 1] for shape in (old, new))
+    for at, (a, b) in enumerate(zip(ours, theirs, strict=False)):
+        if a != b:
+            moved = b if b in ours[at:] else a if a in theirs[at:] else None
+            return moved if a % b and b % a else None
+    return None
 
 
 def _misaligned(old: Shape, new: Shape, is_same_count: bool) -> tuple[int, int] | None:

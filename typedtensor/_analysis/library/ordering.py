@@ -147,11 +147,15 @@ def _may_split(
     sizes: tuple[Value, ...],
 ) -> bool:
     """Whether `x` can take the new shape in order. If not, that is reported."""
-    if m.depth and all(type(size) is int for size in sizes):
-        return True  # The caller's sizes are not all known, and these numbers may be just those.
     shape = _fixed(m.under_facts(x))
     old = order.factors_of(shape, x.merged)
-    moved = order.carried(shape, new) or order.carried(old, new)
+    moved: Dim | None
+    if m.depth and all(type(size) is int for size in sizes):
+        # The caller's sizes are not all known, and these numbers may be just those.
+        moved = order.overtaken(shape, new) if action == "reshape" else None
+        moved = moved if moved and _has_named_arguments(m.frame.node) else None
+    else:
+        moved = order.carried(shape, new) or order.carried(old, new)
     if moved is None and len(old) > 2 and m.depth == 0 and order.permuted(old, new) is not None:
         moved = order.permuted(old, new) if _has_plain_arguments(m.frame.node) else None
     if moved is None or _is_in_a_skew(m):
@@ -186,6 +190,12 @@ def _is_a_skew(call: ast.Call) -> bool:
 def _has_plain_arguments(call: ast.AST) -> bool:
     """A size that is worked out, as `t * heads` is, may be another axis's number by chance."""
     return not any(isinstance(argument, ast.BinOp) for argument in getattr(call, "args", ()))
+
+
+def _has_named_arguments(call: ast.AST) -> bool:
+    """Whether the first two sizes are written as names, as `b, t` are."""
+    first = getattr(call, "args", [])[:2]
+    return len(first) == 2 and all(isinstance(x, ast.Name | ast.Attribute) for x in first)
 
 
 def _need_one_order(
