@@ -267,6 +267,8 @@ def _is_excused(m: Interpreter, a: Dim, b: Dim, x: Value, is_annotation: bool) -
     names = symbols_in(a - b)
     if not names or m.facts.decide(is_zero(a - b)) is False:
         return False
+    if m.path and m.facts.sizes and 0 in (a, b):
+        return True  # A branch for `n == 2 * n` has made a size zero, and is never taken.
     is_a_multiple = len(names) == 1 and with_sizes(a - b, {names[0]: 0}) == 0
     if m.path and set(names) <= m.settings.variables:
         if not is_a_multiple:
