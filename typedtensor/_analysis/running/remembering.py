@@ -179,10 +179,10 @@ def recalled(
     m: Interpreter, callee: Hashable, arguments: Arguments, work: Callable[[], Value]
 ) -> Value:
     values = (*arguments.positional, *arguments.named.values())
-    if arguments.is_open or not (found := described(values)):
+    if not (found := described(values)):
         return work()
     (known, given), memories, outer = found, m.records.memories, m.reads
-    key = callee, known, tuple(arguments.named)
+    key = callee, known, arguments.is_open, *arguments.named
     if outer is not None:
         outer += [(x, _ALL_CELLS, x.cells.copy(), None) for x in given if x not in m.given]
     if (memory := memories.get(key)) is not None and memory.holds(m):

@@ -1,6 +1,6 @@
 """The answer to each kind of question.
 
-A file is checked whole, from the texts alone, as `typedtensor check` does it. The result is kept
+A file is checked whole, with the result that `typedtensor check` would have. That result is kept
 for as long as each import gives the text that it gave then, so it can never be out of date.
 """
 

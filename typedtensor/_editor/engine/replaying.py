@@ -19,6 +19,7 @@ from .operands import Code, Operands, Unfit, code_of, operands_of
 from .tracing import Context, Trace, context_of, traced
 
 _CHECKS_IN_A_GENERATION: Final = 8
+_MOST_IN_A_GENERATION: Final = 20_000
 
 
 class Traces:
@@ -54,6 +55,8 @@ def _trace_of(m: Replaying, node: ast.expr, code: Code, operands: Operands) -> T
     key = code.key, context, *operands.key
     trace: Trace | None = traces.young.get(key, MISSING)
     if trace is MISSING:
+        if len(traces.young) >= _MOST_IN_A_GENERATION:
+            return None
         if (trace := traces.old.pop(key, MISSING)) is MISSING:
             trace = traced(node, code, operands, Context(*context))
         traces.young[key] = trace
