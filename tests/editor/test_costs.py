@@ -3,6 +3,8 @@
 import ast
 import gc
 import random
+import subprocess
+import sys
 import weakref
 from functools import partial
 
@@ -68,6 +70,24 @@ def test_a_collection_comes_when_all_that_an_edit_has_outdated_is_garbage(questi
     old += surveys("pass")
     surveys("y = x")
     assert alive == [[False, False]]
+
+
+def test_cycles_that_the_collector_has_passed_over_are_freed_in_the_end():
+    """Each large check comes after a small one, so it is taken for a first check."""
+    script = """
+import sys
+from typedtensor._editor.engine.collector import Collector
+collect, most = Collector(), 0
+for size in [0, 20_000] * 300:
+    for _ in range(size):
+        cycle = []
+        cycle.append(cycle)
+    collect(True)
+    most = max(most, sys.getallocatedblocks())
+print(most)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert int(done.stdout) < 3_000_000  # With none freed, there would be 12 million.
 
 
 def test_an_edit_keeps_the_nodes_of_the_other_definitions():

@@ -128,6 +128,14 @@ def test_a_layer_is_made_at_the_line_where_its_call_now_stands():
         assert problem.made.node.lineno == 3 + lines
 
 
+def test_a_list_of_like_layers_is_reversed_each_time():
+    text = START + "layers = [\n    nn.Linear(2, 3),\n    nn.Linear(2, 3),\n]\nlayers.reverse()\n"
+    traces = Traces()
+    for _ in range(2):
+        [problem] = survey(text + "layers[0](tt.zeros(4))\n", traces).problems
+        assert problem.made.node.lineno == 5
+
+
 def test_an_edit_calls_the_library_only_for_what_it_changes(tmp_path, monkeypatch):
     path, called, call = str(tmp_path / "model.py"), [], calls.call
     text, answers = START + MODEL.format(dim=4), Answers()

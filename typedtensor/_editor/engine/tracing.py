@@ -103,7 +103,8 @@ def traced(node: ast.expr, code: Code, operands: Operands, context: Context) -> 
     try:
         before = _described(ends)
         result, work = EFFORT.measure(lambda: m.forms[type(node)](m, node))
-        if m.facts is not facts or _described(ends) != before:
+        has_written = any(x.born < time for x, _, _ in m.trail) or _described(ends) != before
+        if has_written or m.facts is not facts:
             return None
         if any(getattr(m.records, name) for name in _NOT_REPLAYED):
             return None
