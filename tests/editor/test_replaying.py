@@ -129,11 +129,20 @@ def test_a_layer_is_made_at_the_line_where_its_call_now_stands():
 
 
 def test_a_list_of_like_layers_is_reversed_each_time():
-    text = START + "layers = [\n    nn.Linear(2, 3),\n    nn.Linear(2, 3),\n]\nlayers.reverse()\n"
+    text = f"""{START}
+layers = [
+    nn.Linear(2, 3),
+    nn.Linear(2, 3),
+]
+def turn(parts):
+    parts.reverse()
+turn(layers)
+layers[0](tt.zeros(4))
+"""
     traces = Traces()
     for _ in range(2):
-        [problem] = survey(text + "layers[0](tt.zeros(4))\n", traces).problems
-        assert problem.made.node.lineno == 5
+        [problem] = survey(text, traces).problems
+        assert problem.made.node.lineno == 6
 
 
 def test_an_edit_calls_the_library_only_for_what_it_changes(tmp_path, monkeypatch):
