@@ -11,6 +11,7 @@ from typing import Any, Final
 from ..._analysis.interpreter import Interpreter
 from ..._analysis.running.names import INDIRECT, look_up
 from ..._analysis.sources import nodes_under, per_node
+from ..._analysis.values.conditions import Condition, Not, Test
 from ..._analysis.values.objects import (
     DIMS,
     MISSING,
@@ -89,6 +90,10 @@ class Operands:
     ends: list[Value]  # and its first value that is no object of the user's
     objects: dict[Mutable, int]  # those on the way and in the ends, with their numbers
 
+    @property
+    def has_choices(self) -> bool:
+        return id(Choice) in map(id, self.key)
+
 
 def operands_of(m: Interpreter, code: Code) -> Operands:
     """It raises `Unfit`."""
@@ -125,6 +130,9 @@ def describe(values: Iterable[Value], key: list[object], objects: dict[Mutable, 
             describe(items, key, objects)
         elif kind is Instance or kind is ListValue:
             _describe_object(value, key, objects)
+        elif kind is Choice and is_lasting(value.condition):
+            key += kind, value.condition
+            describe((value.yes, value.no), key, objects)
         elif kind is Bound and type(value.receiver) is Static:
             key.append(kind)
             describe((value.function, value.receiver), key, objects)
@@ -132,6 +140,15 @@ def describe(values: Iterable[Value], key: list[object], objects: dict[Mutable, 
             key.append(value)
         else:
             raise Unfit
+
+
+def is_lasting(condition: Condition | None) -> bool:
+    """Whether it names no class and no object, which would belong to one run."""
+    if isinstance(condition, Test):
+        return type(condition.other) in _UNCHANGING
+    if isinstance(condition, Not):
+        return is_lasting(condition.inner)
+    return condition is None or all(map(is_lasting, condition.parts))
 
 
 def _describe_object(x: Instance | ListValue, key: list[object], seen: dict[Mutable, int]) -> None:

@@ -39,11 +39,9 @@ class Traces:
 def _recalled(m: Any, node: ast.expr) -> Value:
     if (code := code_of(node)) is not None and code.credit > 0:
         try:
-            operands = operands_of(m, code)
+            trace = _trace_of(m, node, code, operands := operands_of(m, code))
         except Unfit:
             trace = None
-        else:
-            trace = _trace_of(m, node, code, operands)
         code.credit += -1 if trace is None else 1
         if trace and m.steps + trace.steps <= MOST_STEPS and EFFORT.allows(trace.work):
             return _replayed(m, trace, [node, *code.parts], operands)
@@ -51,7 +49,7 @@ def _recalled(m: Any, node: ast.expr) -> Value:
 
 
 def _trace_of(m: Replaying, node: ast.expr, code: Code, operands: Operands) -> Trace | None:
-    context, traces = context_of(m), m.traces
+    context, traces = context_of(m, operands.has_choices), m.traces
     key = code.key, context, *operands.key
     trace: Trace | None = traces.young.get(key, MISSING)
     if trace is MISSING:

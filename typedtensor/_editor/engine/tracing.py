@@ -33,7 +33,7 @@ from ..._analysis.values.objects import (
 )
 from ..._analysis.values.tensors import Static
 from ..._analysis.values.trees import copied
-from .operands import Code, Operands, Unfit, describe
+from .operands import Code, Operands, Unfit, describe, is_lasting
 
 _SOURCE: Final = with_only(Source, path="", is_library=False)
 _ELSEWHERE: Final = Place(_SOURCE, ast.Pass())
@@ -48,23 +48,29 @@ _NOT_REPLAYED: Final = [x.name for x in fields(Records) if x.name not in _REPLAY
 class Context(NamedTuple):
     is_in_a_call: bool
     is_at_any_time: bool
-    is_on_a_branch: bool
+    forks: int  # It stops at 1 where no operand is a choice.
     is_summarising: bool
     is_shown: bool
     sizes: tuple[Value, ...]
     needed: tuple[Value, ...]
+    tests: tuple[Value, ...] | None  # only where an operand is a choice
+    has_returned: bool
 
 
-def context_of(m: Interpreter) -> tuple[Value, ...]:
-    """The fields of a `Context`."""
+def context_of(m: Interpreter, has_choices: bool) -> tuple[Value, ...]:
+    """The fields of a `Context`. It raises `Unfit`."""
+    if has_choices and not all(map(is_lasting, m.facts.tests)):
+        raise Unfit
     return (
         m.depth > 0,
         m.program.is_at_any_time,
-        bool(m.path),
+        len(m.path) if has_choices else int(bool(m.path)),
         m.summarising > 0,
         m.frame.scope.source is m.records.source,
         tuple(m.facts.sizes.items()),
         tuple(m.facts.needed.items()),
+        tuple(m.facts.tests.items()) if has_choices else None,
+        has_choices and m.frame.exit is not None and bool(m.frame.exit.arrivals),
     )
 
 
@@ -136,17 +142,23 @@ def _names(
 
 
 def _machine(node: ast.expr, names: dict[Hashable, Value], context: Context) -> Interpreter:
-    scope = with_only(Scope, cells=names, borrowed=(), source=_SOURCE)
+    scope = with_only(Scope, cells=names, borrowed=(), outer_names={}, source=_SOURCE)
     records = Records(_SOURCE if context.is_shown else None)
+    frame = with_only(Frame, scope=scope, node=node, picks=0, accepted=[])
+    facts = with_only(Facts, sizes=dict(context.sizes), needed=dict(context.needed))
+    if context.tests is not None:
+        facts, frame.detours = Facts(dict(context.tests), facts.sizes, facts.needed), []
+    if context.tests is not None and not context.has_returned:
+        frame.exit = None
     return with_only(
         Interpreter,
         program=with_only(Program, interpreter=Interpreter, is_at_any_time=context.is_at_any_time),
-        frame=with_only(Frame, scope=scope, node=node, picks=0, accepted=[]),
-        facts=with_only(Facts, sizes=dict(context.sizes), needed=dict(context.needed)),
+        frame=frame,
+        facts=facts,
         records=records,
         in_calls=records.ran if context.is_shown else None,
         depth=int(context.is_in_a_call),
-        path=[None] * context.is_on_a_branch,
+        path=[None] * context.forks,
         summarising=int(context.is_summarising),
         trail=[],
         reads=[],
@@ -188,7 +200,7 @@ def _trace(
     if not all(place.node in node_at for place in made.values()):
         raise Unfit
     value_at = {id(x): at for at, x in enumerate([*ends, *objects, *constants, *templates])}
-    reads = {(value_at[id(x)], key): absent for x, key, _, absent in m.reads or () if x.born < time}
+    reads = {(value_at[id(x)], key): absent for x, key, _, absent in m.reads or () if x in objects}
     marks = ((name, getattr(records, name)) for name in _SETS_OF_NODES)
     return Trace(
         constants=constants,
