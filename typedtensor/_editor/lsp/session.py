@@ -27,6 +27,7 @@ class Session:
         self.buffers: dict[str, Buffer] = {}
         self._server = server
         self._asking = ThreadPoolExecutor(1)
+        self._waiting: dict[object, asyncio.Future[Any]] = {}  # the questions not yet answered
         self._documents: dict[str, Document] = {}  # By URI. The last is the last to be edited.
         self._edits = 0
         self._checking: asyncio.Task[None] | None = None
@@ -96,8 +97,13 @@ class Session:
             whole check to answer."""
             return method(question, *more) if edits == self._edits else None
 
+        # Hints and diagnostics are asked for together, and come from the same report.
+        if (key := (edits, document.path, method, more)) not in self._waiting:
+            self._waiting[key] = asyncio.wrap_future(self._asking.submit(ask))
+            self._waiting[key].add_done_callback(lambda _: self._waiting.pop(key))
         try:
-            return await asyncio.wrap_future(self._asking.submit(ask))
+            answer: T | None = await asyncio.shield(self._waiting[key])
+            return answer
         except (EngineError, OSError) as error:
             self._fatal[document.path] = document.text
             self._tell(document.path, f"not checked until the next edit, since {error}")
