@@ -13,7 +13,8 @@ class NeedsContext(Exception):
 
 
 def _refuse(self: object, name: str) -> NoReturn:
-    raise NeedsContext(name)
+    is_a_probe = name.startswith("__")  # as by `inspect`, for a protocol that it may follow
+    raise AttributeError(name) if is_a_probe else NeedsContext(name)
 
 
 @cache
