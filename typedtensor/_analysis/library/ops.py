@@ -104,6 +104,7 @@ def _anywhere(is_in_a_call: bool) -> Interpreter:
 
 
 def _looked_up(m: Interpreter, name: str, given: dict[str, Value], own: Own, key: object) -> _Entry:
+    assert key is not None, "operands without a key would share one entry"
     entry, sizes = _entry(name, *given, key, own, m.depth > 0), m.facts.sizes
     if sizes and entry.symbols is None:
         entry.symbols = symbols_under(tuple(given.values()))

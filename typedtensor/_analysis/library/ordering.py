@@ -156,8 +156,9 @@ def _may_split(
         moved = moved if moved and _has_named_arguments(m.frame.node) else None
     else:
         moved = order.carried(shape, new) or order.carried(old, new)
-    if moved is None and len(old) > 2 and m.depth == 0 and order.permuted(old, new) is not None:
-        moved = order.permuted(old, new) if _has_plain_arguments(m.frame.node) else None
+    if moved is None and len(old) > 2 and m.depth == 0:
+        moved = order.permuted(old, new)
+        moved = moved if moved and _has_plain_arguments(m.frame.node) else None
     if moved is None or _is_in_a_skew(m):
         return True
     origin = f", which was merged from {show(old)}," if len(old) > len(shape) else ""

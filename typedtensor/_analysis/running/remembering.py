@@ -124,7 +124,7 @@ def _traits(holder: ListValue | DictValue) -> object:
     return getattr(holder, "is_iterator", None), holder.declared and holder.declared[0]
 
 
-def described(values: tuple[Value, ...]) -> tuple[object, dict[Mutable, int]] | None:
+def _described(values: tuple[Value, ...]) -> tuple[object, dict[Mutable, int]] | None:
     for kinds_to_open in _OBJECTS, _OBJECTS - {Instance}:
         opened: dict[Mutable, int] = {}
         try:
@@ -141,7 +141,7 @@ def are_alike(values: tuple[Value, ...]) -> bool:
         return True
     if type(first) is not Instance or not (first.cls.is_dataclass or first.cls.is_named_tuple):
         return False
-    keys = (found and found[0] for found in (described((value,)) for value in values))
+    keys = (found and found[0] for found in (_described((value,)) for value in values))
     return (key := next(keys)) is not None and all(key == other for other in keys)
 
 
@@ -179,7 +179,7 @@ def recalled(
     m: Interpreter, callee: Hashable, arguments: Arguments, work: Callable[[], Value]
 ) -> Value:
     values = (*arguments.positional, *arguments.named.values())
-    if not (found := described(values)):
+    if not (found := _described(values)):
         return work()
     (known, given), memories, outer = found, m.records.memories, m.reads
     key = callee, known, arguments.is_open, *arguments.named

@@ -92,7 +92,7 @@ class Operands:
 
     @property
     def has_choices(self) -> bool:
-        return id(Choice) in map(id, self.key)
+        return Choice in self.key
 
 
 def operands_of(m: Interpreter, code: Code) -> Operands:
