@@ -1,7 +1,9 @@
 """Whatever is wrong with a file or with the engine costs at most that file's hints."""
 
+import gc
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import psutil
@@ -151,8 +153,12 @@ def test_a_killed_engine_is_replaced_and_ends_with_a_killed_server(tmp_path):
     editor.replace("a.py", "4", "5")
     assert editor.hinted("a.py") == ["x = tt.zeros(5, 3) «[5, 3]»"]
     [engine] = editor.server.children()
+    engine.suspend()  # So it is the last to go, as on a busy machine.
+    threading.Timer(0.5, engine.resume).start()
     editor.quit(kill=True)
     assert has_ended(engine)
+    del editor
+    gc.collect()  # What was left open warns here.
 
 
 def test_the_server_ends_when_its_editor_is_gone():

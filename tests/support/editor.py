@@ -92,6 +92,9 @@ class Editor:
         else:
             self._wait(self.client.shutdown_session())
         self._wait(self.client.stop())
+        # The engine shares the server's stderr, and may outlive it by a moment. A pipe that is
+        # open when the loop closes is a warning in whichever test is running when it is collected.
+        self._wait(self.client._server.communicate())
         self._loop.close()
 
     def uri(self, name):
