@@ -1,6 +1,7 @@
 """What keeps an edit cheap: work that is not done again, and memory that is given back."""
 
 import ast
+import cProfile
 import gc
 import random
 import subprocess
@@ -10,6 +11,7 @@ from functools import partial
 
 import pytest
 
+from typedtensor._analysis import Project, Source
 from typedtensor._analysis.library import rules
 from typedtensor._analysis.room import with_room
 from typedtensor._editor.engine.answers import Answers
@@ -130,3 +132,17 @@ def test_a_run_leaves_the_collector_as_it_was_even_if_it_fails(collects):
         assert gc.isenabled() is collects
     finally:
         gc.enable()
+
+
+def test_telling_a_mistake_costs_no_more_for_each_caller_when_there_are_many():
+    def calls(heads):
+        text = MODEL.format(added="x = x + tt.zeros(2, 3).sum(axis=2)")
+        for at in range(heads):
+            text += f"\ndef head{at}(x):\n    return Model(8, {at + 1})(x)\n"
+        survey = Project(lambda _: None).survey(Source("model", "model.py", text))
+        profile = cProfile.Profile()
+        [problem] = profile.runcall(lambda: survey.problems)
+        assert problem.node.lineno == 9 and len(survey.records.faults) > heads
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(80) < 5 * calls(20)

@@ -6,6 +6,7 @@ import ast
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Final, NamedTuple, TypeAlias
 
 from .._errors import DTypeError, TapeError
@@ -14,7 +15,7 @@ from .._shapes.modules import for_any_input
 from .library.obligations import sizes_in
 from .python.asserting import NotAsAsserted
 from .running.records import Fault, Obligation, Records
-from .sources import Source, statements_under, written
+from .sources import Source, written
 from .values.objects import Instance, Place
 from .values.tensors import Static, parts_of
 
@@ -50,9 +51,10 @@ def problems_of(records: Records, records_of: RecordsOf) -> list[Problem]:
     found: dict[int, Problem] = {}
     told: set[tuple[ast.AST, object]] = set()
     certain = {fault.places[-1].node for fault in records.faults if fault.is_certain}
+    depths_in = cache(lambda source: _shallowest(records_of(source)))
     for fault in sorted(records.faults, key=lambda fault: len(fault.places)):
         last = fault.places[-1].node
-        if len(fault.places) > 1 and (fault.is_caught or _is_told_further_in(fault, records_of)):
+        if len(fault.places) > 1 and (fault.is_caught or _is_told_further_in(fault, depths_in)):
             continue
         problem = _problem(fault, records_of, last in certain)
         owner = next((x for x in fault.receivers if isinstance(x, Instance)), None)
@@ -64,24 +66,22 @@ def problems_of(records: Records, records_of: RecordsOf) -> list[Problem]:
     return [found[line] for line in sorted(found)]
 
 
-def _function_at(place: Place) -> ast.stmt | None:
-    """The outermost one around it."""
-    functions = (x for x in statements_under(place.source.tree) if isinstance(x, ast.FunctionDef))
-    return next(
-        (x for x in functions if x.lineno <= place.node.lineno <= (x.end_lineno or 0)), None
-    )
+def _function_at(place: Place) -> ast.AST:
+    """The outermost one around it, or else its own node."""
+    blocks = place.source.blocks_at(place.node.lineno)
+    return next((x for x in blocks if isinstance(x, ast.FunctionDef)), place.node)
 
 
-def _is_told_further_in(fault: Fault, records_of: RecordsOf) -> bool:
+def _shallowest(records: Records) -> dict[ast.AST, int]:
+    """For each function that is wrong by itself, the fewest places that lead to a mistake."""
+    faults = sorted(records.faults, key=lambda fault: -len(fault.places))
+    return {_function_at(x.places[0]): len(x.places) for x in faults if not x.is_caught}
+
+
+def _is_told_further_in(fault: Fault, depths_in: Callable[[Source], dict[ast.AST, int]]) -> bool:
     """A function that is wrong for all its arguments is not blamed on each of its callers."""
-    for place in fault.places[1:]:
-        function = _function_at(place)
-        for other in records_of(place.source).faults:
-            if len(other.places) < len(fault.places) and not other.is_caught:
-                first = other.places[0]
-                if first.node is place.node or (function and _function_at(first) is function):
-                    return True
-    return False
+    depth = len(fault.places)
+    return any(depths_in(x.source).get(_function_at(x), depth) < depth for x in fault.places[1:])
 
 
 def _code(error: Exception) -> str:

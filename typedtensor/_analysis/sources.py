@@ -79,9 +79,26 @@ class Source:
         except (SyntaxError, ValueError):
             return False
 
+    @cached_property
+    def lines(self) -> list[str]:
+        """As Python counts them, which `str.splitlines` does not."""
+        return self.text.split("\n")
+
+    def blocks_at(self, line: int) -> list[ast.stmt]:
+        """The compound statements around the line, from the outermost on."""
+        return self._blocks.get(line, [])
+
+    @cached_property
+    def _blocks(self) -> dict[int, list[ast.stmt]]:
+        found: dict[int, list[ast.stmt]] = {}
+        for block in (x for x in statements_under(self.tree) if type(x) in _BLOCKS):
+            for line in range(block.lineno, (block.end_lineno or 0) + 1):
+                found.setdefault(line, []).append(block)
+        return found
+
     def ignores(self, node: ast.expr | ast.stmt, code: str) -> bool:
         """Whether a `type: ignore` for this code is on one of the node's lines."""
-        lines = self.text.split("\n")[node.lineno - 1 : node.end_lineno]
+        lines = self.lines[node.lineno - 1 : node.end_lineno]
         found = (match for line in lines if (match := _IGNORE.search(line)))
         return any(x[1] is None or code in re.findall(r"[\w-]+", x[1]) for x in found)
 

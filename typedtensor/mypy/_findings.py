@@ -42,7 +42,7 @@ class Findings:
         self.wrong_lines = {problem.node.lineno for problem in survey.problems}
         self.wrong_kinds = {x.places[0].node.lineno for x in records.faults if x.is_of_kind}
         self.wrong_kinds &= self.wrong_lines
-        lines = survey.source.text.split("\n")
+        lines = survey.source.lines
         # mypy's two parsers count the columns of these differently.
         self._vague_lines = {at for at, line in enumerate(lines, 1) if not line.isascii()}
         self.vouched, self.found = self._spans(records.vouched), self._spans(records.found)

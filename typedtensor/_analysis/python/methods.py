@@ -72,7 +72,7 @@ def method_of(holder: Value, name: str) -> Value:
 
 def namespace_of(m: Interpreter, instance: Instance) -> Value:
     """`vars(instance)`. If it is there to be changed, the attributes are no longer known."""
-    text = m.frame.scope.source.text.splitlines()[m.frame.node.lineno - 1]
+    text = m.frame.scope.source.lines[m.frame.node.lineno - 1]
     if "__dict__.update(" in text:
         proxy = Instance(empty_class("dict"))
         proxy.cells["update"] = Native(partial(_set_attributes, instance))

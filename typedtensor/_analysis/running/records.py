@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from ..._errors import TypedTensorError
 from ..._shapes.dims import Dim
-from ..sources import Source, statements_under
+from ..sources import Source
 from ..values.joining import joined
 from ..values.objects import Bound, Choice, Instance, Mutable, Place, Value
 
@@ -73,12 +73,9 @@ class Fault:
 
 def _is_annotated(fault: Fault) -> bool:
     place = fault.places[0]
-    for node in statements_under(place.source.tree):
-        if isinstance(node, ast.FunctionDef) and node.lineno <= place.node.lineno:
-            names = (x for x in node.args.args if x.arg not in ("self", "cls"))
-            if place.node.lineno <= (node.end_lineno or 0) and not all(x.annotation for x in names):
-                return False
-    return True
+    blocks = place.source.blocks_at(place.node.lineno)
+    given = (x for block in blocks if isinstance(block, ast.FunctionDef) for x in block.args.args)
+    return all(x.annotation or x.arg in ("self", "cls") for x in given)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any, Final
 
 from ..._analysis.interpreter import Interpreter
 from ..._analysis.running.machine import Frame
-from ..._analysis.sources import is_generator, statements_under
+from ..._analysis.sources import is_generator
 from ..._analysis.values.joining import any_one, is_fixed
 from ..._analysis.values.objects import (
     ANYTHING,
@@ -78,9 +78,8 @@ class Wary(Interpreter):
         line = getattr(frame.node, "lineno", 0)
         return not all(
             self._lets_errors_out(item.context_expr)
-            for block in statements_under(frame.scope.source.tree)
+            for block in frame.scope.source.blocks_at(line)
             if isinstance(block, ast.With | ast.AsyncWith)
-            and block.lineno <= line <= (block.end_lineno or 0)
             for item in block.items
         )
 
