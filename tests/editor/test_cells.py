@@ -143,6 +143,7 @@ opt, many, samples = optim.Adam(net, lr=0.1), [tuned] * 300, [x] * 1000
 def _shell(tmp_path_factory):
     settings, main = Config(), sys.modules["__main__"]
     settings.HistoryManager.enabled = False
+    settings.InteractiveShell.warn_venv = False  # Another environment may be active.
     shell = InteractiveShell.instance(
         config=settings, ipython_dir=str(tmp_path_factory.mktemp("i"))
     )

@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 
 from typedtensor._analysis import Project, Source
-from typedtensor._analysis.library import rules
+from typedtensor._analysis.library import ops, rules
 from typedtensor._analysis.room import with_room
 from typedtensor._editor.engine.answers import Answers
 from typedtensor._editor.engine.parsing import Parser
@@ -146,3 +146,16 @@ def test_telling_a_mistake_costs_no_more_for_each_caller_when_there_are_many():
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(80) < 5 * calls(20)
+
+
+def test_models_on_one_base_ask_the_rules_about_it_once():
+    def asked(heads):
+        text = MODEL.format(added="pass")
+        for at in range(heads):
+            text += f"\ndef head{at}(x, dim: int):\n    return Model(dim, 3)(x)\n"
+        rules._outcome.cache_clear()
+        ops._entry.cache_clear()
+        Project(lambda _: None).survey(Source("model", "model.py", text))
+        return rules._outcome.cache_info().misses
+
+    assert asked(10) == asked(1) > 0

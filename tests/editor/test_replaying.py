@@ -1,18 +1,17 @@
 """A check that replays expressions finds all that a fresh one does, and only that."""
 
-import ast
 import gc
 import weakref
 from functools import partial
 
 import pytest
+from support.findings import findings
 from support.plugin import CASES, programs
 
 from typedtensor._analysis import Project, Source
 from typedtensor._analysis.library import calls
-from typedtensor._analysis.values.objects import options
-from typedtensor._editor.engine import hints
 from typedtensor._editor.engine.answers import Answers
+from typedtensor._editor.engine.definitions import Checks
 from typedtensor._editor.engine.replaying import Replaying, Traces
 from typedtensor._editor.records import Question
 
@@ -74,29 +73,8 @@ TWINS = {
 
 
 def survey(text, traces=None):
-    machine = [] if traces is None else [partial(Replaying, traces)]
+    machine = [] if traces is None else [partial(Replaying, traces, Checks())]
     return Project(lambda _: None, *machine).survey(Source("model", "model.py", text))
-
-
-def findings(found):
-    def places(nodes):
-        return sorted((x.lineno, x.col_offset, x.end_col_offset) for x in nodes)
-
-    records, nodes = found.records, ast.walk(found.source.tree)
-    return {
-        "problems": [
-            (x.node.lineno, x.message, x.is_certain, [note.text for note in x.notes])
-            for x in [*found.problems, *found.losses()]
-        ],
-        "made": [x.made and (x.made.source is found.source) for x in found.problems],
-        "hints": hints.hints(found),
-        "hovers": [
-            [hints._in_full(y) for x in found.values(at) for y in options(x)] for at in nodes
-        ],
-        "settled": places(node for _, node in records.settled),
-        "proven": places(records.proven),
-        "declared": places(records.declared),
-    }
 
 
 @pytest.mark.parametrize("path", sorted(CASES.glob("*.txt")), ids=lambda path: path.stem)

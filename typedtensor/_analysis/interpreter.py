@@ -22,6 +22,7 @@ from .running import (
     expressions,
     functions,
     names,
+    remembering,
     statements,
 )
 from .running.machine import Machine
@@ -155,6 +156,11 @@ class Interpreter(Machine):
 
     def schedule(self, defined: Function | Class) -> None:
         checking.schedule(self, defined)
+
+    def check_definitions(self) -> None:
+        memories = remembering.of_long_calls(self.records.memories)
+        for defined in self.records.definitions:
+            checking.check_apart(self, defined, memories.copy())
 
     def any_call(
         self, function: Function, receiver: Value, prefix: str, rigid: bool

@@ -17,7 +17,7 @@ from . import library, python
 from .losses import losses
 from .problems import Problem, problems_of, undecided
 from .room import with_room
-from .running import checking, rehearsing, statements, unsettling
+from .running import rehearsing, statements, unsettling
 from .running.machine import Frame
 from .running.names import Program
 from .running.records import Records, distinct
@@ -93,9 +93,8 @@ class Project:
         program.is_at_any_time, count = True, len(records.faults)
         for module in filter(None, list(program.modules.values())):
             unsettling.unsettle_module(m, module)
-        for defined in records.definitions:
-            program.integers.begin_a_part()
-            checking.check(m, defined)
+        program.integers.begin_a_part()
+        m.check_definitions()
         records.drop_disproved(count)
         return _finished(m)
 

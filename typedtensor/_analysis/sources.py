@@ -126,6 +126,14 @@ class Source:
     def _statements(self) -> list[tuple[ast.stmt, str]]:
         return list(_statements_by_function(self.tree, ""))
 
+    @cached_property
+    def outline(self) -> tuple[object, ...]:
+        """All that the run of one definition may ask about the rest of the file."""
+        overridden = {name: found for name in self._children if (found := self.overridden(name))}
+        changes = self.attributes_later, self.attributes_while_making
+        makers = {function for _, function in self._statements if function in self._makers}
+        return self.module, self.path, makers, changes, overridden
+
     def is_a_maker(self, method: str) -> bool:
         """Whether only constructors call it."""
         return method != "forward" and method in self._makers

@@ -143,7 +143,10 @@ def annotation(m: Interpreter, node: ast.expr | None, scope: Scope) -> Hint:
             known = Reader(m, scope).read(_evaluated(m, node, scope))
         finally:
             del scope.hints[node]  # The library's outlive a run that is broken off.
-        scope.hints[node] = known
+        if scope.source.is_library:
+            scope.hints[node] = known
+        else:
+            m.keep(scope.hints, node, known)
     return known
 
 

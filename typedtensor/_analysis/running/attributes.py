@@ -206,7 +206,7 @@ def _undefined(m: Interpreter, holder: Instance, name: str) -> Value:
         shown = written(m.frame.node) if isinstance(m.frame.node, ast.Attribute) else name
         value = example(m, *declared, shown)
         if not m.summarising and not isinstance(value, Static):
-            holder.cells[name] = value  # So that it keeps its identity.
+            m.keep(holder.cells, name, value)  # So that it keeps its identity.
         return value
     owner, fallback = member_of(m, holder.cls.mro, "__getattr__")
     if owner is not None and not owner.is_library and not name.startswith("__"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from ..values.tensors import Static
 from . import classes, functions, unsettling
 from .machine import Frame, Settings
 from .parameters import parameters_of
+from .remembering import Memory
 
 if TYPE_CHECKING:
     from ..interpreter import Interpreter
@@ -31,6 +32,24 @@ def schedule(m: Interpreter, defined: Function | Class) -> None:
             records.definitions.append(defined)
         else:
             check(m, defined)
+
+
+def check_apart(
+    m: Interpreter, defined: Function | Class, memories: dict[Hashable, Memory]
+) -> None:
+    """It leaves no symbol behind, so the next check uses the same ones. The rules then know their
+    answers for a base that several models share. Only what it imports has to stay."""
+    program = m.program
+    symbols, modules = len(program.integers), len(program.modules)
+    program.provisional.clear()
+    m.records.memories = memories
+    check(m, defined)
+    if any(list(program.modules.values())[modules:]):
+        program.integers.begin_a_part()
+        return
+    program.integers.repeat_the_part(symbols)
+    for table, key in program.provisional:
+        table.pop(key, None)
 
 
 def check(m: Interpreter, defined: Function | Class) -> None:

@@ -55,12 +55,14 @@ def with_type_parameters(m: Interpreter, node: Any) -> tuple[Scope, tuple[TypeVa
     outer, found = m.frame.scope, []
     if not getattr(node, "type_params", None):
         return outer, ()
-    scope = Scope(outer.source, ast.Pass(), outer)
+    scope, around = Scope(outer.source, ast.Pass(), outer), outer.source.blocks_at(node.lineno)
+    # A name stays the same where an edit moves the line.
+    owner = [getattr(x, "name", "") for x in around] if node in around else node.lineno
     with m.quietly(), m.entering(Frame(scope, node), m.depth):
         for given in node.type_params:
             bound, default = (getattr(given, x, None) for x in ("bound", "default_value"))
             variable = TypeVariable(
-                Symbol(given.name, Variable(f"{outer.source.module}:{node.lineno}")),
+                Symbol(given.name, Variable(f"{outer.source.module}:{owner}")),
                 bound and m.evaluate(bound),
                 m.evaluate(default) if default else MISSING,
                 is_variadic=type(given).__name__ == "TypeVarTuple",

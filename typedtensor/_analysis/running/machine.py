@@ -136,8 +136,13 @@ class Machine:
         if UNKNOWN in parts:
             return UNKNOWN
         if parts not in (known := self.program.derived):
-            known[parts] = self.program.integers.new(name)
+            self.keep(known, parts, self.program.integers.new(name))
         return known[parts]
+
+    def keep(self, table: dict[Any, Value], key: Hashable, value: Value) -> None:
+        """No branch undoes it, but the end of a definition's check does."""
+        table[key] = value
+        self.program.provisional.append((table, key))
 
     def identified(self, truth: Truth) -> Truth:
         if truth is None and isinstance(name := self.fresh("a condition"), Polynomial):

@@ -6,7 +6,7 @@ import ast
 import builtins
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from ..._shapes.dims import Dim, Symbol
 from ..python.natives import foreign_value
@@ -49,6 +49,7 @@ class Program:
         self.modules: dict[str, Scope | None] = {}
         self.integers = Integers()
         self.derived: dict[Hashable, Dim] = {}
+        self.provisional: list[tuple[dict[Any, Value], Hashable]] = []  # see `Machine.keep`
         self.numbers: dict[Symbol, list[Dim]] = {}  # what each named size has been made from
         self.is_at_any_time = False  # Otherwise it is at the point that the run has reached.
         self.overwritten: set[int | None] = set()  # the largest ids of tensors written in place

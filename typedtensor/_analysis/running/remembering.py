@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 _MOST_OBJECTS: Final = 64
 """Past this many, an instance is known by its identity and no longer by what it holds."""
+_SHORT_CALL: Final = 100
 _CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
 _AS_THEY_ARE: Final = _CONSTANTS | DIMS
 _first, _birth = itemgetter(0), attrgetter("born")
@@ -56,10 +57,11 @@ class Memory(NamedTuple):
     result: Value
     reads: list[Read]
     facts: Facts
-    accepted: list[int]  # the places of the arguments that were of the declared kinds
+    accepted: list[int]  # the arguments that were of the declared kinds; none in a deeper call
     given: list[Mutable]  # the objects in the arguments, which the result may hold
     time: int  # The objects that are younger are the call's own.
     layers_made: int
+    steps: int
     is_vague: bool  # It made layers in a summarised loop, where no integer has a symbol.
 
     def holds(self, m: Interpreter) -> bool:
@@ -83,6 +85,11 @@ def _is_as(was: Value, now: Value) -> bool:
     if type(was) is tuple:
         return len(was) == len(now) and all(map(_is_as, was, now))
     return in_full(was) == in_full(now) if type(was) is Static else bool(was == now)
+
+
+def of_long_calls(memories: dict[Hashable, Memory]) -> dict[Hashable, Memory]:
+    """The top level's that a definition's check gets. With fewer it depends on less."""
+    return {key: memory for key, memory in memories.items() if memory.steps > _SHORT_CALL}
 
 
 class _TooMany(Exception):
@@ -182,7 +189,7 @@ def recalled(
     if not (found := _described(values)):
         return work()
     (known, given), memories, outer = found, m.records.memories, m.reads
-    key = callee, known, arguments.is_open, *arguments.named
+    key = callee, known, not m.depth, arguments.is_open, *arguments.named
     if outer is not None:
         outer += [(x, _ALL_CELLS, x.cells.copy(), None) for x in given if x not in m.given]
     if (memory := memories.get(key)) is not None and memory.holds(m):
@@ -193,7 +200,7 @@ def recalled(
         return copied(memory.result, dict(zip(memory.given, given, strict=True)), since=memory.time)
     mark, time, facts, count = len(m.trail), next(CLOCK), m.facts, len(m.records.faults)
     made, unused, integers = m.layers_made, len(m.records.layers), len(m.program.integers)
-    outer_given, m.given = m.given, given
+    steps, outer_given, m.given = m.steps, m.given, given
     reads = m.reads = []
     try:
         result = work()
@@ -209,9 +216,10 @@ def recalled(
         ids = set(map(id, m.frame.accepted))
         accepted = [at for at, x in enumerate(values) if id(x) in ids]
         kept = copied(result, {}, since=time)
-        made, summarises = m.layers_made - made, bool(m.summarising)
+        made, steps = m.layers_made - made, m.steps - steps
+        is_vague = bool(m.summarising and made)
         memories[key] = Memory(
-            kept, reads, facts, accepted, list(given), time, made, summarises and made > 0
+            kept, reads, facts, accepted, list(given), time, made, steps, is_vague
         )
         del m.trail[mark:]
     return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from ..._errors import ShapeError
@@ -108,19 +109,20 @@ class Facts:
         if truth in self.tests:
             return self.tests[truth]
         if isinstance(truth, All):
-            return all_of(map(self.decide, truth.parts))
+            parts = tuple(map(self.decide, truth.parts))
+            return truth if parts == truth.parts else all_of(parts)
         if truth.relation == "is":
-            is_other = any(
-                holds
-                and type(test) is Test
-                and (test.relation, test.subject) == ("is", truth.subject)
-                for test, holds in self.tests.items()
-            )
-            return False if is_other else truth
+            return False if truth.subject in self._identified else truth
         size = self.size(truth.subject) if self.sizes else None
         if isinstance(size, int) and truth.relation in ("zero", "positive"):
             return size == 0 if truth.relation == "zero" else size > 0
         return truth
+
+    @cached_property
+    def _identified(self) -> set[Polynomial]:
+        """The values that a test has shown to be one certain constant."""
+        passed = [x for x, holds in self.tests.items() if holds and type(x) is Test]
+        return {test.subject for test in passed if test.relation == "is"}
 
     def assuming(self, truth: Truth) -> Facts:
         truth = self.decide(truth)

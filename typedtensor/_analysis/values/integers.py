@@ -27,6 +27,12 @@ class Integers:
     def begin_a_part(self) -> None:
         self._part, self._counts = self._part + 1, Counter()
 
+    def repeat_the_part(self, count: int) -> None:
+        """It began after so many symbols. Its own are made anew, so none may still be in use."""
+        self._counts = Counter()
+        while len(self._order) > count:
+            self._order.popitem()
+
     def new(self, name: str) -> Polynomial:
         self._counts[name] += 1
         found, size = _numbered(name, self._part, self._counts[name])

@@ -19,8 +19,10 @@ from ..mending import mended
 from ..records import LARGEST_FILE, Fix, Hover, Place, Problem, Question, Report, Span
 from ..text import Text
 from . import fixes, hints, imports, verdicts
+from .definitions import Checks
 from .files import Files
 from .interrupting import Interruptible
+from .parsing import Parser
 from .problems import placed
 from .replaying import Replaying, Traces
 
@@ -40,13 +42,23 @@ class Result:
     is_mended: bool = False
 
 
+@dataclass
+class _Earlier:
+    """What the checks of an open file leave for the next. A half-typed text has its own nodes."""
+
+    traces: Traces = field(default_factory=Traces)
+    checks: Checks = field(default_factory=Checks)
+    mended_checks: Checks = field(default_factory=Checks)
+    mended_parser: Parser = field(default_factory=Parser)
+
+
 class Answers:
     def __init__(self, collect: Callable[[bool], object] = lambda _: None) -> None:
         """`collect` is called before each check, with whether the latest have become garbage."""
         self._collect = collect
         self._files = Files()
         self._results: dict[str, Result] = {}
-        self._traces: dict[str, Traces] = {}  # of the open files
+        self._earlier: dict[str, _Earlier] = {}
 
     def report(self, question: Question) -> Report:
         return self._result(question).report
@@ -96,6 +108,7 @@ class Answers:
         files, path = self._files, question.path
         files.show(question.buffers)
         text = files.text(path)
+        self._earlier = {x: self._earlier.get(x) or _Earlier() for x in question.buffers}
         name, folders = imports.locate(path, text or "", question.folders)
         if (source := files.source(name, path)) is None or source.text != text:
             if files.is_too_large(path):
@@ -103,14 +116,17 @@ class Answers:
             return self._half_typed(name, question, folders)
         for other in self._results.keys() - question.buffers.keys():
             self._results[other].survey = None
-        self._traces = {x: self._traces.get(x) or Traces() for x in question.buffers}
-        return self._current(source, folders, is_open=path in question.buffers)
+        earlier = self._earlier.get(path)
+        return self._current(source, folders, earlier.checks if earlier else None)
 
-    def _current(self, source: Source, folders: list[str], is_open: bool) -> Result:
-        path, results = source.path, self._results
+    def _current(self, source: Source, folders: list[str], checks: Checks | None) -> Result:
+        """Only an open file has `checks`."""
+        path, results, is_open = source.path, self._results, checks is not None
         if path not in results or not self._holds(results[path], source, folders, is_open):
+            if checks is not None:
+                checks.turn_to(source)
             self._collect(self._forget(path))
-            results[path] = self._check(source, folders)
+            results[path] = self._check(source, folders, checks)
         return results[path]
 
     def _forget(self, path: str) -> bool:
@@ -128,7 +144,8 @@ class Answers:
         path, text = question.path, self._files.text(question.path) or ""
         if path not in question.buffers or (code := mended(text)) is None:
             return Result(None, folders, report=Report(text))
-        result = self._current(self._mended(name, path, code), folders, is_open=True)
+        checks = self._earlier[path].mended_checks
+        result = self._current(self._mended(name, path, code), folders, checks)
         result.is_mended, result.report = True, result.report._replace(text=text, problems=())
         return result
 
@@ -136,7 +153,11 @@ class Answers:
         """The same object for as long as what is typed is mended to the same code."""
         result = self._results.get(path)
         old = result.source if result and result.is_mended else None
-        return old if old and (old.module, old.text) == (name, code) else Source(name, path, code)
+        if old and (old.module, old.text) == (name, code):
+            return old
+        new = Source(name, path, code)
+        new.tree = self._earlier[path].mended_parser.tree(code)
+        return new
 
     def _holds(self, result: Result, source: Source, folders: list[str], is_open: bool) -> bool:
         if is_open and result.survey is None and result.report.notice is None:
@@ -149,9 +170,9 @@ class Answers:
         path = resolve(module, folders, self._files.exists)
         return None if path is None else self._files.source(module, path)
 
-    def _check(self, source: Source, folders: list[str]) -> Result:
+    def _check(self, source: Source, folders: list[str], checks: Checks | None = None) -> Result:
         """If the checker fails on an imported file, only that file goes unchecked."""
-        result = self._try(source, folders)
+        result = self._try(source, folders, checks=checks)
         if result.survey is None:
             faulty = [
                 module
@@ -163,7 +184,13 @@ class Answers:
                 result.found |= found
         return result
 
-    def _try(self, source: Source, folders: list[str], skip: Collection[str] = ()) -> Result:
+    def _try(
+        self,
+        source: Source,
+        folders: list[str],
+        skip: Collection[str] = (),
+        checks: Checks | None = None,
+    ) -> Result:
         result = Result(source, folders)
         found = result.found  # With the result itself, `find` would close a cycle.
 
@@ -174,11 +201,11 @@ class Answers:
             return found[module]
 
         try:
-            traces = self._traces.get(source.path)
-            machine = Interruptible if traces is None else partial(Replaying, traces)
+            machine: Callable[..., Interruptible] = Interruptible
+            if (earlier := self._earlier.get(source.path)) is not None:
+                earlier.traces.count_a_check()
+                machine = partial(Replaying, earlier.traces, checks or Checks())
             survey = Project(find, machine).survey(source)
-            if traces is not None:
-                traces.count_a_check()
             problems = placed(source, survey.problems)
             others = {x.path: x.text for x in found.values() if x and x.text}
             result.report = Report(source.text, problems, hints.hints(survey), others)

@@ -13,7 +13,7 @@ from typing import Any, Final
 from ..._analysis.sources import nodes_under
 from ..text import parse
 
-_BEFORE_A_DEFINITION: Final = re.compile(r"(?<=\n\n)(?=class |def |@)")
+_AROUND_A_DEFINITION: Final = re.compile(r"(?<=\n\n)(?=class |def |@)|(?<=\n\n\n)(?=\w)")
 
 
 class _Part:
@@ -41,7 +41,7 @@ class Parser:
         """Raises `SyntaxError`, and then leaves the last tree as it is."""
         parts: dict[str, _Part] = {}
         placed, line = [], 0
-        for code in _BEFORE_A_DEFINITION.split(text):
+        for code in _AROUND_A_DEFINITION.split(text):
             try:
                 part = (code not in parts and self._parts.get(code)) or _Part(code, line)
             except SyntaxError:  # Or the text was cut inside a string.

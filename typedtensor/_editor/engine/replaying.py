@@ -14,6 +14,7 @@ from ..._analysis.running.machine import MOST_STEPS
 from ..._analysis.values.effort import EFFORT
 from ..._analysis.values.objects import MISSING, Place, Value
 from ..._analysis.values.trees import copied
+from .definitions import Checks
 from .interrupting import Interruptible
 from .operands import Code, Operands, Unfit, code_of, operands_of
 from .tracing import Context, Trace, context_of, traced
@@ -96,6 +97,12 @@ class Replaying(Interruptible):
         (ast.Call, ast.BinOp, ast.Subscript), _recalled
     )
 
-    def __init__(self, traces: Traces, *arguments: Any) -> None:
+    def __init__(self, traces: Traces, checks: Checks, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.traces = traces
+        self.traces, self._checks = traces, checks
+
+    def check_definitions(self) -> None:
+        if self.records.source is self._checks.source:
+            self._checks.run(self)
+        else:
+            super().check_definitions()
