@@ -133,13 +133,20 @@ def test_an_edit_calls_the_library_only_for_what_it_changes(tmp_path, monkeypatc
     assert set(called) == {"tanh", "sum"}  # `sum` stands with a call of the user's.
 
 
-def test_traces_keep_no_run_alive():
+@pytest.mark.parametrize("path", sorted(CASES.glob("*.txt")), ids=lambda path: path.stem)
+def test_no_trace_and_no_cache_keeps_a_run_alive(path):
     traces = Traces()
-    found = survey(START + MODEL.format(dim=4), traces)
-    parts = [weakref.ref(x) for x in (found.source, *found.records.definitions)]
-    del found
+    sources = {x.name: weakref.ref(survey(x.source, traces).source) for x in programs(path)}
     gc.collect()
-    assert traces.young and [part() for part in parts] == [None, None]
+    assert traces.young and [name for name, source in sources.items() if source()] == []
+
+
+@pytest.mark.parametrize("test", ["mode is Mode.SUM", "mode == Mode.SUM", "isinstance(mode, Mode)"])
+def test_nor_does_a_test_against_a_class_or_an_enums_member(test):
+    text = f"import enum\nclass Mode(enum.Enum):\n    SUM = 1\ndef f(mode):\n    assert {test}\n"
+    source = weakref.ref(survey(text).source)
+    gc.collect()
+    assert source() is None
 
 
 def test_traces_that_are_no_longer_used_are_dropped():

@@ -111,7 +111,9 @@ def tried(work: Callable[[], Value]) -> Outcome:
     except Refused as refused:
         return refused.outcome
     except MISTAKES as error:
-        return Outcome(None, error.with_traceback(None), tuple(dict.fromkeys(clashes)))
+        # It may be remembered, and any traceback would keep the whole run.
+        error.__traceback__ = error.__context__ = error.__cause__ = None
+        return Outcome(None, error, tuple(dict.fromkeys(clashes)))
     finally:
         CLASHES.reset(token)
 

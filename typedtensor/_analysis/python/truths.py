@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
+from weakref import ref
 
 from ..._shapes.dims import UNKNOWN, Polynomial
 from ..hints.reading import UNION, is_tensor_class
@@ -194,7 +195,8 @@ def equals(m: Interpreter, a: Value, b: Value) -> Truth:
     if isinstance(a, Opaque) and (isinstance(b, str | None) or type(b) in (Instance, float)):
         if b is None and not is_vague(a):
             return False
-        return Test("is", a.size, b) if isinstance(a.size, Polynomial) else None
+        other = ref(b) if type(b) is Instance else b
+        return Test("is", a.size, other) if isinstance(a.size, Polynomial) else None
     if type(a) is type(b) is Foreign:
         return a == b or (False if {a.name, b.name} <= _BUILT_IN else None)
     if all(is_number(x) or isinstance(x, Opaque) for x in (a, b)):
@@ -252,7 +254,8 @@ def _is_instance(value: Value, cls: Value) -> Truth:
         return None if is_vague(value) else value is None
     if is_vague(value):
         is_named = isinstance(value.size, Polynomial) and isinstance(cls, Class | Foreign)
-        return Test("instance", value.size, cls) if is_named else None
+        other = ref(cls) if type(cls) is Class else cls
+        return Test("instance", value.size, other) if is_named else None
     if type(cls) is Class:
         return _is_of_class(value, cls)
     if type(cls) is not Foreign:

@@ -25,7 +25,10 @@ from ..._shapes.interning import Interned
 
 @dataclass(frozen=True, eq=False)
 class Test(Interned):
-    """`subject` is "zero" or "positive", or stands in a relation such as "is" to `other`."""
+    """`subject` is "zero" or "positive", or stands in a relation such as "is" to `other`.
+
+    A test outlives its run, so `other` refers only weakly to a class or an object.
+    """
 
     relation: str
     subject: Polynomial
