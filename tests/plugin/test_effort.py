@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.mutation.observing import check
-from typedtensor._analysis.values import effort
+from typedtensor._analysis.values import conditions, effort
 
 NODE = """\
 import random
@@ -87,3 +87,37 @@ def test_a_function_that_was_given_up_may_have_changed_what_it_sees():
     source = f"{NODE}def work():{WORK['loops in loops']}\n    seen.append(3)\n"
     source += "seen = [2]\nwork()\ntt.ones(seen[-1]) + tt.ones(3)"
     assert not check(source).problems
+
+
+def test_a_condition_that_is_made_of_earlier_ones_stays_small(monkeypatch):
+    """Each line doubles it."""
+    decided, decide = [], conditions.Facts.decide
+
+    def counted(facts, truth):
+        decided.append(truth)
+        assert len(decided) < 100_000
+        return decide(facts, truth)
+
+    monkeypatch.setattr(conditions.Facts, "decide", counted)
+    steps = "".join(
+        f"    on = not (on and n > {at}) and not (m > {at} and not on)\n" for at in range(40)
+    )
+    source = f"{NODE}def f(on: bool, n: int, m: int):\n{steps}"
+    source += "    if on:\n        tt.ones(2) + tt.ones(3)"
+    assert [problem.node.lineno for problem in check(source).problems] == [source.count("\n") + 1]
+
+
+@pytest.mark.parametrize("use", ["root = Link(4)", "def walk(link: Link):"])
+def test_an_object_may_hold_another_of_its_class(use):
+    source = f"""{NODE}
+class Link:
+    def __init__(self, size: int):
+        self.size = size
+        self.next: "Link | None" = None
+
+    def grow(self):
+        self.next = Link(self.size)
+
+{use}
+{"    " * use.endswith(":")}tt.ones(2) + tt.ones(3)"""
+    assert [problem.node.lineno for problem in check(source).problems] == [source.count("\n") + 1]

@@ -25,6 +25,9 @@ UNFOLLOWED = {
     "a metaclass": "class Twice(type):\n    def __call__(cls, n):\n"
     "        return super().__call__(2 * n)\n"
     "class Size(metaclass=Twice):\n    def __init__(self, n):\n        self.n = n\nn = Size(2).n",
+    "an alias of a variable that is not known": "from typing_extensions import TypeAliasType\n"
+    "from typing import AnyStr\n"
+    "Rows = TypeAliasType('Rows', list[AnyStr], type_params=(AnyStr,))[str]\nn = 4",
     "a heap": "import heapq\nsizes = [1, 2, 3]\nheapq.heappush(sizes, 2)\nn = len(sizes)",
     "a list that its loop adds to": "sizes = [1]\nfor k in sizes:\n"
     "    sizes += [k + 1] * (k < 4)\nn = len(sizes)",

@@ -120,6 +120,9 @@ def subscripted(origin: Value, arguments: tuple[Value, ...]) -> Value:
     variables = variables or type_variables(target)
     given: dict[TypeVariable, tuple[Value, ...]] = {}
     for at, variable in enumerate(variables):
+        if not isinstance(variable, TypeVariable):  # It is a `ParamSpec`, or not known.
+            arguments = arguments[1:]
+            continue
         count = len(arguments) - (len(variables) - at - 1) if variable.is_variadic else 1
         default = ANYTHING if variable.default is MISSING else variable.default
         taken, arguments = arguments[: max(count, 0)], arguments[max(count, 0) :]

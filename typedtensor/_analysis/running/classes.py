@@ -267,7 +267,7 @@ def initialise_freely(m: Interpreter, instance: Instance, prefix: str, rigid: bo
             is_own = rigid and found.owner is cls
             with suppress(PathEnds):
                 functions.run_body(m, entry, 0 if is_own else m.depth + 1, is_open=True)
+        if not rigid:
+            unsettling.unsettle(m, instance, prefix)  # It may make up another, as a node's parent.
     finally:
         m.imagined.pop()
-    if not rigid:
-        unsettling.unsettle(m, instance, prefix)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from ..._errors import ShapeError
 from ..._shapes.dims import (
@@ -21,6 +21,9 @@ from ..._shapes.dims import (
     symbols_in,
 )
 from ..._shapes.interning import Interned
+
+_MOST_TESTS: Final = 64
+"""In one condition. Made of earlier ones, as in a loop, it could double on each trip."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,12 @@ class Not(Interned):
 class All(Interned):
     parts: tuple[Condition, ...]
 
+    @cached_property
+    def tests(self) -> int:
+        """How many it has at any depth, each as often as it occurs."""
+        inner = (x.inner if isinstance(x, Not) else x for x in self.parts)
+        return sum(x.tests if isinstance(x, All) else 1 for x in inner)
+
 
 Condition: TypeAlias = Test | Not | All
 Truth: TypeAlias = Condition | bool | None
@@ -61,7 +70,9 @@ def all_of(truths: Iterable[Truth]) -> Truth:
     parts.pop(True, None)
     if False in parts or None in parts:
         return False if False in parts else None
-    return All(tuple(parts)) if len(parts) > 1 else next(iter(parts), True)
+    if len(parts) < 2:
+        return next(iter(parts), True)
+    return whole if (whole := All(tuple(parts))).tests <= _MOST_TESTS else None
 
 
 def any_of(truths: Iterable[Truth]) -> Truth:
