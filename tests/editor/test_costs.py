@@ -92,6 +92,24 @@ print(most)
     assert int(done.stdout) < 3_000_000  # With none freed, there would be 12 million.
 
 
+def test_what_was_frozen_is_freed_when_the_engine_is_idle():
+    script = """
+import sys
+from typedtensor._editor.engine.collector import Collector
+collect, cycles = Collector(), [[] for _ in range(1_000_000)]
+for cycle in cycles:
+    cycle.append(cycle)
+collect(True)
+del cycles
+print(sys.getallocatedblocks())
+collect.tidy()
+print(sys.getallocatedblocks())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    before, after = map(int, done.stdout.split())
+    assert before - after > 1_000_000
+
+
 def test_an_edit_keeps_the_nodes_of_the_other_definitions():
     parser = Parser()
     *_, block, model = parser.tree(MODEL.format(added="pass")).body
@@ -159,3 +177,14 @@ def test_models_on_one_base_ask_the_rules_about_it_once():
         return rules._outcome.cache_info().misses
 
     assert asked(10) == asked(1) > 0
+
+
+def test_a_closed_file_is_forgotten_unless_an_open_one_imports_it(tmp_path):
+    texts = {"a.py": "import b", "b.py": MODEL.format(added="pass"), "c.py": "x = 1"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    answers, buffers = Answers(), {str(tmp_path / name): text for name, text in texts.items()}
+    trees = [weakref.ref(answers._result(Question(x, buffers)).source.tree) for x in buffers]
+    answers.report(Question(first := next(iter(buffers)), {first: buffers[first]}))
+    gc.collect()
+    assert [tree() is not None for tree in trees] == [True, True, False]

@@ -107,8 +107,8 @@ class Answers:
     def _result(self, question: Question) -> Result:
         files, path = self._files, question.path
         files.show(question.buffers)
+        self._keep_to(question.buffers)
         text = files.text(path)
-        self._earlier = {x: self._earlier.get(x) or _Earlier() for x in question.buffers}
         name, folders = imports.locate(path, text or "", question.folders)
         if (source := files.source(name, path)) is None or source.text != text:
             if files.is_too_large(path):
@@ -118,6 +118,16 @@ class Answers:
             self._results[other].survey = None
         earlier = self._earlier.get(path)
         return self._current(source, folders, earlier.checks if earlier else None)
+
+    def _keep_to(self, opened: Collection[str]) -> None:
+        """Once a file is closed, only the open ones and their imports are kept."""
+        has_closed = any(path not in opened for path in self._earlier)
+        self._earlier = {path: self._earlier.get(path) or _Earlier() for path in opened}
+        if has_closed:
+            found = (self._results[path].found for path in opened if path in self._results)
+            paths = {*opened, *(x.path for each in found for x in each.values() if x)}
+            self._results = {path: x for path, x in self._results.items() if path in paths}
+            self._files.keep_to(paths)
 
     def _current(self, source: Source, folders: list[str], checks: Checks | None) -> Result:
         """Only an open file has `checks`."""

@@ -21,7 +21,9 @@ class Collector:
     def __init__(self) -> None:
         gc.disable()
         gc.freeze()
-        self._blocks, self._young, self._freezes = _USUAL_BLOCKS, 0, 0
+        self._blocks = _USUAL_BLOCKS  # how many there may well be
+        self._young = self._freezes = 0
+        self._alive = _USUAL_BLOCKS  # how many the last full collection left
 
     def __call__(self, is_due: bool) -> None:
         young = gc.get_count()[0]
@@ -34,7 +36,15 @@ class Collector:
         else:
             gc.collect(0)
         self._young = young
-        if sys.getallocatedblocks() > _MOST_GROWTH * self._blocks:
+        self._collect_all_if_past(self._blocks)
+
+    def tidy(self) -> None:
+        """For when nobody waits. What was frozen may be garbage by now, as a closed file is."""
+        self._collect_all_if_past(self._alive)
+
+    def _collect_all_if_past(self, blocks: int) -> None:
+        if sys.getallocatedblocks() > _MOST_GROWTH * blocks:
             gc.unfreeze()
             gc.collect()
-            self._blocks, self._freezes = max(sys.getallocatedblocks(), _USUAL_BLOCKS), 0
+            self._blocks = self._alive = max(sys.getallocatedblocks(), _USUAL_BLOCKS)
+            self._freezes = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 
 from ..._analysis import Source
@@ -23,6 +23,10 @@ class Files:
     def show(self, buffers: Mapping[str, str]) -> None:
         """Take these in the place of their files, and look at the disk anew."""
         self._buffers, self._texts = buffers, {}
+
+    def keep_to(self, paths: Container[str]) -> None:
+        self._good = {key: x for key, x in self._good.items() if key[1] in paths}
+        self._parsers = {key: x for key, x in self._parsers.items() if key[1] in paths}
 
     def exists(self, path: str) -> bool:
         return path in self._buffers or os.path.isfile(path)

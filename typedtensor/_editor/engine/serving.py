@@ -6,13 +6,15 @@ import os
 import pickle
 import sys
 import threading
-from queue import SimpleQueue
-from typing import IO, Any
+from queue import Empty, SimpleQueue
+from typing import IO, Any, Final
 
 from ..records import INTERRUPT
 from .answers import Answers
 from .collector import Collector
 from .interrupting import UNWANTED, Interrupted
+
+_IDLE_SECONDS: Final = 5
 
 
 def serve() -> None:
@@ -22,9 +24,14 @@ def serve() -> None:
     stream = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     threading.Thread(target=_listen, args=(stream, questions), daemon=True).start()
 
-    engine = Answers(Collector())
+    collector = Collector()
+    engine = Answers(collector)
     while True:
-        method, arguments = questions.get()
+        try:
+            method, arguments = questions.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            collector.tidy()
+            method, arguments = questions.get()
         try:
             answer = getattr(engine, method)(*arguments)
         except Interrupted:
