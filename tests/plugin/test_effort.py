@@ -121,3 +121,18 @@ class Link:
 {use}
 {"    " * use.endswith(":")}tt.ones(2) + tt.ones(3)"""
     assert [problem.node.lineno for problem in check(source).problems] == [source.count("\n") + 1]
+
+
+@pytest.mark.parametrize(
+    ("cut", "piece"),
+    [
+        ("split(100)", "[100, 3]"),
+        ("split(99)", "[?, 3]"),
+        ("chunk(10**9)", "[10, 3]"),
+        ("unbind(0)", "[3]"),
+    ],
+)
+def test_the_pieces_of_a_whole_dataset_are_not_listed(cut, piece):
+    survey = check(f"{NODE}for x in tt.zeros(10**10, 3).{cut}:\n    x + tt.zeros(4)")
+    [problem] = survey.problems
+    assert piece in problem.message

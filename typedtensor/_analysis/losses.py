@@ -35,7 +35,9 @@ def losses(
             cure = "give its sizes as integers that the checker can follow"
         if what is None and values(node) and all(map(is_vague, values(node))):
             has_tensor = any(type(x) is Static for part in operands for x in values(part))
-            is_foreign = any(type(x) in (Foreign, Opaque) for x in values(operands[0]))
+            is_foreign = any(
+                type(x) in (Foreign, Opaque) for x in values(operands[0] if operands else node)
+            )
             what = (
                 "Any" if has_tensor and not is_foreign and not isinstance(node, ast.Call) else None
             )

@@ -10,6 +10,7 @@ from .._errors import AxisError, ConfigError, ShapeError
 from . import dtypes
 from .axes import Axes, resolve_axes, resolve_axis
 from .dims import (
+    CLASHES,
     UNKNOWN,
     Dim,
     Shape,
@@ -26,6 +27,8 @@ from .spec import Spec, rule, rule_family
 Specs: TypeAlias = tuple[Spec | EllipsisType, ...]
 Widths: TypeAlias = tuple[Any, ...]
 Size = TypeVar("Size", bound=Dim)
+
+_MOST_PIECES: Final = 1024
 
 PAD_MODES: Final = ("constant", "reflect", "replicate", "circular")
 
@@ -107,15 +110,19 @@ def split(x: Spec, size: Dim | Shape, axis: int = 0) -> Specs:
     if isinstance(size, int) and size < 1:
         raise ShapeError(f"split needs a size of 1 or more but gets {size}")
     if isinstance(whole, int) and isinstance(size, int):
-        pieces = []
-        while whole > size:
-            pieces.append(resized(x, at, size))
-            whole -= size
-        return (*pieces, resized(x, at, whole))
+        full = max(whole - 1, 0) // size
+        if _are_too_many(full):
+            return resized(x, at, UNKNOWN if whole % size else size), ...
+        return (*[resized(x, at, size)] * full, resized(x, at, whole - full * size))
     count = _exact_count(whole, size)
-    if isinstance(count, int) and count > 0:
+    if isinstance(count, int) and count > 0 and not _are_too_many(count):
         return (resized(x, at, size),) * count
     return resized(x, at, size if count is not None or size == 1 else UNKNOWN), ...
+
+
+def _are_too_many(pieces: int) -> bool:
+    """The checker does not list the rows of a whole dataset. A run has to."""
+    return pieces > _MOST_PIECES and CLASHES.get() is not None
 
 
 def _exact_count(whole: Dim, size: Dim) -> Dim | None:
@@ -139,14 +146,15 @@ def chunk(x: Spec, count: Dim, axis: int = 0) -> Specs:
         raise ShapeError(f"chunk needs a count of 1 or more but gets {count}")
     if isinstance(whole, int) and whole:
         return split(x, -(-whole // count), axis)
-    return (resized(x, at, whole // count),) * count
+    piece = resized(x, at, whole // count)
+    return (piece, ...) if _are_too_many(count) else (piece,) * count
 
 
 @rule()
 def unbind(x: Spec, axis: int = 0) -> Specs:
     at = resolve_axis("unbind", x.shape, axis)
     piece, count = Spec((*x.shape[:at], *x.shape[at + 1 :]), x.dtype), x.shape[at]
-    return (piece,) * count if isinstance(count, int) else (piece, ...)
+    return (piece,) * count if isinstance(count, int) and not _are_too_many(count) else (piece, ...)
 
 
 @rule()
