@@ -95,14 +95,16 @@ def test_check_follows_a_notebooks_imports(check, tmp_path):
     assert "y = x.T  # [3, 4]" in lines
 
 
-def test_check_finds_the_notebooks_in_a_folder(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("option", ["--exclude=/old/", "--exclude-gitignore"])
+def test_check_finds_the_notebooks_in_a_folder(tmp_path, monkeypatch, capsys, option):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / ".gitignore").write_text("old/\n")
     wrong = f"{START}\ntt.zeros(2) + tt.zeros(3)"
     cells = dict.fromkeys(["a", "more/b", "old/c", ".ipynb_checkpoints/a"], wrong) | {"d": "x = ("}
     for name, cell in cells.items():
         (path := tmp_path / "work" / f"{name}.ipynb").parent.mkdir(parents=True, exist_ok=True)
         nbformat.write(new_notebook(cells=[new_code_cell(cell)]), path)
-    assert main(["check", "work", "work/a.ipynb", "--exclude", "/old/"]) == 1
+    assert main(["check", "work", "work/a.ipynb", *option.split("=")]) == 1
     *errors, summary = capsys.readouterr().out.replace("\\", "/").splitlines()
     assert [x.partition(":")[0] for x in errors] == ["work/a.ipynb", "work/more/b.ipynb"]
     assert summary == "Found 2 errors in 2 notebooks (checked 2 notebooks)"

@@ -122,3 +122,9 @@ def test_the_command_line(tmp_path):
     assert str(tmp_path) in _compat.search_folders(sources, options)
     summary = "Found 1 error in 1 file (checked 2 source files)"
     assert _compat.summary(["net.py:1: error: wrong"], 2, StringIO()) == (summary, 1)
+
+
+def test_what_git_ignores(tmp_path):
+    (tmp_path / ".gitignore").write_text("old.ipynb\n")
+    assert _compat.is_ignored_by_git(str(tmp_path / "old.ipynb"))
+    assert not _compat.is_ignored_by_git(str(tmp_path / "new.ipynb"))

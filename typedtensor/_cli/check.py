@@ -15,6 +15,7 @@ FOLLOW: Final = "--follow-libraries"
 
 _MODULES: Final = ("-m", "--module", "-p", "--package", "-c", "--command")
 _TAKE_NO_PATH: Final = (*_MODULES, "--cache-dir")
+_GITIGNORE: Final = "--exclude-gitignore"
 _SKIPPED: Final = ("__pycache__", "site-packages", "node_modules")
 
 
@@ -24,7 +25,7 @@ def check(arguments: Sequence[str]) -> int:
     notebooks = [path for path in named if _is_notebook(path)]
     done = set(notebooks)  # The arguments in which there is nothing for mypy.
     for folder in filter(os.path.isdir, named):
-        files = list(_files_under(folder, excluded))
+        files = list(_files_under(folder, excluded, _GITIGNORE in arguments))
         found = [path for path in files if _is_notebook(path) and _uses_tensors(path)]
         notebooks += found
         if found and not any(path.endswith((".py", ".pyi")) for path in files):
@@ -50,7 +51,7 @@ def _paths(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return named, excluded
 
 
-def _files_under(folder: str, excluded: list[str]) -> Iterator[str]:
+def _files_under(folder: str, excluded: list[str], obeys_git: bool) -> Iterator[str]:
     """But for those that mypy would pass over."""
 
     def is_wanted(parent: str, name: str, end: str = "") -> bool:
@@ -58,6 +59,10 @@ def _files_under(folder: str, excluded: list[str]) -> Iterator[str]:
         is_skipped = name.startswith(".") or name in _SKIPPED
         with suppress(re.error):  # mypy says what is wrong with the pattern.
             is_skipped = is_skipped or any(re.search(pattern, path) for pattern in excluded)
+        if obeys_git and not is_skipped and find_spec("mypy"):
+            from ..mypy._compat import is_ignored_by_git
+
+            return not is_ignored_by_git(os.path.abspath(path))
         return not is_skipped
 
     for parent, folders, names in os.walk(folder):

@@ -19,8 +19,9 @@ from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
 from mypy.errors import ErrorInfo, Errors, ErrorWatcher
+from mypy.fscache import FileSystemCache
 from mypy.messages import format_type
-from mypy.modulefinder import BuildSource, compute_search_paths
+from mypy.modulefinder import BuildSource, compute_search_paths, matches_gitignore
 from mypy.nodes import Expression
 from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface
@@ -48,6 +49,7 @@ __all__ = [
     "actuals_by_formal",
     "find_member",
     "get_subexpressions",
+    "is_ignored_by_git",
     "parse_command",
     "search_folders",
     "summary",
@@ -243,6 +245,10 @@ def parse_command(
     from mypy.main import process_options
 
     return process_options(list(arguments), stdout=output, stderr=complaints)
+
+
+def is_ignored_by_git(path: str) -> bool:
+    return matches_gitignore(path, FileSystemCache(), verbose=False)
 
 
 def search_folders(sources: list[BuildSource], options: Options) -> list[str]:
