@@ -299,6 +299,23 @@ def test_a_mistake_that_may_not_be_reached_is_a_warning(shell, capsys):
     assert "line 2: " in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("bases", ["enum.Enum", "str, enum.Enum", "enum.StrEnum"])
+def test_a_live_enum_chooses_its_branch(shell, capsys, bases):
+    mode = f"import enum\nclass Mode({bases}):\n    SUM = 'sum'\n    CAT = 'cat'\nmode = Mode.CAT"
+    run(shell, mode).raise_error()
+    run(shell, "join = lambda mode: x + x if mode == Mode.SUM else tt.concat([x, x], axis=1)")
+    for right in "mode", "Mode('cat')", "Mode['CAT']", "list(Mode)[1]":
+        run(shell, f"join({right}) @ tt.ones(6)").raise_error()
+    assert capsys.readouterr().err == ""
+    assert is_refused(run(shell, "join(mode) @ tt.ones(3)"))
+
+
+def test_an_enum_with_methods_of_its_own_is_not_trusted(shell):
+    mode = "class Mode(enum.Enum):\n    A = 1\n    B = 2\n    __eq__ = lambda self, other: True"
+    run(shell, f"import enum\n{mode}").raise_error()
+    run(shell, "x @ (x.T if Mode.A == Mode.B else x)").raise_error()
+
+
 def test_shapes_prints_the_cell_and_does_not_run_it(shell, capsys):
     run(shell, "%%shapes\nstarted = True\nh = net(x)\nbest = h.argmax(axis=1)\nh @ h").raise_error()
     said = capsys.readouterr()

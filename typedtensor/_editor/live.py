@@ -108,6 +108,7 @@ class Class:
     bases: tuple[Thing, ...] = ()
     members: dict[str, Thing] = field(default_factory=dict)
     fields: tuple[str, ...] | None = None
+    is_an_enum: bool = False
 
 
 @dataclass(eq=False)

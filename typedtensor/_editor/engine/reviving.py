@@ -130,6 +130,8 @@ class _Reviver:
             made.scope.cells[name] = member
             if isinstance(member, objects.Function) and name not in (thing.fields or ()):
                 member.owner = member.owner or made
+        if thing.is_an_enum:
+            made.members = dict(made.scope.cells)
         return made
 
     def _instance(self, thing: live.Instance) -> Value:

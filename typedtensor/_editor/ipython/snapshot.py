@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import argparse
 import dataclasses
+import enum
 import os
 import sys
 import typing
@@ -40,6 +41,7 @@ _ROLES: Final[Mapping[type, Any]] = {
 }
 _HAVE_NAMES: Final = (type, FunctionType, BuiltinFunctionType, typing.TypeVar, typing.TypeVarTuple)
 _PLAIN_BASES: Final = (object, typing.Generic, abc.ABC)
+_ENUM_BASES: Final = ((enum.Enum,), (enum.IntEnum,), (enum.StrEnum,), (str, enum.Enum))
 _NAMED_TUPLE: Final = Named("typing", "NamedTuple")
 
 
@@ -167,7 +169,9 @@ class _Reader:
         if inner is not value:
             return self.thing(inner)
         if issubclass(kind, type) and self._is_users(value.__module__):
-            return self._class(value)
+            return self._enum(value) if _is_a_simple_enum(value) else self._class(value)
+        if _is_a_simple_enum(kind) and self._is_users(kind.__module__):
+            return self._enum_member(value)
         if issubclass(kind, _HAVE_NAMES) or value is typing.Literal:
             return _by_its_name(value)
         return self._instance(value)
@@ -226,6 +230,22 @@ class _Reader:
         made.members |= self._by_name(defaults)
         return made
 
+    def _enum(self, cls: type) -> Thing:
+        bases = tuple(Named(base.__module__, base.__name__) for base in cls.__bases__)
+        made: live.Class = self._keep(cls, live.Class(cls.__name__, bases))
+        made.members = self._by_name(vars(cls)["_member_map_"])
+        made.is_an_enum = True
+        return made
+
+    def _enum_member(self, member: enum.Enum) -> Thing:
+        """One that is also a number or a text is just its value."""
+        if isinstance(member, int | str):
+            return self.thing(member._value_)
+        made: live.Instance = self._keep(member, live.Instance())
+        made.attributes = self._by_name({"name": member._name_, "value": member._value_})
+        made.cls = self.thing(type(member))
+        return made
+
     def _member(self, member: Any) -> Thing:
         if (role := _ROLES.get(type(member))) is None:
             return self.thing(member)
@@ -265,6 +285,15 @@ class _Reader:
         if maker is not None and (settings := layers.settings(value, *maker)) is not None:
             made.settings = live.Call(self.thing(maker[0]), (), self._by_name(settings))
         return made
+
+
+def _is_a_simple_enum(cls: type) -> bool:
+    """Whether it has members and no method of its own."""
+    if type(cls) is not enum.EnumType or cls.__bases__ not in _ENUM_BASES:
+        return False
+    held: Iterable[Any] = (x.fget if type(x) is property else x for x in vars(cls).values())
+    held = (x.__func__ if type(x) in _ROLES else x for x in held)
+    return not any(type(x) is FunctionType and x.__module__ == cls.__module__ for x in held)
 
 
 def _is_special(cls: type) -> bool:
