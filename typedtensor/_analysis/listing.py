@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from .project import Survey
-from .sources import statements_under, written
+from .syntax import statements_under, written
 
 _WIDEST_COLUMN: Final = 88
 

@@ -15,7 +15,8 @@ from .._shapes.modules import for_any_input
 from .library.obligations import sizes_in
 from .python.asserting import NotAsAsserted
 from .running.records import Fault, Obligation, Records
-from .sources import Source, written
+from .sources import Source
+from .syntax import written
 from .values.objects import Instance, Place
 from .values.tensors import Static, parts_of
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..sources import may_give_a_value
+from ..syntax import may_give_a_value
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,

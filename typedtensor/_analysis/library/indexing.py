@@ -9,7 +9,7 @@ from ..._shapes import dtypes
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Unknown, symbol, symbols_in
 from ..._shapes.dims import product as count_of
 from ..._shapes.indexing import WHOLE, Span, is_never_negative, length
-from ..sources import written
+from ..syntax import written
 from ..values import sequences
 from ..values.joining import any_one, is_fixed
 from ..values.objects import ListValue, Value, is_dim, is_number, options

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final, TypeAlias, cast
 from ..._shapes import tape
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Symbol, symbol, symbols_in
 from ..running.records import Fault
-from ..sources import written
+from ..syntax import written
 from ..values.effort import EFFORT
 from ..values.isolation import NeedsContext, with_only
 from ..values.joining import is_fixed

@@ -23,7 +23,7 @@ from ..._shapes.dims import (
 )
 from ..._shapes.patterns import rearrangement
 from ..._shapes.spec import Spec
-from ..sources import written
+from ..syntax import written
 from ..values.objects import Value, is_dim, size_of
 from ..values.sequences import are_sizes
 from ..values.tensors import Run, Static

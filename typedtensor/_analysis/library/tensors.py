@@ -16,7 +16,7 @@ from ..._shapes.spec import Spec
 from ..hints.matching import Matcher
 from ..hints.reading import Reader
 from ..running.names import Program, machine_for, member_of
-from ..sources import written
+from ..syntax import written
 from ..values.joining import is_fixed
 from ..values.objects import (
     ANYTHING,

@@ -12,7 +12,7 @@ from ..hints.matching import Matcher
 from ..hints.reading import Hint, Reader
 from ..running.expressions import holds_ours
 from ..showing import as_type
-from ..sources import written
+from ..syntax import written
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     Arguments,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from ..running.machine import MOST_STEPS
 from ..running.parameters import parameters_of
-from ..sources import may_give_a_value
+from ..syntax import may_give_a_value
 from ..values.objects import (
     ANYTHING,
     Arguments,

@@ -14,7 +14,7 @@ from ..hints.reading import annotation, is_type, subscripted
 from ..library import indexing, tensors
 from ..running import classes, unsettling
 from ..running.names import member_of
-from ..sources import written
+from ..syntax import written
 from ..values.joining import any_one, chosen, either, is_fixed
 from ..values.objects import (
     ANYTHING,

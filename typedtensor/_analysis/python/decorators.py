@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
 from ..running import unsettling
-from ..sources import is_generator, per_node
+from ..syntax import is_generator, per_node
 from ..values.objects import (
     ANYTHING,
     Arguments,

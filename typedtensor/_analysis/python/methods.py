@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from ..._shapes.dims import UNKNOWN
 from ..running import unsettling
-from ..sources import written
+from ..syntax import written
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (
     ANYTHING,

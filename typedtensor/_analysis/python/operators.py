@@ -17,7 +17,7 @@ from ..hints.reading import UNION, is_type
 from ..library.kinds import refuses
 from ..library.ops import apply
 from ..running.names import member_of
-from ..sources import written
+from ..syntax import written
 from ..values.effort import EFFORT
 from ..values.objects import (
     ANYTHING,

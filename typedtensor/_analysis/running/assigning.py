@@ -15,7 +15,7 @@ from ..hints.matching import Matcher
 from ..hints.reading import Hint, annotation
 from ..library import indexing
 from ..python import containers, dicts
-from ..sources import parts_of, written
+from ..syntax import parts_of, written
 from ..values.conditions import is_zero
 from ..values.joining import any_one, is_fixed
 from ..values.objects import (

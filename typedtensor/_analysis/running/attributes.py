@@ -13,7 +13,7 @@ from ..library import tensors
 from ..library.kinds import refuses
 from ..python import arrays, dicts, methods
 from ..python.natives import foreign_value
-from ..sources import written
+from ..syntax import written
 from ..values.objects import (
     ANYTHING,
     IS_OPEN,

@@ -11,7 +11,7 @@ from ..hints.examples import bind_freely, example
 from ..hints.generics import remember, values_of, variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import Hint, Reader, annotation, is_tensor_class, type_variables
-from ..sources import written
+from ..syntax import written
 from ..values.effort import EFFORT
 from ..values.joining import same
 from ..values.objects import (

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
-from ..sources import own_statements
+from ..syntax import own_statements
 from ..values.objects import ANYTHING, Arguments, Function, Instance, Value
 from . import assigning, attributes, unsettling
 from .machine import PathEnds

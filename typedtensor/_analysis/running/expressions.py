@@ -14,7 +14,7 @@ from ..._shapes.dims import UNKNOWN, Integer, symbol, symbols_in
 from ..._shapes.indexing import WHOLE, Span
 from ..library.indexing import ANY_START
 from ..python import containers, dicts, operators, truths
-from ..sources import nodes_under, parts_of, written
+from ..syntax import nodes_under, parts_of, written
 from ..values.conditions import Truth, all_of, any_of, negated
 from ..values.joining import is_fixed
 from ..values.objects import (

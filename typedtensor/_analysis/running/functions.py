@@ -12,7 +12,7 @@ from ..hints.examples import bind_freely, example
 from ..hints.generics import remember, variables_of
 from ..hints.matching import Matcher
 from ..hints.reading import ANY, Hint, annotation
-from ..sources import is_generator, is_stub, parts_of, written
+from ..syntax import is_generator, is_stub, parts_of, written
 from ..values.effort import EFFORT, Exhausted
 from ..values.joining import any_one
 from ..values.objects import (

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..sources import nodes_under, per_node
+from ..syntax import nodes_under, per_node
 
 
 class Carried(NamedTuple):

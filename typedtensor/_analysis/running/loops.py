@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Unknown, exact_quotient
-from ..sources import attributes_set_in, nodes_under
+from ..syntax import attributes_set_in, nodes_under
 from ..values.effort import EFFORT
 from ..values.joining import any_one, changeable_in, either, is_fixed, joined, same
 from ..values.objects import (

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 from ..._shapes.dims import Dim, Symbol
 from ..python.natives import foreign_value
-from ..sources import LIBRARY, Source, bindings, library_source
+from ..sources import LIBRARY, Source, library_source
+from ..syntax import bindings
 from ..values.effort import EFFORT
 from ..values.integers import Integers
 from ..values.objects import (

@@ -6,7 +6,7 @@ import ast
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..._errors import ShapeError
-from ..sources import per_node
+from ..syntax import per_node
 from ..values.joining import is_fixed
 from ..values.objects import ANYTHING, Arguments, Function, Value
 from ..values.sequences import first_and_rest

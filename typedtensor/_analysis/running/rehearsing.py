@@ -18,7 +18,7 @@ from ..hints.examples import example
 from ..hints.matching import Matcher
 from ..library.inputs import made_up
 from ..library.tensors import tensor_class
-from ..sources import nodes_under
+from ..syntax import nodes_under
 from ..values.objects import SIZES, Arguments, Class, DictValue, Function, Instance, Value
 from ..values.tensors import ANY_AXES, ANY_TENSOR, Static
 from . import classes, functions, unsettling

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final
 from ..._errors import ShapeError
 from ..hints.reading import ALIAS
 from ..python import containers, operators, patterns
-from ..sources import parts_of, written
+from ..syntax import parts_of, written
 from ..values.conditions import all_of
 from ..values.effort import EFFORT
 from ..values.objects import (

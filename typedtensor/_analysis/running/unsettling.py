@@ -11,7 +11,7 @@ from ..hints.examples import example
 from ..hints.matching import Matcher
 from ..hints.reading import annotation
 from ..library.rules import parameters
-from ..sources import Changes, changes_in, nodes_under
+from ..syntax import Changes, changes_in, nodes_under
 from ..values.joining import same
 from ..values.objects import (
     ANYTHING,

@@ -15,7 +15,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from ..._shapes.dims import UNKNOWN, Dim, Integer, Polynomial, Symbol, Unknown, symbol
-from ..sources import Source, attributes_of, declared_on_self, is_generator, local_names
+from ..sources import Source
+from ..syntax import attributes_of, declared_on_self, is_generator, local_names
 from .conditions import Condition
 from .tensors import Marker
 

@@ -14,7 +14,8 @@ from ..._analysis.interpreter import Interpreter
 from ..._analysis.running.checking import check_apart
 from ..._analysis.running.records import Fault, Records
 from ..._analysis.running.remembering import of_long_calls
-from ..._analysis.sources import Source, statements_under
+from ..._analysis.sources import Source
+from ..._analysis.syntax import statements_under
 from ..._analysis.values.objects import CLOCK, Class, Function, Instance, Scope, Value
 from .dependencies import Dependencies, Entry, Tables, Watched
 

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from ..._analysis import Survey
 from ..._analysis.showing import shown, sizes_of
-from ..._analysis.sources import own_expressions, statements_under
+from ..._analysis.syntax import own_expressions, statements_under
 from ..._analysis.values.joining import is_fixed
 from ..._analysis.values.objects import ITEMS, Choice, ListValue, Repeat, Value, is_layer, options
 from ..._analysis.values.tensors import ANY_AXES, OWNS_TAPE, Static, merged, parts_of

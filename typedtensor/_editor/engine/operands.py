@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from ..._analysis.interpreter import Interpreter
 from ..._analysis.running.names import INDIRECT, look_up
-from ..._analysis.sources import nodes_under, per_node
+from ..._analysis.syntax import nodes_under, per_node
 from ..._analysis.values.conditions import Condition, Not, Test
 from ..._analysis.values.objects import (
     DIMS,

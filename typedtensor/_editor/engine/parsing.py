@@ -10,7 +10,7 @@ import re
 from functools import cached_property
 from typing import Any, Final
 
-from ..._analysis.sources import nodes_under
+from ..._analysis.syntax import nodes_under
 from ..text import parse
 
 _AROUND_A_DEFINITION: Final = re.compile(r"(?<=\n\n)(?=class |def |@)|(?<=\n\n\n)(?=\w)")

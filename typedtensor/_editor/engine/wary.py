@@ -14,7 +14,7 @@ from typing import Any, Final
 
 from ..._analysis.interpreter import Interpreter
 from ..._analysis.running.machine import Frame
-from ..._analysis.sources import is_generator
+from ..._analysis.syntax import is_generator
 from ..._analysis.values.joining import any_one, is_fixed
 from ..._analysis.values.objects import (
     ANYTHING,
