@@ -381,7 +381,7 @@ def run_while(m: Interpreter, statement: ast.While) -> None:
             is_tired = m.steps - first_step > UNROLLED_STEPS and work == m.layer_work
             if after.is_reached or is_tired or len(m.trail) == mark:
                 break
-        settle(m, trip)
+        settle(m, trip, is_warm=True)
         if not after.is_reached and m.frame.yielded is not None and m.frame.exit is not None:
             m.frame.exit.arrive()  # An endless generator.
         else:

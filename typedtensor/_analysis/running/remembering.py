@@ -46,7 +46,7 @@ _MOST_OBJECTS: Final = 64
 _SHORT_CALL: Final = 100
 _CONSTANTS: Final = frozenset((int, float, bool, str, type(None)))
 _AS_THEY_ARE: Final = _CONSTANTS | DIMS
-_first, _birth = itemgetter(0), attrgetter("born")
+_first, _cell, _birth = itemgetter(0), itemgetter(0, 1), attrgetter("born")
 _OBJECTS: Final = frozenset((Instance, ListValue, DictValue))
 _ALL_CELLS: Final = ("all",)
 """The key of a read of a whole object."""
@@ -206,7 +206,8 @@ def recalled(
         result = work()
     finally:
         m.reads, m.given = outer, outer_given
-        reads = [*{x[:2]: x for x in reads if x[0].born < time and x[0] not in given}.values()]
+        last = dict(zip(map(_cell, reads), reads, strict=True)).values()
+        reads = [x for x in last if x[0].born < time and x[0] not in given]
         if outer is not None:
             outer += reads
     is_pure = min(map(_birth, map(_first, m.trail[mark:])), default=time) >= time
