@@ -4,9 +4,8 @@ python benchmarks/editor.py [EDITS]
 
 The models are those of benchmarks/mutation, each with the script that runs it, and the large file
 is several of them, joined. An edit adds or removes lines in the first `forward`, and changes a
-size there and in a mistake at the end, so no text comes twice. The whole file is checked again, and
-the edit ends when its errors and hints have come. The benchmark fails if a figure misses its
-target.
+size there and in a mistake at the end, so no text comes twice. The edit ends when its errors and
+hints have come. The benchmark fails if a figure misses its target.
 """
 
 import asyncio

@@ -1,7 +1,7 @@
 """The answer to each kind of question.
 
-A file is checked whole, with the result that `typedtensor check` would have. That result is kept
-for as long as each import gives the text that it gave then, so it can never be out of date.
+A file gets the result that `typedtensor check` would have. That result is kept for as long as each
+import gives the text that it gave then, so it can never be out of date.
 """
 
 from __future__ import annotations
