@@ -182,7 +182,7 @@ def test_so_does_one_that_leaves_its_line_half_typed(session):
     assert session.checked == ["accuracy"]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the syntax for type parameters")
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is new in Python 3.12")
 def test_type_parameters_stay_the_same_where_their_line_moves(session):
     text = f"{START}\n\ndef f[B: int](x: tt.Tensor1D[B]):\n    y = x + 1\n"
     session.edit(text)

@@ -110,19 +110,23 @@ def split(x: Spec, size: Dim | Shape, axis: int = 0) -> Specs:
     if isinstance(size, int) and size < 1:
         raise ShapeError(f"split needs a size of 1 or more but gets {size}")
     if isinstance(whole, int) and isinstance(size, int):
-        full = max(whole - 1, 0) // size
-        if _are_too_many(full):
+        if _are_too_many(whole, size):
             return resized(x, at, UNKNOWN if whole % size else size), ...
-        return (*[resized(x, at, size)] * full, resized(x, at, whole - full * size))
+        pieces = []
+        while whole > size:
+            pieces.append(resized(x, at, size))
+            whole -= size
+        return (*pieces, resized(x, at, whole))
     count = _exact_count(whole, size)
     if isinstance(count, int) and count > 0 and not _are_too_many(count):
         return (resized(x, at, size),) * count
     return resized(x, at, size if count is not None or size == 1 else UNKNOWN), ...
 
 
-def _are_too_many(pieces: int) -> bool:
-    """The checker does not list the rows of a whole dataset. A run has to."""
-    return pieces > _MOST_PIECES and CLASHES.get() is not None
+def _are_too_many(whole: int, size: int = 1) -> bool:
+    """The checker does not list the rows of a whole dataset. A run has to, and must not compare
+    its sizes, since a recording would then hold only for those that compare alike."""
+    return CLASHES.get() is not None and whole > size * _MOST_PIECES
 
 
 def _exact_count(whole: Dim, size: Dim) -> Dim | None:
