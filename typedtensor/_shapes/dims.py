@@ -145,7 +145,8 @@ Dim: TypeAlias = int | Polynomial | Unknown
 Shape: TypeAlias = tuple[Dim, ...]
 
 CLASHES: Final[ContextVar[list[tuple[Dim, Dim]] | None]] = ContextVar("clashes", default=None)
-"""The checker sets it to a list, to learn which sizes a rule has found to differ."""
+"""The checker sets it to a list, to learn which sizes a rule has found to differ. So it also tells
+a rule that the checker is asking, and not a run."""
 
 
 @_remembered
